@@ -1,0 +1,63 @@
+//! The instruction set, chosen at run time.
+
+/// A value exists only for a set that this processor has, so code that holds one may use it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Isa {
+    /// Every set that this processor runs, slowest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let extensions = {
+            use std::arch::is_x86_feature_detected as has;
+            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+            [avx2.then_some(Level::Avx2), (avx2 && has!("avx512f")).then_some(Level::Avx512)]
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let extensions = [None];
+        std::iter::once(Level::Portable).chain(extensions.into_iter().flatten()).map(Self)
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Level::Portable))
+    }
+
+    pub(super) fn level(self) -> Level {
+        self.0
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
+        }
+    }
+
+    /// Lets the compiler use wide vectors for the plain loops that are inlined into `body`. Rust
+    /// never reorders or fuses float operations, so the result is the same as without.
+    #[inline(always)]
+    pub fn vectorise<T>(self, body: impl FnOnce() -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 != Level::Portable {
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
+                body()
+            }
+            // SAFETY: both other levels are built only after these features were detected.
+            return unsafe { with_avx2(body) };
+        }
+        body()
+    }
+}

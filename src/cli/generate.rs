@@ -1,0 +1,77 @@
+//! `dssd generate`
+
+use super::args::GenerateArgs;
+use super::terminal::{note, print, print_chip, print_json, shows_colour};
+use super::{Context, read_prompt, with_system};
+use crate::decode::{Source, StopReason};
+use crate::engine::reply::{Event, HeadReport, Reply, describe_depth};
+use crate::error::{Error, Result};
+use crate::format::prompts::Prompt;
+use crate::palette;
+
+pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
+    let request = args.reply.request();
+    request.check()?;
+    let prompt = Prompt::from_text(&read_prompt(&args.prompt)?);
+    let mut engine = context.load(!args.reply.full)?;
+    let prompt = engine.encode(
+        &with_system(args.reply.system.as_deref(), &prompt.messages),
+        args.reply.framing(),
+    )?;
+
+    let (watch, mut printed) = (&context.terminal.watch, Ok(()));
+    let reply = engine.generate(&prompt, &request, watch, &mut |event| {
+        if let (Event::Committed(token), false, Ok(())) = (event, context.json, &printed) {
+            printed = print_chip(&token.text, token.source).inspect_err(|_| watch.cancel());
+        }
+    })?;
+    printed?;
+    if context.json {
+        print_json(&reply)?;
+    } else {
+        print("\n")?;
+        summarise(&reply)?;
+    }
+    if reply.stop_reason == StopReason::Cancelled { Err(Error::Cancelled) } else { Ok(()) }
+}
+
+fn summarise(reply: &Reply) -> Result<()> {
+    let Reply { tokens, stats, heads, .. } = reply;
+    if shows_colour() {
+        for source in (0..heads.len()).map(Source::Head).chain([Source::Lookup, Source::Full]) {
+            let count = tokens.iter().filter(|token| token.source == source).count();
+            print(
+                if source == Source::Head(0) || (heads.is_empty() && source == Source::Lookup) {
+                    "\n"
+                } else {
+                    " "
+                },
+            )?;
+            print_chip(&format!(" {}: {count} ", palette::name(source)), source)?;
+        }
+        print("\n")?;
+    }
+    let ending = match reply.stop_reason {
+        StopReason::Length => ", cut off by --max-tokens",
+        StopReason::Context => ", cut off by the end of the context",
+        _ => "",
+    };
+    let seed = reply.seed.map_or(String::new(), |seed| format!(", seed {seed}"));
+    note(&format!(
+        "{} tokens at {:.1} tokens/s{ending}; {} of {} drafts kept{seed}",
+        tokens.len(),
+        stats.tokens_per_second,
+        stats.accepted,
+        stats.drafted
+    ));
+    note_pauses(heads);
+    Ok(())
+}
+
+pub fn note_pauses(heads: &[HeadReport]) {
+    for head in heads {
+        if let Some(reason) = &head.paused {
+            note(&format!("note: the head {} was paused: {reason}.", describe_depth(head.depth)));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Early-exit decoding. Start with [`round`]: it is the method.
+//!
+//! Nothing here touches a tensor. The model is seen through [`Target`], so the tests can script it.
+
+mod ledger;
+pub mod policy;
+pub mod round;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::draft::Guess;
+use crate::error::Result;
+
+/// The most rows in a round: the last committed token and its drafts.
+pub const MAX_ROUND: usize = 8;
+
+/// A model with its heads, holding one sequence.
+pub trait Target {
+    fn layers(&self) -> usize;
+    /// Puts a token in a row, at depth 0.
+    fn start_row(&mut self, row: usize, token: u32, position: usize) -> Result<()>;
+    fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
+    /// Asks a head about a row that stands at its depth. `context` ends with the row's token.
+    fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess>;
+    /// `[rows, vocab]`, for rows that have run every layer.
+    fn logits(&mut self, rows: Range<usize>) -> Result<&[f32]>;
+    /// Makes `row` the last one kept, leaving `length` positions in the cache.
+    fn keep(&mut self, row: usize, length: usize);
+    /// What work costs at this position. Called only between rounds.
+    fn costs(&mut self, position: usize) -> Result<Costs>;
+}
+
+/// Times, as shares of one plain decoding step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Costs {
+    /// A step with one row, two rows, and so on.
+    pub rows: [f32; MAX_ROUND],
+    /// One layer for one row.
+    pub layer: f32,
+    /// A probe of each head.
+    pub probes: Vec<f32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Head(usize),
+    Lookup,
+    Full,
+}
+
+/// A token and where it left the model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exit {
+    pub token: u32,
+    pub source: Source,
+    /// The layers run before it was chosen.
+    pub depth: usize,
+    /// Only heads have one.
+    pub uncertainty: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Drafted(Exit),
+    /// The reply's next token: the oldest pending draft if that was right, or else the full
+    /// model's own, which ends the round and drops every pending draft.
+    Committed {
+        exit: Exit,
+        rejected: Option<Exit>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StopReason {
+    Eos,
+    Length,
+    Stop,
+    Context,
+    Cancelled,
+}

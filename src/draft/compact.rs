@@ -1,0 +1,183 @@
+//! Compact heads: small networks that predict the model's final hidden state.
+//!
+//! A head fuses three vectors: the final hidden state of the position before, the current token's
+//! embedding, and the hidden state at its own depth. At depth 0 that last one would be the
+//! embedding again, so the previous token's embedding takes its place. Gated blocks refine the
+//! result, and the shortlist turns it into logits.
+
+use std::collections::HashMap;
+
+use super::shortlist::{CUES, Scorer, Shortlist, Spread, context_cues};
+use super::{Guess, Probe, best_of};
+use crate::backend::cpu::math::{dot, unit_rms};
+use crate::backend::cpu::{Matrix, Processor, Write};
+use crate::error::Result;
+use crate::format::compact::{CompactFile, Quantised};
+use crate::model::Model;
+
+pub const INPUTS: usize = 3;
+/// Read off the prediction: a weight for each cue, and the logit of "none of the candidates".
+pub const EXTRAS: usize = CUES + 1;
+/// More than a window's worth of context tokens.
+const MOST_CACHED_SCORERS: usize = 1024;
+
+pub struct CompactHeads {
+    processor: Processor,
+    heads: Vec<Head>,
+    shortlist: Shortlist,
+    embedding_spread: Spread,
+    /// The shortlist's scorers, in 8 bits.
+    common: Matrix,
+    common_biases: Vec<f32>,
+    rare: HashMap<u32, Scorer>,
+    /// For each row of the round, the standardised final hidden state of the position before it:
+    /// the true one for row 0, and after that the latest prediction.
+    before: Vec<Vec<f32>>,
+}
+
+struct Head {
+    /// Absent at depth 0.
+    exit_spread: Option<Spread>,
+    fuse: Matrix,
+    /// `gate_up` and `down`.
+    blocks: Vec<[Matrix; 2]>,
+    /// `[EXTRAS, hidden]`
+    extras: Vec<f32>,
+    extra_biases: Vec<f32>,
+}
+
+/// A head's `[INPUTS * hidden]` input. `exit` is a unit-RMS hidden state with its depth's spread.
+pub fn head_input(
+    before: &[f32],
+    exit: Option<(&[f32], &Spread)>,
+    context: &[u32],
+    embedding_spread: &Spread,
+    model: &Model,
+) -> Vec<f32> {
+    let embedding = |back: usize| {
+        unit_rms(&model.backend().embedding(context[context.len().saturating_sub(back)]))
+    };
+    let mut input = Vec::with_capacity(INPUTS * before.len());
+    input.extend(before);
+    input.extend(embedding_spread.standardise(&embedding(1)));
+    match exit {
+        Some((hidden, spread)) => input.extend(spread.standardise(hidden)),
+        None => input.extend(embedding_spread.standardise(&embedding(2))),
+    }
+    input
+}
+
+impl CompactHeads {
+    pub fn load(file: &CompactFile, model: &Model, processor: &Processor) -> Result<Self> {
+        let hidden = model.config().hidden_size;
+        let spread = |name: &str| -> Result<Spread> {
+            let mean = file.vector(&format!("{name}.mean"), hidden)?;
+            Ok(Spread { mean, deviation: file.vector(&format!("{name}.deviation"), hidden)? })
+        };
+        let pack = |matrix: Quantised| Matrix::from_i8(processor, &matrix.weights, &matrix.scales);
+        let mut heads = Vec::new();
+        for (index, card) in file.card.heads.iter().enumerate() {
+            let matrix = |name: &str, outputs, inputs| {
+                pack(file.matrix(&format!("{index}.{name}"), outputs, inputs)?)
+            };
+            let block = |(block, &width): (usize, &usize)| {
+                let gate_up =
+                    matrix(&format!("blocks.{block}.gate_up"), width.saturating_mul(2), hidden)?;
+                Ok([gate_up, matrix(&format!("blocks.{block}.down"), hidden, width)?])
+            };
+            heads.push(Head {
+                exit_spread: (card.depth > 0)
+                    .then(|| spread(&format!("{index}.exit")))
+                    .transpose()?,
+                fuse: matrix("fuse", hidden, INPUTS * hidden)?,
+                blocks: card.blocks.iter().enumerate().map(block).collect::<Result<_>>()?,
+                extras: file.vector(&format!("{index}.extras.weight"), EXTRAS * hidden)?,
+                extra_biases: file.vector(&format!("{index}.extras.bias"), EXTRAS)?,
+            });
+        }
+        let tokens = file.tokens("shortlist", model.config().vocab_size)?;
+        let shortlist = Shortlist::new(tokens, spread("final")?, model);
+        let mut common_biases = Vec::new();
+        let common = pack(Quantised::new(shortlist.tokens.iter().map(|&token| {
+            let scorer = shortlist.scorer(token, model);
+            common_biases.push(scorer.bias);
+            scorer.weights
+        })))?;
+        Ok(Self {
+            processor: processor.clone(),
+            heads,
+            shortlist,
+            embedding_spread: spread("embedding")?,
+            common,
+            common_biases,
+            rare: HashMap::new(),
+            before: Vec::new(),
+        })
+    }
+
+    pub fn restart_chain(&mut self, final_hidden: &[f32]) {
+        self.before =
+            vec![self.shortlist.final_spread.standardise(&unit_rms(final_hidden)).collect()];
+    }
+
+    pub fn probe(&mut self, head: usize, probe: &Probe) -> Option<Guess> {
+        let head = &self.heads[head];
+        let exit_hidden = unit_rms(probe.hidden);
+        let exit = head.exit_spread.as_ref().map(|spread| (&exit_hidden[..], spread));
+        let before = self.before.get(probe.row)?;
+        let input = head_input(before, exit, probe.context, &self.embedding_spread, probe.model);
+        let prediction = head.predict(&input, &self.processor);
+        let extras: [f32; EXTRAS] = std::array::from_fn(|extra| {
+            dot(&head.extras[extra * prediction.len()..][..prediction.len()], &prediction)
+                + head.extra_biases[extra]
+        });
+
+        let (tokens, mut logits) = self.score(&prediction, &extras[..CUES], probe);
+        probe.sampler.perturb(tokens.iter().copied(), &mut logits, probe.context.len());
+        logits.push(extras[CUES]);
+        self.before.truncate(probe.row + 1);
+        self.before.push(prediction);
+        let (best, probability) = best_of(&mut logits, tokens.len(), &self.processor)?;
+        Some(Guess { token: tokens[best], probability, uncertainty: 1.0 - probability })
+    }
+
+    /// The candidates and their logits.
+    fn score(
+        &mut self,
+        prediction: &[f32],
+        cue_weights: &[f32],
+        probe: &Probe,
+    ) -> (Vec<u32>, Vec<f32>) {
+        let (mut tokens, mut logits) = (self.shortlist.tokens.clone(), self.common_biases.clone());
+        self.common.apply(&self.processor, prediction, Write::Add, &mut logits);
+        if self.rare.len() > MOST_CACHED_SCORERS {
+            self.rare.clear();
+        }
+        for (token, cues) in context_cues(probe.context) {
+            let column = self.shortlist.column(token).unwrap_or_else(|| {
+                let scorer = self
+                    .rare
+                    .entry(token)
+                    .or_insert_with(|| self.shortlist.scorer(token, probe.model));
+                tokens.push(token);
+                logits.push(dot(&scorer.weights, prediction) + scorer.bias);
+                tokens.len() - 1
+            });
+            logits[column] += dot(cue_weights, &cues);
+        }
+        (tokens, logits)
+    }
+}
+
+impl Head {
+    fn predict(&self, input: &[f32], processor: &Processor) -> Vec<f32> {
+        let mut state = vec![0.0; self.fuse.outputs()];
+        self.fuse.apply(processor, input, Write::Replace, &mut state);
+        for [gate_up, down] in &self.blocks {
+            let mut gated = vec![0.0; gate_up.outputs() / 2];
+            gate_up.apply(processor, &unit_rms(&state), Write::Gated, &mut gated);
+            down.apply(processor, &gated, Write::Add, &mut state);
+        }
+        state
+    }
+}

@@ -1,0 +1,216 @@
+//! A model's shape, from `config.json`.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::files::{read_json, read_optional_json};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Architecture {
+    Llama,
+    /// Llama with an RMS norm on each query and key head.
+    Qwen3,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub architecture: Architecture,
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub layers: usize,
+    pub query_heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+    pub max_positions: usize,
+    pub norm_eps: f32,
+    pub rope_theta: f64,
+    pub rope_scaling: Option<Llama3Scaling>,
+    pub tied_embeddings: bool,
+    /// From both `config.json` and `generation_config.json`.
+    pub end_tokens: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Llama3Scaling {
+    pub factor: f64,
+    pub low_freq_factor: f64,
+    pub high_freq_factor: f64,
+    pub original_positions: f64,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    model_type: String,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    vocab_size: u32,
+    hidden_size: u32,
+    intermediate_size: u32,
+    num_hidden_layers: u32,
+    num_attention_heads: u32,
+    num_key_value_heads: Option<u32>,
+    head_dim: Option<u32>,
+    max_position_embeddings: u32,
+    rms_norm_eps: Option<f64>,
+    rope_theta: Option<f64>,
+    rope_scaling: Option<StoredRope>,
+    rope_parameters: Option<StoredRope>,
+    tie_word_embeddings: Option<bool>,
+    eos_token_id: Option<TokenIds>,
+    hidden_act: Option<String>,
+    attention_bias: Option<bool>,
+    mlp_bias: Option<bool>,
+    use_sliding_window: Option<bool>,
+    quantization_config: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+struct StoredRope {
+    rope_type: Option<String>,
+    r#type: Option<String>,
+    rope_theta: Option<f64>,
+    factor: Option<f64>,
+    low_freq_factor: Option<f64>,
+    high_freq_factor: Option<f64>,
+    original_max_position_embeddings: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct StoredGeneration {
+    eos_token_id: Option<TokenIds>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum TokenIds {
+    One(u32),
+    Many(Vec<u32>),
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join("config.json");
+        let architecture = match read_json::<Kind>(&path)?.model_type.as_str() {
+            "llama" => Architecture::Llama,
+            "qwen3" => Architecture::Qwen3,
+            other => {
+                let problem = format!(
+                    "the architecture `{other}` is not supported. Use a llama or qwen3 model."
+                );
+                return Err(Error::file(&path, problem));
+            }
+        };
+        let generation: Option<StoredGeneration> =
+            read_optional_json(&folder.join("generation_config.json"))?;
+        Self::from_stored(architecture, read_json(&path)?, generation.and_then(|g| g.eos_token_id))
+            .map_err(|problem| Error::file(&path, problem))
+    }
+
+    fn from_stored(
+        architecture: Architecture,
+        stored: Stored,
+        more_end_tokens: Option<TokenIds>,
+    ) -> Result<Self, String> {
+        let unsupported = [
+            ("attention_bias", stored.attention_bias == Some(true)),
+            ("mlp_bias", stored.mlp_bias == Some(true)),
+            ("use_sliding_window", stored.use_sliding_window == Some(true)),
+            ("quantization_config", stored.quantization_config.is_some()),
+            ("hidden_act", stored.hidden_act.is_some_and(|name| name != "silu")),
+        ];
+        if let Some((key, _)) = unsupported.iter().find(|(_, used)| *used) {
+            return Err(format!(
+                "this model's `{key}` is not supported. Use a standard Llama or Qwen3 model in \
+                 bf16, f16 or f32."
+            ));
+        }
+        let size = |key: &str, value: u32, most: u32| match value {
+            1.. if value <= most => Ok(value as usize),
+            _ => Err(format!("`{key}` is {value}, outside 1 to {most}. Download the file again.")),
+        };
+        let query_heads = size("num_attention_heads", stored.num_attention_heads, 1024)?;
+        let kv_heads = stored.num_key_value_heads.unwrap_or(stored.num_attention_heads);
+        let head_dim = stored.head_dim.unwrap_or(match architecture {
+            Architecture::Llama => stored.hidden_size / stored.num_attention_heads,
+            Architecture::Qwen3 => 128,
+        });
+        let rope = stored.rope_parameters.or(stored.rope_scaling).unwrap_or_default();
+        let end_tokens = [stored.eos_token_id, more_end_tokens].into_iter().flatten();
+        let config = Self {
+            architecture,
+            vocab_size: size("vocab_size", stored.vocab_size, 1 << 22)?,
+            hidden_size: size("hidden_size", stored.hidden_size, 1 << 16)?,
+            intermediate_size: size("intermediate_size", stored.intermediate_size, 1 << 18)?,
+            layers: size("num_hidden_layers", stored.num_hidden_layers, 1024)?,
+            query_heads,
+            kv_heads: size("num_key_value_heads", kv_heads, 1024)?,
+            head_dim: size("head_dim", head_dim, 1024)?,
+            max_positions: size(
+                "max_position_embeddings",
+                stored.max_position_embeddings,
+                1 << 24,
+            )?,
+            norm_eps: stored.rms_norm_eps.unwrap_or(1e-6) as f32,
+            rope_theta: rope.rope_theta.or(stored.rope_theta).unwrap_or(10_000.0),
+            rope_scaling: rope.scaling()?,
+            tied_embeddings: stored.tie_word_embeddings.unwrap_or(false),
+            end_tokens: end_tokens
+                .flat_map(|ids| match ids {
+                    TokenIds::One(id) => vec![id],
+                    TokenIds::Many(ids) => ids,
+                })
+                .collect(),
+        };
+        if !query_heads.is_multiple_of(config.kv_heads) || !head_dim.is_multiple_of(2) {
+            return Err(format!(
+                "{query_heads} query heads of size {head_dim} over {kv_heads} key heads is not a \
+                 valid attention shape. Download the file again."
+            ));
+        }
+        if !(config.rope_theta > 0.0 && config.norm_eps >= 0.0) {
+            return Err("`rope_theta` and `rms_norm_eps` must be positive numbers.".into());
+        }
+        Ok(config)
+    }
+
+    /// How many layers' weights the output matrix amounts to.
+    pub fn output_size_in_layers(&self) -> f32 {
+        let attention = 2 * (self.query_heads + self.kv_heads) * self.head_dim;
+        self.vocab_size as f32 / (attention + 3 * self.intermediate_size) as f32
+    }
+
+    /// Keys and values are cached as f16.
+    pub fn cache_bytes(&self, positions: usize) -> u64 {
+        (self.layers * self.kv_heads * self.head_dim * 2 * 2) as u64 * positions as u64
+    }
+}
+
+impl StoredRope {
+    fn scaling(&self) -> Result<Option<Llama3Scaling>, String> {
+        let need = |key: &str, value: Option<f64>| {
+            value.filter(|value| *value > 0.0).ok_or_else(|| {
+                format!("llama3 rope scaling needs a positive `{key}`. Download the file again.")
+            })
+        };
+        match self.rope_type.as_deref().or(self.r#type.as_deref()) {
+            None | Some("default") => Ok(None),
+            Some("llama3") => Ok(Some(Llama3Scaling {
+                factor: need("factor", self.factor)?,
+                low_freq_factor: need("low_freq_factor", self.low_freq_factor)?,
+                high_freq_factor: need("high_freq_factor", self.high_freq_factor)?,
+                original_positions: need(
+                    "original_max_position_embeddings",
+                    self.original_max_position_embeddings,
+                )?,
+            })),
+            Some(other) => Err(format!(
+                "the rope type `{other}` is not supported; `default` and `llama3` are."
+            )),
+        }
+    }
+}

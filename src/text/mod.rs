@@ -1,0 +1,151 @@
+//! Between text and token ids.
+
+pub mod stream;
+pub mod template;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use self::template::ChatTemplate;
+use crate::error::{Error, Result, refuse};
+use crate::format::config::Config;
+use crate::format::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
+use crate::format::prompts::Message;
+
+/// Tokens that end a turn, although some checkpoints' configs leave them out.
+const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    template: Option<ChatTemplate>,
+    begin_token: Option<u32>,
+    end_tokens: Vec<u32>,
+    embedding_rows: usize,
+    /// The bytes of the longest token's spelling: no token stands for more text.
+    longest_token: usize,
+}
+
+#[derive(Default, Deserialize)]
+struct StoredSettings {
+    bos_token: Option<StoredToken>,
+    eos_token: Option<StoredToken>,
+    chat_template: Option<StoredTemplates>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredToken {
+    Text(String),
+    Detailed { content: String },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredTemplates {
+    One(String),
+    Named(Vec<NamedTemplate>),
+}
+
+#[derive(Deserialize)]
+struct NamedTemplate {
+    name: String,
+    template: String,
+}
+
+impl Tokenizer {
+    pub fn load(folder: &Path, config: &Config) -> Result<Self> {
+        let path = folder.join("tokenizer.json");
+        let json = read_text(&path, SETTINGS_LIMIT)?;
+        refuse_placeholder(&path, json.as_bytes())?;
+        let damaged = |error| Error::file(&path, format!("{error}. Download the file again."));
+        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(damaged)?;
+        // A tokenizer saved during fine-tuning would silently cut or pad prompts.
+        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+
+        let settings_path = folder.join("tokenizer_config.json");
+        let settings: StoredSettings = read_optional_json(&settings_path)?.unwrap_or_default();
+        let [begin, end] = [settings.bos_token, settings.eos_token].map(|token| {
+            token.map(|(StoredToken::Text(content) | StoredToken::Detailed { content })| content)
+        });
+        let template_path = folder.join("chat_template.jinja");
+        let source = match settings.chat_template {
+            _ if template_path.exists() => Some(read_text(&template_path, SETTINGS_LIMIT)?),
+            None => None,
+            Some(StoredTemplates::One(source)) => Some(source),
+            Some(StoredTemplates::Named(templates)) => {
+                let default = templates.into_iter().find(|named| named.name == "default");
+                let problem =
+                    "none of its chat templates is named `default`. Rename the one to use.";
+                Some(default.ok_or_else(|| Error::file(&settings_path, problem))?.template)
+            }
+        };
+        let named_ends = end.iter().map(String::as_str).chain(TURN_ENDS);
+        let mut end_tokens: Vec<u32> =
+            named_ends.filter_map(|name| inner.token_to_id(name)).collect();
+        end_tokens.extend(&config.end_tokens);
+        Ok(Self {
+            begin_token: begin.as_deref().and_then(|name| inner.token_to_id(name)),
+            template: source.map(|source| ChatTemplate::new(source, begin, end)),
+            end_tokens,
+            embedding_rows: config.vocab_size,
+            longest_token: inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1),
+            inner,
+        })
+    }
+
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    pub fn template(&self) -> Option<&ChatTemplate> {
+        self.template.as_ref()
+    }
+
+    /// A bound that needs no tokenising, for refusing a huge prompt at once.
+    pub fn fewest_tokens(&self, text_bytes: usize) -> usize {
+        text_bytes / self.longest_token
+    }
+
+    /// A chat, ready for the assistant's turn. Without a template, the turns' texts run on.
+    pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>> {
+        match &self.template {
+            // The template writes the begin token itself.
+            Some(template) => self.encode(&template.render(messages, thinking)?, false),
+            None => {
+                let texts: Vec<&str> = messages.iter().map(|turn| turn.content.as_str()).collect();
+                self.encode_raw(&texts.join("\n\n"))
+            }
+        }
+    }
+
+    /// Text to be continued, with one begin token if the model takes one.
+    pub fn encode_raw(&self, text: &str) -> Result<Vec<u32>> {
+        let typed = self.encode(text, false)?;
+        if typed.first().copied() == self.begin_token { Ok(typed) } else { self.encode(text, true) }
+    }
+
+    pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(failed)?;
+        if let Some(id) = encoding.get_ids().iter().find(|&&id| id as usize >= self.embedding_rows)
+        {
+            refuse!(
+                "the tokenizer gives token {id}, but the model has only {} embeddings. Use the \
+                 tokenizer.json that came with these weights.",
+                self.embedding_rows
+            );
+        }
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// One token on its own, for showing a draft. Part of a character shows as U+FFFD.
+    pub fn preview(&self, token: u32) -> String {
+        self.inner.decode(&[token], false).unwrap_or_default()
+    }
+}
+
+fn failed(error: tokenizers::Error) -> Error {
+    Error::Request(format!("the tokenizer failed: {error}. Check the model's tokenizer.json."))
+}

@@ -1,0 +1,94 @@
+//! Committed tokens to text that is safe to show: whole characters, and no part of a stop text.
+//!
+//! Drafts never enter the stream, so there is nothing to roll back.
+
+use std::collections::VecDeque;
+
+use super::{Tokenizer, failed};
+use crate::error::Result;
+
+/// Carries a `T` with each token, and gives it back with the token's text once that is certain.
+pub struct TextStream<'a, T> {
+    tokenizer: &'a Tokenizer,
+    stop_texts: &'a [String],
+    /// The tokenizer's own streaming state: recent ids, and the part of them already decoded.
+    window: Vec<u32>,
+    decoded: String,
+    decoded_ids: usize,
+    held: VecDeque<(T, String)>,
+    /// The newest tokens have produced no text yet, as when they end inside a character.
+    incomplete: bool,
+}
+
+impl<'a, T> TextStream<'a, T> {
+    pub fn new(tokenizer: &'a Tokenizer, stop_texts: &'a [String]) -> Self {
+        Self {
+            tokenizer,
+            stop_texts,
+            window: Vec::new(),
+            decoded: String::new(),
+            decoded_ids: 0,
+            held: VecDeque::new(),
+            incomplete: false,
+        }
+    }
+
+    /// Adds a token. Returns whether it completed a stop text, which is then cut off.
+    pub fn push(&mut self, token: u32, item: T) -> Result<bool> {
+        let text = tokenizers::step_decode_stream(
+            &self.tokenizer.inner,
+            vec![token],
+            true,
+            &mut self.window,
+            &mut self.decoded,
+            &mut self.decoded_ids,
+        )
+        .map_err(failed)?;
+        self.incomplete = text.is_none();
+        self.held.push_back((item, text.unwrap_or_default()));
+        Ok(self.cut_at_stop_text())
+    }
+
+    /// The tokens whose text no later token can take back.
+    pub fn release(&mut self) -> Vec<(T, String)> {
+        let text = self.held_text();
+        let may_start_stop =
+            |start: &usize| self.stop_texts.iter().any(|stop| stop.starts_with(&text[*start..]));
+        let safe_bytes = text.char_indices().map(|(start, _)| start).find(may_start_stop);
+        let mut end = 0;
+        let safe = self.held.iter().take_while(|(_, text)| {
+            end += text.len();
+            safe_bytes.is_none_or(|safe_bytes| end <= safe_bytes)
+        });
+        // The newest token stays while `finish` might have text to add to it.
+        let count = safe.count().min(self.held.len() - usize::from(self.incomplete));
+        self.held.drain(..count).collect()
+    }
+
+    /// Everything still held. A character that the reply ended inside is dropped.
+    pub fn finish(&mut self) -> Result<Vec<(T, String)>> {
+        if let (true, Some((_, last))) = (self.incomplete, self.held.back_mut()) {
+            let text = self.tokenizer.inner.decode(&self.window, true).map_err(failed)?;
+            let rest = text.strip_prefix(&self.decoded).unwrap_or_default();
+            last.push_str(rest.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(rest));
+            self.cut_at_stop_text();
+        }
+        Ok(self.held.drain(..).collect())
+    }
+
+    fn held_text(&self) -> String {
+        self.held.iter().map(|(_, text)| text.as_str()).collect()
+    }
+
+    fn cut_at_stop_text(&mut self) -> bool {
+        let text = self.held_text();
+        let Some(mut kept) = self.stop_texts.iter().filter_map(|stop| text.find(stop)).min() else {
+            return false;
+        };
+        for (_, text) in &mut self.held {
+            text.truncate(kept);
+            kept -= text.len();
+        }
+        true
+    }
+}

@@ -1,0 +1,80 @@
+//! Chat templates, rendered as transformers renders them.
+
+use std::fmt::Write;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde, Value};
+use minijinja::{Environment, ErrorKind};
+
+use crate::error::{Error, Result};
+use crate::format::prompts::Message;
+
+pub struct ChatTemplate {
+    source: String,
+    bos_token: Option<String>,
+    eos_token: Option<String>,
+}
+
+impl ChatTemplate {
+    /// The source is parsed only when rendered, so a broken template still allows raw prompts.
+    pub fn new(source: String, bos_token: Option<String>, eos_token: Option<String>) -> Self {
+        // Jinja reads any line ending as a newline, and a checkout on Windows changes them.
+        Self { source: source.replace("\r\n", "\n"), bos_token, eos_token }
+    }
+
+    pub fn render(&self, messages: &[Message], thinking: bool) -> Result<String> {
+        let mut variables = serde_json::json!({
+            "messages": messages,
+            "add_generation_prompt": true,
+            "enable_thinking": thinking,
+            "tools": null,
+        });
+        for (name, token) in [("bos_token", &self.bos_token), ("eos_token", &self.eos_token)] {
+            if let Some(token) = token {
+                variables[name] = token.as_str().into();
+            }
+        }
+        self.render_with(&variables)
+    }
+
+    pub fn render_with(&self, variables: &serde_json::Value) -> Result<String> {
+        environment().and_then(|jinja| jinja.render_str(&self.source, Serde(variables))).map_err(|error| {
+            Error::Request(format!(
+                "the model's chat template failed: {error}. Change the messages, or pass --raw to \
+                 skip the template."
+            ))
+        })
+    }
+}
+
+fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
+    jinja.add_function("strftime_now", |format: &str| {
+        let mut text = String::new();
+        write!(text, "{}", chrono::Local::now().format(format))
+            .map(|()| text)
+            .map_err(|_| invalid(format!("`{format}` is not a date format")))
+    });
+    jinja.add_filter("tojson", to_json);
+    Ok(jinja)
+}
+
+/// transformers replaces Jinja's filter with one that does not escape for HTML.
+fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
+    options.get::<Option<bool>>("ensure_ascii")?;
+    let escaped = minijinja::filters::tojson(value, None, options)?.to_string();
+    // Splitting at escaped backslashes leaves only true escapes in each piece.
+    let unescape = |piece: &str| {
+        ["<", ">", "&", "'"].iter().fold(piece.to_owned(), |piece, symbol| {
+            piece.replace(&format!("\\u{:04x}", symbol.as_bytes()[0]), symbol)
+        })
+    };
+    Ok(escaped.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\\\"))
+}
+
+fn invalid(message: String) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message)
+}

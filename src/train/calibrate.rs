@@ -1,0 +1,121 @@
+//! Thresholds from held-out replies, read by the very heads that will draft.
+
+use super::pack::Packed;
+use super::store::Store;
+use crate::draft::lookup::lookup;
+use crate::draft::{Heads, Probe};
+use crate::error::Result;
+use crate::format::calibration::{LEVELS, Level};
+use crate::model::Model;
+use crate::model::sampling::Sampler;
+use crate::watch::{Unit, Watch};
+
+/// A threshold that fewer tokens pass would be luck.
+const FEWEST_EXITS: usize = 20;
+/// The walk follows a chain about where the decoder would: after a right and fairly sure guess.
+const CHAIN_PROBABILITY: f32 = 0.4;
+const LONGEST_CHAIN: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub uncertainty: f32,
+    pub right: bool,
+    /// Lookup would draft this token, so it says nothing about the head's own drafts.
+    pub preempted: bool,
+}
+
+/// Sets the heads' thresholds, and returns each one's agreement over all held-out tokens.
+/// The store must hold the state at every head's depth but 0.
+pub fn calibrate(
+    heads: &mut Heads,
+    store: &Store,
+    model: &Model,
+    watch: &Watch,
+) -> Result<Vec<f32>> {
+    let readings = read_held_out(heads, store, model, watch)?;
+    let count = heads.depths.len();
+    heads.calibration.levels =
+        LEVELS.iter().map(|&accuracy| level(accuracy, &readings, count)).collect();
+    let right = |head: usize| {
+        readings.iter().filter(|token| token[head].is_some_and(|reading| reading.right)).count()
+    };
+    Ok((0..count).map(|head| right(head) as f32 / readings.len().max(1) as f32).collect())
+}
+
+/// `[token][head]`
+fn read_held_out(
+    heads: &mut Heads,
+    store: &Store,
+    model: &Model,
+    watch: &Watch,
+) -> Result<Vec<Vec<Option<Reading>>>> {
+    let (width, depths) = (model.config().hidden_size, heads.depths.clone());
+    let records = store.split(true);
+    let packed = Packed::new(&records.iter().map(|record| &record.example).collect::<Vec<_>>());
+    let (mut readings, total) = (Vec::new(), packed.supervised_count() as u64);
+    for (index, record) in records.iter().enumerate() {
+        watch.report("Calibrating", readings.len() as u64, total, Unit::Steps)?;
+        let mut row = 0;
+        for (position, _) in
+            packed.supervised[index].iter().enumerate().filter(|(_, supervised)| **supervised)
+        {
+            if row == 0 {
+                let before = store.state(record, position - 1)?.hidden;
+                heads.restart_chain(&before[before.len() - width..]);
+            }
+            let state = store.state(record, position)?;
+            let (context, label) =
+                (&packed.inputs[index][..=position], packed.labels[index][position]);
+            let found = lookup(context).map(|found| found.token);
+            let mut chains = found == Some(label);
+            let mut token = vec![None; depths.len()];
+            // Deepest first, so that the prediction left for the next row is the first head's.
+            for (head, &depth) in depths.iter().enumerate().rev() {
+                let recorded = depths[..head].iter().filter(|&&depth| depth > 0).count();
+                let hidden = &state.hidden[recorded * width..][..width];
+                let probe = Probe { model, row, hidden, context, sampler: &Sampler::GREEDY };
+                let Some(guess) = heads.probe(head, &probe) else { continue };
+                chains |=
+                    head == 0 && guess.token == label && guess.probability > CHAIN_PROBABILITY;
+                token[head] = Some(Reading {
+                    uncertainty: guess.uncertainty,
+                    right: guess.token == state.top[0].0,
+                    preempted: found.is_some_and(|found| depth > 0 || found == guess.token),
+                });
+            }
+            readings.push(token);
+            row = if chains && row < LONGEST_CHAIN { row + 1 } else { 0 };
+        }
+    }
+    Ok(readings)
+}
+
+/// Each head is calibrated only on the tokens that earlier heads let through: the harder ones.
+pub fn level(accuracy: f32, readings: &[Vec<Option<Reading>>], heads: usize) -> Level {
+    let mut reaching: Vec<&Vec<Option<Reading>>> = readings.iter().collect();
+    let threshold_of = |head: usize| {
+        let own =
+            reaching.iter().filter_map(|token| token[head]).filter(|reading| !reading.preempted);
+        let limit = threshold(own.collect(), accuracy);
+        reaching.retain(|token| {
+            !token[head].zip(limit).is_some_and(|(reading, limit)| reading.uncertainty < limit)
+        });
+        limit
+    };
+    Level { accuracy, thresholds: (0..heads).map(threshold_of).collect() }
+}
+
+/// Just above the highest uncertainty at which the tokens up to it still agree often enough.
+fn threshold(mut readings: Vec<Reading>, accuracy: f32) -> Option<f32> {
+    readings.retain(|reading| reading.uncertainty.is_finite());
+    readings.sort_by(|a, b| a.uncertainty.total_cmp(&b.uncertainty));
+    let (mut count, mut right, mut highest) = (0, 0, None);
+    for tied in readings.chunk_by(|a, b| a.uncertainty == b.uncertainty) {
+        count += tied.len();
+        right += tied.iter().filter(|reading| reading.right).count();
+        if count >= FEWEST_EXITS && right as f32 / count as f32 >= accuracy {
+            highest = Some(tied[0].uncertainty.next_up());
+        }
+    }
+    highest
+}

@@ -1,0 +1,295 @@
+//! The model writes many chats at once, and what it computes along each reply is stored.
+
+use std::time::Instant;
+
+use super::openers;
+use super::pack::Example;
+use super::store::{State, Store, TEACHER_TOP};
+use crate::backend::cpu::math::unit_rms;
+use crate::backend::{MAX_ROWS, Place};
+use crate::error::{Result, refuse};
+use crate::format::prompts::{Message, Role};
+use crate::hardware;
+use crate::model::Model;
+use crate::model::sampling::{Sampler, top};
+use crate::text::Tokenizer;
+
+/// Enough rows for arithmetic, not memory, to be the limit.
+const MOST_CHATS_AT_ONCE: usize = 30;
+const CONTEXT: usize = 1024;
+const LONGEST_PROMPT: usize = 80;
+const LONGEST_REPLY: usize = 160;
+/// Replies that wander a little cover more contexts than greedy ones, for the same labels.
+const REPLY_TEMPERATURE: f32 = 0.6;
+/// One chat in this many is held out, until there are `ENOUGH_HELD_OUT`.
+const HELD_OUT_EVERY: usize = 8;
+const ENOUGH_HELD_OUT: usize = 128;
+
+/// A chat that the user brought. The model writes the reply if there is none.
+pub struct Given {
+    pub prompt: Vec<u32>,
+    pub reply: Vec<u32>,
+}
+
+/// Where chats come from: the user's, by number, until they run out, or else the model itself.
+pub type Source<'a> = Option<&'a dyn Fn(usize) -> Result<Option<Given>>>;
+
+pub struct Harvest<'a> {
+    model: &'a mut Model,
+    tokenizer: &'a Tokenizer,
+    /// The depths to record, ending with the top.
+    depths: &'a [usize],
+    source: Source<'a>,
+    /// Set when the chats are for calibration alone.
+    hold_out_all: bool,
+    /// The template's text before and after a user's words.
+    frame: (String, String),
+    chats: Vec<Option<Chat>>,
+    /// For each sequence of the cache, the tokens that it holds.
+    cached: Vec<Vec<u32>>,
+    started: usize,
+    last_saved: Instant,
+}
+
+struct Chat {
+    tokens: Vec<u32>,
+    /// Unknown while the model is still writing the prompt.
+    prompt_length: Option<usize>,
+    /// The length at which the part being written is cut off.
+    limit: usize,
+    held_out: bool,
+    seed: u64,
+    states: Vec<u8>,
+}
+
+impl<'a> Harvest<'a> {
+    /// Continues after the chats that `store` already has.
+    pub fn new(
+        model: &'a mut Model,
+        tokenizer: &'a Tokenizer,
+        depths: &'a [usize],
+        source: Source<'a>,
+        store: &Store,
+    ) -> Result<Self> {
+        const MARK: &str = "\u{e000}";
+        let framed = match tokenizer.template() {
+            Some(template) => template.render(&[Message::new(Role::User, MARK)], false)?,
+            None => format!("{MARK}\n\n"),
+        };
+        let Some((before, after)) = framed.split_once(MARK) else {
+            refuse!("the model's chat template leaves out the user's words. Check the template.");
+        };
+        let context = CONTEXT.min(model.config().max_positions);
+        let affordable = hardware::total_memory() / 4 / model.config().cache_bytes(context);
+        let sequences = (affordable as usize).clamp(1, MOST_CHATS_AT_ONCE);
+        model.allocate_cache(sequences, context)?;
+        Ok(Self {
+            model,
+            tokenizer,
+            depths,
+            source,
+            hold_out_all: false,
+            frame: (before.to_owned(), after.to_owned()),
+            chats: (0..sequences).map(|_| None).collect(),
+            cached: vec![Vec::new(); sequences],
+            // Chats finish out of order, so those that were under way are passed over.
+            started: store.records.len() + if store.records.is_empty() { 0 } else { sequences },
+            last_saved: Instant::now(),
+        })
+    }
+
+    /// Holds every chat out, and gives the model's own ones seeds that no training run reaches.
+    pub fn for_calibration(&mut self) {
+        self.hold_out_all = true;
+        if self.source.is_none() {
+            self.started += 1 << 30;
+        }
+    }
+
+    /// Advances every chat. Returns false once the user's chats have run out.
+    pub fn step(&mut self, store: &mut Store) -> Result<bool> {
+        self.start_chats()?;
+        let places = self.start_rows()?;
+        if places.is_empty() {
+            return Ok(false);
+        }
+        let mut hidden = vec![Vec::new(); places.len()];
+        let mut layers_run = 0;
+        for &depth in self.depths {
+            self.model.forward(layers_run..depth, 0..places.len())?;
+            layers_run = depth;
+            for (row, hidden) in hidden.iter_mut().enumerate() {
+                hidden.extend(unit_rms(self.model.backend().hidden(row)));
+            }
+        }
+
+        let wants_logits = |row: &usize| {
+            let Place { sequence, position } = places[*row];
+            let chat = self.chats[sequence].as_ref();
+            chat.is_some_and(|chat| chat.is_recorded(position) || position + 1 == chat.tokens.len())
+        };
+        let rows: Vec<usize> = (0..places.len()).filter(wants_logits).collect();
+        let vocab_size = self.model.config().vocab_size;
+        let mut drawn = Vec::new();
+        for (&row, logits) in rows.iter().zip(self.model.logits(&rows)?.chunks_exact(vocab_size)) {
+            let Place { sequence, position } = places[row];
+            let Some(chat) = &mut self.chats[sequence] else { continue };
+            let Some(token) = chat.sampler().pick(logits, position + 1) else {
+                refuse!("the model's logits are not numbers. Download its weights again.");
+            };
+            if chat.is_recorded(position) {
+                let hidden = std::mem::take(&mut hidden[row]);
+                State { top: top(logits, TEACHER_TOP), hidden }.append_to(&mut chat.states);
+            }
+            if position + 1 == chat.tokens.len() || position + 2 == chat.limit {
+                drawn.push((sequence, position, token));
+            }
+        }
+        for (sequence, position, token) in drawn {
+            self.extend_chat(sequence, position + 1, token, store)?;
+        }
+        Ok(true)
+    }
+
+    /// Stores the replies that are under way, as far as they have come.
+    pub fn finish(mut self, store: &mut Store) -> Result<()> {
+        (0..self.chats.len()).try_for_each(|sequence| self.save(sequence, store))
+    }
+
+    fn start_chats(&mut self) -> Result<()> {
+        for sequence in 0..self.chats.len() {
+            while self.chats[sequence].is_none() {
+                let Some(chat) = self.next_chat()? else { return Ok(()) };
+                // The cache keeps what this chat shares with the last: the system prompt, at least.
+                let reusable = chat.prompt_length.unwrap_or(chat.tokens.len()).saturating_sub(2);
+                let cached = &mut self.cached[sequence];
+                let shared =
+                    cached.iter().zip(&chat.tokens[..reusable]).take_while(|(a, b)| a == b);
+                cached.truncate(shared.count());
+                self.model.set_length(sequence, cached.len());
+                self.chats[sequence] = Some(chat).filter(|chat| chat.fits(self.model.context()));
+            }
+        }
+        Ok(())
+    }
+
+    fn next_chat(&mut self) -> Result<Option<Chat>> {
+        let number = self.started;
+        let (tokens, prompt_length, limit) = match self.source {
+            Some(given) => {
+                let Some(Given { prompt, reply }) = given(number)? else { return Ok(None) };
+                let limit =
+                    prompt.len() + if reply.is_empty() { LONGEST_REPLY } else { reply.len() };
+                ([&prompt[..], &reply].concat(), Some(prompt.len()), limit)
+            }
+            None => {
+                let opener = openers::draw(&mut fastrand::Rng::with_seed(number as u64));
+                let text = format!("{}{opener}", self.frame.0);
+                let tokens = match self.tokenizer.template() {
+                    Some(_) => self.tokenizer.encode(&text, false)?,
+                    None => self.tokenizer.encode_raw(&format!("Question: {text}"))?,
+                };
+                if tokens.is_empty() || tokens.len() + LONGEST_PROMPT + 32 > self.model.context() {
+                    refuse!("this model's context is too short to write chats in. Pass --data.");
+                }
+                let limit = tokens.len() + LONGEST_PROMPT;
+                (tokens, None, limit)
+            }
+        };
+        self.started += 1;
+        let held_out = self.hold_out_all
+            || number % HELD_OUT_EVERY == 1 && number < HELD_OUT_EVERY * ENOUGH_HELD_OUT;
+        let limit = limit.min(self.model.context());
+        Ok(Some(Chat {
+            tokens,
+            prompt_length,
+            limit,
+            held_out,
+            seed: number as u64,
+            states: Vec::new(),
+        }))
+    }
+
+    /// Gives a row to each token that is known but has not run, as far as rows last.
+    fn start_rows(&mut self) -> Result<Vec<Place>> {
+        let mut places = Vec::new();
+        for (sequence, chat) in self.chats.iter().enumerate() {
+            let Some(chat) = chat else { continue };
+            let cached = &mut self.cached[sequence];
+            let waiting = cached.len()..chat.tokens.len().min(chat.limit - 1);
+            for position in waiting.take(MAX_ROWS - places.len()) {
+                let place = Place { sequence, position };
+                self.model.start_row(places.len(), chat.tokens[position], place)?;
+                cached.push(chat.tokens[position]);
+                places.push(place);
+            }
+        }
+        Ok(places)
+    }
+
+    /// Puts the token drawn for `position` there, unless the user's reply already has one.
+    fn extend_chat(
+        &mut self,
+        sequence: usize,
+        position: usize,
+        token: u32,
+        store: &mut Store,
+    ) -> Result<()> {
+        let Some(chat) = &mut self.chats[sequence] else { return Ok(()) };
+        let is_end = self.tokenizer.end_tokens().contains(&token);
+        let is_last = is_end || position + 1 == chat.limit;
+        if is_last && chat.prompt_length.is_none() {
+            // The last prompt position recorded must still lie ahead, hence two tokens at least.
+            let mut closing = self.tokenizer.encode(&self.frame.1, false)?;
+            closing.resize(closing.len().max(2), closing.last().copied().unwrap_or(token));
+            chat.tokens.extend(closing);
+            chat.prompt_length = Some(chat.tokens.len());
+            chat.limit = (chat.tokens.len() + LONGEST_REPLY).min(self.model.context());
+            if !chat.fits(self.model.context()) {
+                self.chats[sequence] = None;
+            }
+            return Ok(());
+        }
+        if position == chat.tokens.len() {
+            chat.tokens.push(token);
+        }
+        if is_last { self.save(sequence, store) } else { Ok(()) }
+    }
+
+    fn save(&mut self, sequence: usize, store: &mut Store) -> Result<()> {
+        let Some(mut chat) = self.chats[sequence].take() else { return Ok(()) };
+        chat.tokens.truncate(self.cached[sequence].len() + 1);
+        let Some(prompt_length) = chat.prompt_length.filter(|&length| length < chat.tokens.len())
+        else {
+            return Ok(());
+        };
+        let took = std::mem::replace(&mut self.last_saved, Instant::now()).elapsed();
+        store.append(
+            &Example { tokens: chat.tokens, prompt_length },
+            chat.held_out,
+            &chat.states,
+            took,
+        )
+    }
+}
+
+impl Chat {
+    fn fits(&self, context: usize) -> bool {
+        self.prompt_length.is_none_or(|length| (2..context).contains(&length))
+    }
+
+    /// A head also reads the position before its own, so recording starts one early.
+    fn is_recorded(&self, position: usize) -> bool {
+        self.prompt_length.is_some_and(|length| position + 2 >= length)
+    }
+
+    fn sampler(&self) -> Sampler {
+        let (temperature, top_k) = match self.prompt_length {
+            None => (1.0, 64),
+            // Thresholds are calibrated on what people get by default: greedy replies.
+            Some(_) if self.held_out => (0.0, 0),
+            Some(_) => (REPLY_TEMPERATURE, TEACHER_TOP),
+        };
+        Sampler { temperature, top_k, top_p: 1.0, seed: self.seed }
+    }
+}

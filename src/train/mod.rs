@@ -1,0 +1,194 @@
+//! Making heads: the model writes data, heads are fitted to it, and held-out replies calibrate them.
+
+mod adam;
+mod calibrate;
+mod data;
+mod fit;
+mod harvest;
+mod network;
+mod objective;
+mod openers;
+mod pack;
+pub mod recalibrate;
+mod store;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use self::data::Data;
+use self::{
+    data::Goal, fit::Fit, network::Network, objective::Objective, store::Store, survey::Survey,
+};
+use crate::draft::Heads;
+use crate::draft::shortlist::{Shortlist, Spread};
+use crate::engine::Engine;
+use crate::error::{IoContext, Result, refuse};
+use crate::format::calibration::{Calibration, Metric};
+use crate::format::compact::{self, Card, CompactFile, CompactWriter, DataCard, HeadCard};
+use crate::format::config::Config;
+use crate::format::files::write_atomically;
+use crate::watch::{Unit, Watch};
+
+/// Under the output folder. A run that is stopped resumes from it.
+const WORK_FOLDER: &str = "dssd-work";
+/// Shares of the whole time. With these, fitting sees each token about five times.
+const HARVEST_SHARE: f32 = 0.68;
+const CALIBRATION_SHARE: f32 = 0.04;
+/// The gain comes from depth 0, so most of the fitting goes there.
+const DEEP_HEAD_SHARE: f32 = 0.12;
+
+pub struct Job {
+    pub data: Data,
+    pub out: PathBuf,
+    /// Over all runs into `out`.
+    pub time: Duration,
+    /// Write this many reply tokens, and give the rest of the time to fitting.
+    pub tokens: Option<usize>,
+    pub keep_data: bool,
+}
+
+#[derive(Serialize)]
+pub struct Trained {
+    pub path: PathBuf,
+    #[serde(flatten)]
+    pub card: Card,
+}
+
+/// Heads at depths 0, L/2 and 3L/4, so that a hard token gets a second and a third look.
+fn plan_heads(config: &Config) -> Vec<HeadCard> {
+    let width = |share: f32| ((config.hidden_size as f32 * share) as usize).next_multiple_of(16);
+    let head = |depth| HeadCard {
+        depth,
+        blocks: if depth == 0 {
+            vec![width(fit::knob("BW", 0.8)); fit::knob("BN", 2.0) as usize]
+        } else {
+            vec![width(0.25)]
+        },
+        agreement: 0.0,
+    };
+    let mut depths = vec![0, config.layers / 2, 3 * config.layers / 4];
+    depths.dedup();
+    depths.into_iter().map(head).collect()
+}
+
+pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
+    let heads = plan_heads(engine.model.config());
+    let exit_depths: Vec<usize> = heads[1..].iter().map(|head| head.depth).collect();
+    let work = job.out.join(WORK_FOLDER);
+    let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
+    let goal = Goal { time, tokens: job.tokens, for_calibration: false, whole_job: job.time };
+    let store = job.data.gather(engine, &exit_depths, &work, &goal, watch)?;
+    let [training_tokens, held_out_tokens] =
+        [false, true].map(|held_out| store.supervised_tokens(held_out));
+    if training_tokens == 0 || held_out_tokens == 0 {
+        refuse!(
+            "the data gave too few replies to train on. Give more prompts, each under 1,000 tokens."
+        );
+    }
+
+    let tensors = engine
+        .processor
+        .candle_pool()?
+        .install(|| fit_heads(engine, &heads, &store, job, watch))?;
+
+    let mut card = Card {
+        version: compact::VERSION,
+        base_model: engine.identity.name.clone(),
+        fingerprint: engine.identity.fingerprint.clone(),
+        heads,
+        data: DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens },
+        calibration: Calibration { metric: Metric::Doubt, ..Calibration::default() }.to_stored(),
+    };
+    let path = job.out.join(compact::FILE);
+    let uncalibrated = tensors.to_bytes(&card)?;
+    let file = CompactFile::parse(&uncalibrated, &path)?;
+    let mut heads = Heads::from_compact(&file, &engine.identity, &engine.model, &engine.processor)?;
+    let agreements = calibrate::calibrate(&mut heads, &store, &engine.model, watch)?;
+    card.record_calibration(&heads.calibration, &agreements);
+    write_atomically(&path, &file.with_card(&card)?)?;
+    drop(store);
+    clear_work(&work, job.keep_data)?;
+    Ok(Trained { path, card })
+}
+
+fn fit_heads(
+    engine: &Engine,
+    heads: &[HeadCard],
+    store: &Store,
+    job: &Job,
+    watch: &Watch,
+) -> Result<CompactWriter> {
+    let model = &engine.model;
+    let survey = Survey::new(store, false, model)?;
+    let final_spread = &survey.hidden[heads.len() - 1];
+    let objective = Objective::new(
+        Shortlist::new(survey.commonest.clone(), final_spread.clone(), model),
+        model,
+    )?;
+    let mut file = CompactWriter::default();
+    file.tokens("shortlist", &survey.commonest);
+    write_spread(&mut file, "final", final_spread);
+    write_spread(&mut file, "embedding", &survey.embedding);
+
+    let mut spent = store.time_spent;
+    // Fitting keeps a little time even when writing the first replies took it all.
+    let time =
+        job.time.mul_f32(1.0 - CALIBRATION_SHARE).saturating_sub(spent).max(job.time.mul_f32(0.05));
+    let time = Duration::from_secs_f32(fit::knob("FS", time.as_secs_f32()));
+    for (index, head) in heads.iter().enumerate() {
+        let exit = index.checked_sub(1);
+        let deep = fit::knob("DS", DEEP_HEAD_SHARE);
+        let budget =
+            time.mul_f32(if index == 0 { 1.0 - deep * (heads.len() - 1) as f32 } else { deep });
+        let network = Network::new(
+            model.config().hidden_size,
+            &head.blocks,
+            &mut fastrand::Rng::with_seed(0),
+        )?;
+        // More data changes the shortlist and the spreads, and with them what the weights mean.
+        let checkpoint = job
+            .out
+            .join(WORK_FOLDER)
+            .join(format!("head-{index}-of-{}.safetensors", store.records.len()));
+        let report = |elapsed: Duration, agreement: f32| {
+            let label = format!(
+                "Fitting the head at depth {}: held-out agreement {agreement:.2}",
+                head.depth
+            );
+            watch.report(&label, (spent + elapsed).as_secs(), job.time.as_secs(), Unit::Seconds)
+        };
+        Fit { store, model, survey: &survey, objective: &objective, exit }.run(
+            &network,
+            budget,
+            &checkpoint,
+            &report,
+        )?;
+        spent += budget;
+        network.export(index, &mut file)?;
+        if let Some(exit) = exit {
+            write_spread(&mut file, &format!("{index}.exit"), &survey.hidden[exit]);
+        }
+    }
+    Ok(file)
+}
+
+fn write_spread(file: &mut CompactWriter, name: &str, spread: &Spread) {
+    file.vector(&format!("{name}.mean"), &spread.mean);
+    file.vector(&format!("{name}.deviation"), &spread.deviation);
+}
+
+/// Checkpoints always go, so that the next run fits afresh.
+fn clear_work(work: &Path, keep_data: bool) -> Result<()> {
+    if !keep_data {
+        return std::fs::remove_dir_all(work).writing(work);
+    }
+    let paths = std::fs::read_dir(work).reading(work)?.flatten().map(|entry| entry.path());
+    let mut checkpoints =
+        paths.filter(|path| path.extension().is_some_and(|kind| kind == "safetensors"));
+    checkpoints.try_for_each(|path| std::fs::remove_file(&path).writing(&path))
+}
