@@ -27,17 +27,34 @@ mod measure;
 mod train;
 
 mod cli;
+#[cfg(feature = "gui")]
+mod gui;
+
+#[cfg(test)]
+mod testing;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::args::{Cli, LoadArgs};
+use crate::cli::args::{Cli, Command, LoadArgs};
 use crate::error::{Error, Result};
 
-/// Runs the `dssd` program on this process's arguments.
-pub fn run() -> ExitCode {
+/// The `dssd` program, run on this process's arguments. It is for `main.rs`, not an API.
+///
+/// # Safety
+/// It sets an environment variable, so no other thread may be running yet.
+#[doc(hidden)]
+pub unsafe fn run() -> ExitCode {
     let Cli { command, load, json } = Cli::parse();
+    // candle sizes its spinning pool from this alone, and otherwise by the host's cores. Training
+    // runs shards side by side, which that pool only slows, so just `compare --stock` gets one.
+    let candle_threads = match command {
+        Some(Command::Compare(_)) => load.threads.unwrap_or_else(hardware::usable_cores),
+        _ => 1,
+    };
+    // SAFETY: the caller has started no thread.
+    unsafe { std::env::set_var("CANDLE_NUM_THREADS", candle_threads.to_string()) };
     let outcome = match command {
         Some(command) => cli::run(&command, &load, json),
         None => open_window(&load),
@@ -55,6 +72,12 @@ pub fn run() -> ExitCode {
     }
 }
 
+#[cfg(feature = "gui")]
+fn open_window(load: &LoadArgs) -> Result<()> {
+    gui::open(|saved| load.over(saved))
+}
+
+#[cfg(not(feature = "gui"))]
 fn open_window(_: &LoadArgs) -> Result<()> {
     error::refuse!("this build of dssd has no window. Use `dssd generate`, or see `dssd --help`.")
 }

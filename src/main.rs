@@ -1,3 +1,4 @@
 fn main() -> std::process::ExitCode {
-    dssd::run()
+    // SAFETY: this is the only thread.
+    unsafe { dssd::run() }
 }

@@ -54,7 +54,7 @@ pub struct LoadArgs {
     device: Option<Device>,
     /// [default: every core that this process may use]
     #[arg(long, global = true, value_name = "N", value_parser = count(MOST_THREADS))]
-    threads: Option<usize>,
+    pub threads: Option<usize>,
     /// The most tokens of prompt and reply together [default: 8192, or the model's own if less]
     #[arg(long, global = true, value_name = "N")]
     context: Option<usize>,

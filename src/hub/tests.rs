@@ -1,1 +1,293 @@
+//! Downloads, against a mock Hub on loopback.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use sha2::Digest;
+use tempfile::TempDir;
+
+use super::{Hub, Location};
+use crate::error::{Error, Result};
+use crate::testing::{assert_refused, fixture};
+use crate::watch::Watch;
+
+const REPO: &str = "owner/tiny";
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const WEIGHTS: &str = "model.safetensors";
+const CUT: usize = 300_000;
+
+/// What the mock does to a GET of the weights, or with `Everything`, to every request.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Fault {
+    #[default]
+    None,
+    Everything(u16),
+    Status(u16),
+    Drop,
+    Stall,
+    IgnoreRange,
+    Corrupt,
+}
+
+#[derive(Default)]
+struct Script {
+    fault: Fault,
+    /// Each request's line and headers, in lower case.
+    requests: Vec<String>,
+}
+
+struct Mock {
+    endpoint: String,
+    script: Arc<Mutex<Script>>,
+    home: TempDir,
+}
+
+fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> {
+    let lines =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
+    script.lock().unwrap().requests.push(request.clone());
+    let target = request.split(' ').nth(1).unwrap_or_default();
+    let (name, is_get) =
+        (target.rsplit('/').next().unwrap_or_default(), request.starts_with("get"));
+    let fault = script.lock().unwrap().fault;
+    let fault = if matches!(fault, Fault::Everything(_)) || (is_get && name == WEIGHTS) {
+        fault
+    } else {
+        Fault::None
+    };
+    let mut head = |status: u16, length: usize, headers: String| {
+        write!(
+            stream,
+            "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+        )
+    };
+
+    let folder = if target.contains("/heads/") { "tiny-qwen3/heads" } else { "tiny-qwen3" };
+    let mut bytes = match (fault, std::fs::read(fixture(folder).join(name))) {
+        (Fault::Everything(status) | Fault::Status(status), _) => {
+            return head(status, 0, String::new());
+        }
+        (_, Err(_)) => return head(404, 0, String::new()),
+        (_, Ok(bytes)) => bytes,
+    };
+    // As on the Hub, a large file is redirected to storage, and a small one within the site.
+    let facts = format!("X-Repo-Commit: {COMMIT}\r\n");
+    if !target.starts_with("/moved") {
+        if name != WEIGHTS {
+            return head(307, 0, format!("Location: /moved{target}\r\n"));
+        }
+        let host = request.lines().find_map(|line| line.strip_prefix("host: ")).unwrap_or_default();
+        let link = format!(
+            "X-Linked-Etag: \"{:x}\"\r\nX-Linked-Size: {}\r\n",
+            sha2::Sha256::digest(&bytes),
+            bytes.len()
+        );
+        return head(302, 0, format!("{facts}{link}Location: http://{host}/moved{target}\r\n"));
+    }
+    let git_hash = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
+        .chain_update(&bytes)
+        .finalize();
+    let range = request
+        .lines()
+        .find_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok());
+    let start: usize = range.filter(|_| fault != Fault::IgnoreRange).unwrap_or(0);
+    head(
+        if start > 0 { 206 } else { 200 },
+        bytes.len() - start,
+        format!("{facts}ETag: W/\"{git_hash:x}\"\r\n"),
+    )?;
+    match fault {
+        Fault::Corrupt => bytes[CUT] ^= 1,
+        Fault::Drop | Fault::Stall => bytes.truncate(CUT),
+        _ => {}
+    }
+    stream.write_all(if is_get { &bytes[start..] } else { &[] })?;
+    if fault == Fault::Stall {
+        std::thread::sleep(std::time::Duration::from_secs(200));
+    }
+    Ok(())
+}
+
+impl Mock {
+    fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (endpoint, script) = (
+            format!("http://{}/", listener.local_addr().unwrap()),
+            Arc::<Mutex<Script>>::default(),
+        );
+        let shared = Arc::clone(&script);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let script = Arc::clone(&shared);
+                std::thread::spawn(move || answer(stream, &script));
+            }
+        });
+        Self { endpoint, script, home: tempfile::tempdir().unwrap() }
+    }
+
+    fn hub(&self, variables: &[(&str, &str)]) -> Hub {
+        let own = [
+            ("HF_ENDPOINT", self.endpoint.as_str()),
+            ("HF_HOME", self.home.path().to_str().unwrap()),
+        ];
+        Hub::from_variables(|name| {
+            variables
+                .iter()
+                .chain(&own)
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        })
+    }
+
+    fn download_watched(&self, fault: Fault, watch: &Watch) -> Result<PathBuf> {
+        *self.script.lock().unwrap() = Script { fault, requests: Vec::new() };
+        self.hub(&[]).model(&Location::Repo(REPO.into()), watch)
+    }
+
+    fn download(&self, fault: Fault) -> Result<PathBuf> {
+        self.download_watched(fault, &Watch::default())
+    }
+
+    fn saw(&self, text: &str) -> bool {
+        self.script.lock().unwrap().requests.iter().any(|request| request.contains(text))
+    }
+
+    #[track_caller]
+    fn assert_completes(&self, fault: Fault) {
+        assert_eq!(self.hub(&[]).cached_model(REPO), None);
+        let downloaded = std::fs::read(self.download(fault).unwrap().join(WEIGHTS)).unwrap();
+        assert!(downloaded == std::fs::read(fixture("tiny-qwen3").join(WEIGHTS)).unwrap());
+    }
+}
+
+#[test]
+fn download_lands_in_pythons_layout_and_then_needs_no_network() {
+    let mock = Mock::new();
+    mock.assert_completes(Fault::None);
+    let cached = hf_hub::Cache::new(mock.home.path().join("hub")).model(REPO.into());
+    assert!(
+        cached
+            .get("chat_template.jinja")
+            .unwrap()
+            .ends_with(format!("snapshots/{COMMIT}/chat_template.jinja"))
+    );
+    assert!(mock.download(Fault::Everything(500)).is_ok() && !mock.saw("http"));
+    assert_eq!(mock.hub(&[("HF_HUB_OFFLINE", "1")]).cached_models(), [REPO]);
+}
+
+#[test]
+fn published_heads_come_with_their_calibration() {
+    let mock = Mock::new();
+    let folder =
+        mock.hub(&[]).heads(&Location::Repo("owner/heads".into()), &Watch::default()).unwrap();
+    assert!(
+        ["config.json", "aux_heads.pt", "calibration.json"]
+            .iter()
+            .all(|name| folder.join(name).exists())
+    );
+}
+
+#[test]
+fn missing_token_unaccepted_licence_and_wrong_name_are_told_apart() {
+    let mock = Mock::new();
+    let page = format!("{}{REPO}", mock.endpoint);
+    for (status, remedy) in
+        [(401, "set HF_TOKEN"), (403, "Accept the licence"), (404, "Check the name")]
+    {
+        assert_refused(mock.download(Fault::Everything(status)), &[remedy, &page]);
+    }
+}
+
+#[test]
+fn failed_or_corrupt_transfer_is_never_cached() {
+    for (fault, cause) in [(Fault::Status(500), "HTTP 500"), (Fault::Corrupt, "checksum")] {
+        let mock = Mock::new();
+        assert_refused(mock.download(fault), &[WEIGHTS, cause]);
+        mock.assert_completes(Fault::None);
+    }
+}
+
+#[test]
+fn dropped_connection_resumes_even_if_the_server_ignores_the_range() {
+    for next in [Fault::None, Fault::IgnoreRange] {
+        let mock = Mock::new();
+        assert_refused(mock.download(Fault::Drop), &["Try again to resume"]);
+        mock.assert_completes(next);
+        assert!(mock.saw(&format!("range: bytes={CUT}-")));
+    }
+}
+
+#[test]
+fn cancel_works_while_the_server_stalls_and_the_next_try_resumes() {
+    let (mock, own) = (Mock::new(), Arc::new(OnceLock::<Watch>::new()));
+    let canceller = Arc::clone(&own);
+    let watch = own.get_or_init(|| {
+        Watch::new(move |progress| {
+            if progress.done > 100_000 {
+                // From outside and later, as a user would.
+                let watch = canceller.get().unwrap().clone();
+                std::thread::spawn(move || {
+                    std::thread::sleep(std::time::Duration::from_millis(100));
+                    watch.cancel();
+                });
+            }
+        })
+    });
+    assert!(matches!(mock.download_watched(Fault::Stall, watch), Err(Error::Cancelled)));
+    mock.assert_completes(Fault::None);
+    assert!(mock.saw("range: bytes="));
+}
+
+#[test]
+fn what_a_killed_process_or_a_full_disk_leaves_is_resumed_and_checked() {
+    let whole = std::fs::read(fixture("tiny-qwen3").join(WEIGHTS)).unwrap();
+    let leave = |bytes: &[u8]| {
+        let mock = Mock::new();
+        let blob =
+            format!("hub/models--owner--tiny/blobs/{:x}.incomplete", sha2::Sha256::digest(&whole));
+        crate::format::files::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
+        mock
+    };
+    for kept in [&whole[..777], &whole, &whole.repeat(2)] {
+        leave(kept).assert_completes(Fault::None);
+    }
+    let zeroed = leave(&[0; 777]);
+    assert_refused(zeroed.download(Fault::None), &["checksum"]);
+    zeroed.assert_completes(Fault::None);
+}
+
+#[test]
+fn variables_are_honoured() {
+    let (mock, location, watch) = (Mock::new(), Location::Repo(REPO.into()), Watch::default());
+    assert_refused(
+        mock.hub(&[("HF_HUB_OFFLINE", "TRUE")]).model(&location, &watch),
+        &["HF_HUB_OFFLINE"],
+    );
+    assert!(!mock.saw("http"));
+
+    let cache = mock.home.path().join("elsewhere");
+    let hub = mock.hub(&[("HF_HUB_CACHE", cache.to_str().unwrap()), ("HF_TOKEN", "secret")]);
+    assert!(hub.model(&location, &watch).unwrap().starts_with(&cache));
+    assert!(mock.saw("authorization: bearer secret"));
+
+    std::fs::write(mock.home.path().join("token"), "saved\n").unwrap();
+    mock.assert_completes(Fault::None);
+    assert!(mock.saw("authorization: bearer saved"));
+}
+
+#[test]
+fn names_are_folders_or_hub_ids_and_nothing_else() {
+    assert_eq!(
+        Location::parse("https://huggingface.co/owner/tiny/").unwrap(),
+        Location::Repo(REPO.into())
+    );
+    assert_refused(Location::parse("../no/such/folder"), &["../no/such/folder", "not a folder"]);
+    assert_refused(Location::parse("owner/tiny:Q4_K_M"), &["GGUF"]);
+    assert_refused(
+        Location::parse(fixture("tiny-qwen3/config.json").to_str().unwrap()),
+        &["is a file"],
+    );
+}

@@ -133,3 +133,54 @@ fn gumbel(hash: u64) -> f32 {
     let uniform = ((hash >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
     -(-(-uniform).ln_1p()).ln() as f32
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_close;
+
+    const PROBABILITIES: [f32; 4] = [0.1, 0.5, 0.15, 0.25];
+
+    fn frequencies(temperature: f32, top_k: usize, top_p: f32) -> [f32; 4] {
+        let (sampler, mut shares) = (Sampler { temperature, top_k, top_p, seed: 3 }, [0.0; 4]);
+        for position in 0..20_000 {
+            shares[sampler.pick(&PROBABILITIES.map(f32::ln), position).unwrap() as usize] +=
+                1.0 / 20_000.0;
+        }
+        shares
+    }
+
+    #[test]
+    fn draws_follow_the_softmax_within_top_k_and_top_p() {
+        assert_close(&frequencies(1.0, 0, 1.0), &PROBABILITIES, 0.01);
+        assert_close(&frequencies(0.5, 0, 1.0), &PROBABILITIES.map(|p| p * p / 0.345), 0.01);
+        assert_close(&frequencies(1.0, 2, 1.0), &[0.0, 0.667, 0.0, 0.333], 0.01);
+        assert_close(&frequencies(1.0, 0, 0.8), &[0.0, 0.556, 0.167, 0.278], 0.01);
+        assert_close(&frequencies(1.0, 3, 0.8), &[0.0, 0.667, 0.0, 0.333], 0.01);
+    }
+
+    #[test]
+    fn tiny_temperature_and_zero_top_p_give_the_best_token() {
+        for (temperature, top_p) in [(0.0, 1.0), (0.00001, 1.0), (2.0, 0.0), (2.0, 1e-30)] {
+            assert_close(&frequencies(temperature, 0, top_p), &[0.0, 1.0, 0.0, 0.0], 1e-3);
+        }
+    }
+
+    #[test]
+    fn a_head_with_the_same_logits_and_noise_picks_the_same_token() {
+        let sampler = Sampler { temperature: 1.3, seed: 9, ..Sampler::GREEDY };
+        let logits: Vec<f32> = (0..300).map(|token| (token as f32).sin() * 4.0).collect();
+        for position in 0..500 {
+            let mut noisy = logits.clone();
+            sampler.perturb(0.., &mut noisy, position);
+            assert_eq!(argmax(&noisy).map(|token| token as u32), sampler.pick(&logits, position));
+        }
+    }
+
+    #[test]
+    fn ties_go_to_the_lower_id_and_nan_never_wins() {
+        assert_eq!(top(&[1.0, 3.0, f32::NAN, 3.0, 2.0, 3.0, 0.0], 2), [(1, 3.0), (3, 3.0)]);
+        assert_eq!(Sampler::GREEDY.pick(&[f32::NAN, 1.0, 1.0], 0), Some(1));
+        assert_eq!(Sampler::GREEDY.pick(&[f32::NAN; 3], 0), None);
+    }
+}

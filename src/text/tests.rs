@@ -1,1 +1,156 @@
+use std::path::Path;
 
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::Tokenizer;
+use super::stream::TextStream;
+use super::template::ChatTemplate;
+use crate::format::config::Config;
+use crate::format::prompts::{Message, Prompt, Role};
+use crate::testing::*;
+
+fn tokenizer(folder: &Path) -> Tokenizer {
+    Tokenizer::load(folder, &Config::read(folder).unwrap()).unwrap()
+}
+
+fn chat(tokenizer: &Tokenizer, thinking: bool) -> crate::error::Result<String> {
+    let ids = tokenizer.encode_chat(&Prompt::from_text("Hi").messages, thinking)?;
+    Ok(ids.into_iter().map(|id| tokenizer.preview(id)).collect())
+}
+
+fn render(source: &str) -> crate::error::Result<String> {
+    let messages = [
+        Message::new(Role::System, " <a> & 'é' \\u003c"),
+        Message::new(Role::User, "x</think>\n y"),
+    ];
+    ChatTemplate::new(source.into(), None, None).render(&messages, false)
+}
+
+/// What is released after each token, and then at the end.
+fn stream(tokenizer: &Tokenizer, tokens: &[u32], stop_texts: &[String]) -> Vec<String> {
+    let join = |released: Vec<((), String)>| released.into_iter().map(|(_, text)| text).collect();
+    let (mut stream, mut pieces) = (TextStream::new(tokenizer, stop_texts), Vec::new());
+    for &token in tokens {
+        if stream.push(token, ()).unwrap() {
+            break;
+        }
+        pieces.push(join(stream.release()));
+    }
+    pieces.push(join(stream.finish().unwrap()));
+    pieces
+}
+
+#[test]
+fn end_tokens_come_from_every_file() {
+    let folder = copy_of("tiny-qwen3");
+    edit_json(folder.path(), "config.json", json!({"eos_token_id": 7}));
+    edit_json(folder.path(), "generation_config.json", json!({"eos_token_id": [8, 9]}));
+    edit_json(
+        folder.path(),
+        "tokenizer_config.json",
+        json!({"eos_token": {"content": "<|endoftext|>"}}),
+    );
+    let mut ends = tokenizer(folder.path()).end_tokens().to_vec();
+    ends.sort_unstable();
+    assert_eq!(ends, [0, 1, 7, 8, 9]);
+}
+
+#[test]
+fn llama_prompts_have_exactly_one_bos() {
+    let tokenizer = tokenizer(&fixture("tiny-llama3"));
+    let chat = tokenizer.encode_chat(&Prompt::from_text("Hi").messages, false);
+    for ids in [chat, tokenizer.encode_raw("Hi"), tokenizer.encode_raw("<|begin_of_text|>Hi")]
+        .map(Result::unwrap)
+    {
+        assert!(ids[0] == 2 && !ids[1..].contains(&2), "{ids:?}");
+    }
+}
+
+#[test]
+fn truncation_saved_in_a_tokenizer_is_ignored() {
+    let folder = copy_of("tiny-qwen3");
+    let truncation =
+        json!({"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0});
+    edit_json(folder.path(), "tokenizer.json", json!({"truncation": truncation}));
+    assert_eq!(tokenizer(folder.path()).encode_raw("~~~~~").unwrap().len(), 5);
+}
+
+#[test]
+fn qwen3_thinks_only_when_asked() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen3"));
+    assert!(chat(&tokenizer, false).unwrap().ends_with("assistant\n<think>\n\n</think>\n\n"));
+    assert!(chat(&tokenizer, true).unwrap().ends_with("assistant\n"));
+}
+
+#[test]
+fn templates_render_as_python_renders_them() {
+    let cases = [
+        ("{% for m in messages[::-1] %}{{ m.role }},{% endfor %}", "user,system,"),
+        ("{{ messages[1].content.split('</think>')[-1].lstrip('\\n').upper() }}", " Y"),
+        ("{{ messages[0] | tojson }}", r#"{"role": "system", "content": " <a> & 'é' \\u003c"}"#),
+        ("{{ [1] | tojson(indent=2, ensure_ascii=false) }}", "[\n  1\n]"),
+        ("  {% if tools is none %}\r\nnone\r\n  {% endif %}\r\n", "none\n"),
+    ];
+    for (source, wanted) in cases {
+        assert_eq!(render(source).unwrap(), wanted);
+    }
+    assert!(render("{{ strftime_now('%Y') }}").unwrap().parse::<u32>().unwrap() >= 2025);
+}
+
+#[test]
+fn a_failing_template_is_an_error_and_never_a_raw_prompt() {
+    assert_refused(
+        render("{{ raise_exception('roles must alternate') }}"),
+        &["roles must alternate", "--raw"],
+    );
+    assert_refused(render("{% if %}"), &["chat template failed"]);
+    assert_refused(render("{{ strftime_now('%!') }}"), &["%!"]);
+}
+
+#[test]
+fn template_is_found_in_its_file_in_the_config_or_in_a_named_list() {
+    let folder = copy_of("tiny-llama3");
+    let with = |template| {
+        edit_json(folder.path(), "tokenizer_config.json", json!({"chat_template": template}));
+        chat(&tokenizer(folder.path()), false).unwrap()
+    };
+    assert!(with(json!("inline")).contains("<|start_header_id|>"));
+    std::fs::remove_file(folder.path().join("chat_template.jinja")).unwrap();
+    assert_eq!(with(json!("inline")), "inline");
+    assert_eq!(
+        with(
+            json!([{"name": "tool_use", "template": "no"}, {"name": "default", "template": "yes"}])
+        ),
+        "yes"
+    );
+    assert_eq!(with(json!(null)), "<|begin_of_text|>Hi");
+    assert!(load(&options(folder.path(), None)).unwrap().notes[0].starts_with("Completion mode"));
+}
+
+#[test]
+fn start_of_a_stop_text_is_held_back_and_then_streamed() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen3"));
+    let tokens = tokenizer.encode("1##2###3", false).unwrap();
+    assert_eq!(stream(&tokenizer, &tokens, &["###".into()]), ["1", "", "", "##2", "", "", ""]);
+    assert_eq!(stream(&tokenizer, &tokens[..3], &["###".into()]), ["1", "", "", "##"]);
+}
+
+#[test]
+fn a_reply_cut_inside_a_character_has_no_broken_text() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen3"));
+    let tokens = tokenizer.encode("1🦙", false).unwrap();
+    assert_eq!(stream(&tokenizer, &tokens, &[]), ["1", "", "", "", "🦙", ""]);
+    for cut in 1..5 {
+        assert_eq!(stream(&tokenizer, &tokens[..cut], &[]).concat(), "1");
+    }
+}
+
+#[test]
+fn streamed_text_is_the_text_up_to_the_first_stop() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen3"));
+    proptest!(seeded(300), |(text in "(the| |e|你|é|🦙|\n){0,20}", stop in "(t|h|e| |你|é){1,3}")| {
+        let pieces = stream(&tokenizer, &tokenizer.encode(&text, false).unwrap(), std::slice::from_ref(&stop));
+        prop_assert_eq!(pieces.concat(), text.split(&stop).next().unwrap());
+    });
+}

@@ -1,1 +1,195 @@
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use candle_core::{Device, Tensor};
+
+use super::adam::AdamW;
+use super::calibrate::{Reading, level};
+use super::data::Goal;
+use super::network::Network;
+use super::objective::{Lesson, Objective};
+use super::recalibrate::recalibrate;
+use super::store::Store;
+use super::survey::Survey;
+use super::{Data, Job, openers, train};
+use crate::draft::shortlist::Shortlist;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::measure::compare::is_identical;
+use crate::model::sampling::top;
+use crate::testing::*;
+use crate::watch::Watch;
+
+/// Tests end by their token goal and the epoch limit, never by the clock.
+const AMPLE: Duration = Duration::from_secs(3600);
+
+fn data(folder: &Path, lines: impl Iterator<Item = String>) -> Data {
+    let path = folder.join("data.jsonl");
+    std::fs::write(&path, lines.collect::<Vec<_>>().join("\n")).unwrap();
+    Data::read(Some(&path)).unwrap()
+}
+
+fn short_chats(folder: &Path) -> Data {
+    let chat = |number| {
+        format!(
+            r#"{{"messages": [{{"role": "user", "content": "Q{number}"}}, {{"role": "assistant", "content": "The full model then checks every draft."}}]}}"#
+        )
+    };
+    data(folder, (0..24).map(chat))
+}
+
+fn gather(engine: &mut Engine, data: &Data, folder: &Path, tokens: Option<usize>) -> Store {
+    let goal = Goal { time: AMPLE, tokens, for_calibration: false, whole_job: AMPLE };
+    data.gather(engine, &[3], folder, &goal, &Watch::default()).unwrap()
+}
+
+#[test]
+fn stored_states_are_the_models_own_for_written_and_for_given_replies() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    for (name, data) in [("own", Data::read(None).unwrap()), ("given", short_chats(folder.path()))]
+    {
+        let store = gather(&mut engine, &data, &folder.path().join(name), Some(400));
+        assert!(store.supervised_tokens(true) > 0 && store.supervised_tokens(false) > 100);
+        for record in store.records.iter().step_by(5) {
+            let supervised = record.example.supervised();
+            for position in [supervised.start - 1, supervised.end - 1] {
+                let logits = first_logits(&mut engine, &record.example.tokens[..=position]);
+                assert_eq!(store.state(record, position).unwrap().top, top(&logits, 12));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_torn_record_is_dropped_and_other_data_is_refused() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let data = short_chats(folder.path());
+    assert_eq!(gather(&mut engine, &data, folder.path(), None).records.len(), 24);
+    let file =
+        std::fs::File::options().write(true).open(folder.path().join("harvest.bin")).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 5).unwrap();
+    assert_eq!(gather(&mut engine, &data, folder.path(), Some(1)).records.len(), 23);
+    assert_refused(
+        Store::open(&folder.path().join("harvest.bin"), "another", 128),
+        &["another model or other data"],
+    );
+}
+
+#[test]
+fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let store = gather(&mut engine, &short_chats(folder.path()), folder.path(), None);
+    let survey = Survey::new(&store, false, &engine.model).unwrap();
+    // With a short shortlist, one answer is common, one is in the context and one is neither.
+    let shortlist = Shortlist::new((0..50).collect(), survey.hidden[1].clone(), &engine.model);
+    let objective = Objective::new(shortlist, &engine.model).unwrap();
+    let context = &[1, 200, 201, 200, 201, 7, 200];
+    let lessons = [9, 201, 300].map(|token| Lesson {
+        context,
+        teacher_top: vec![(token, 1.0)],
+        final_hidden: vec![0.0; 64],
+    });
+    let mut random = fastrand::Rng::with_seed(0);
+    let network = Network::new(64, &[16], &mut random).unwrap();
+    let input = Tensor::from_iter((0..3 * 192).map(|_| random.f32() - 0.5), &Device::Cpu)
+        .unwrap()
+        .reshape((3, 192))
+        .unwrap();
+    let mut optimiser = AdamW::new(network.variables().cloned());
+    let values = |tensor: &Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
+
+    for step in 0..40 {
+        let before: Vec<_> = network.variables().map(|variable| values(variable)).collect();
+        let pass = network.forward(input.clone()).unwrap();
+        let mut marks = objective.mark(&pass, &lessons).unwrap();
+        let (at_prediction, at_extras) = objective.gradients(&mut marks).unwrap();
+        let gradients = network.backward(&pass, &at_prediction, &at_extras).unwrap();
+        // Weight decay alone would change a tensor, so its gradient is checked too.
+        assert!(network.variables().all(|variable| {
+            values(gradients.get(variable).unwrap()).iter().any(|&slope| slope != 0.0)
+        }));
+        optimiser.step(&[gradients], 0.003).unwrap();
+        assert!(
+            network.variables().zip(before).all(|(variable, before)| values(variable) != before)
+        );
+        if step == 39 {
+            assert_eq!([marks.answers[0].1, marks.answers[1].1], [Some(9), Some(201)]);
+        }
+    }
+}
+
+#[test]
+fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let job = Job {
+        data: short_chats(folder.path()),
+        out: folder.path().join("out"),
+        time: AMPLE,
+        tokens: None,
+        keep_data: false,
+    };
+    let path = job.out.join("heads.safetensors");
+    crate::format::files::write_atomically(&path, b"earlier").unwrap();
+
+    let own = Arc::new(OnceLock::<Watch>::new());
+    let canceller = Arc::clone(&own);
+    let at_second_head = move |progress: crate::watch::Progress| {
+        if progress.label.contains("depth 3") {
+            canceller.get().unwrap().cancel();
+        }
+    };
+    assert!(matches!(
+        train(&mut engine, &job, own.get_or_init(|| Watch::new(at_second_head))),
+        Err(Error::Cancelled)
+    ));
+    assert_eq!(std::fs::read(&path).unwrap(), b"earlier");
+
+    let (sender, labels) = std::sync::mpsc::channel();
+    let trained =
+        train(&mut engine, &job, &Watch::new(move |progress| sender.send(progress.label).unwrap()))
+            .unwrap();
+    assert_eq!(
+        labels.try_iter().filter(|label| label.contains("depth 0")).count(),
+        1,
+        "the first head was fitted again"
+    );
+    assert_eq!(trained.card.heads.iter().map(|head| head.depth).collect::<Vec<_>>(), [0, 3, 4]);
+    // A guess at random is right once in 384.
+    assert!(trained.card.heads.iter().all(|head| head.agreement > 0.1), "{:?}", trained.card.heads);
+    assert_eq!(std::fs::read_dir(&job.out).unwrap().count(), 1);
+}
+
+#[test]
+fn published_heads_can_be_put_on_a_shortlist_with_new_thresholds() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let data = data(folder.path(), (0..6).map(|number| format!("Question {number}")));
+    let out = folder.path().join("out");
+    recalibrate(&mut engine, &data, AMPLE, true, &out, &Watch::default()).unwrap();
+    let mut reloaded = load(&options(&fixture("tiny-qwen3"), Some(&out))).unwrap();
+    assert!(!reloaded.heads.read_whole_vocabulary());
+    assert_eq!(reloaded.heads.calibration, engine.heads.calibration);
+    let [full, early] = [None, Some(EAGER)]
+        .map(|drafting| generate(&mut reloaded, &[2, 30, 31], &request(100, drafting)));
+    assert!(is_identical(&full, &early) && early.heads.iter().any(|head| head.accepted > 0));
+}
+
+#[test]
+fn threshold_is_the_highest_that_keeps_the_level_among_tokens_that_reach_the_head() {
+    let reading =
+        |index: usize, right| Some(Reading { uncertainty: index as f32, right, preempted: false });
+    // Head 0 is right on the first 30 tokens. Head 1 is right on those too, and on no others.
+    let tokens: Vec<_> = (0..100).map(|index| vec![reading(index, index < 30); 2]).collect();
+    assert_eq!(level(0.75, &tokens, 2).thresholds, [Some(39f32.next_up()), None]);
+    assert_eq!(level(0.99, &tokens, 2).thresholds, [Some(29f32.next_up()), None]);
+}
+
+#[test]
+fn openers_are_expanded_and_none_is_a_benchmark_prompt() {
+    let benchmark = include_str!("../../benches/prompts.jsonl");
+    let mut random = fastrand::Rng::with_seed(0);
+    for opener in (0..3000).map(|_| openers::draw(&mut random)) {
+        assert!(!opener.contains(['{', '|', '}']), "{opener}");
+        assert!(opener.split(' ').count() < 6 || !benchmark.contains(&opener), "{opener}");
+    }
+}

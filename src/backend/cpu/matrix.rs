@@ -216,9 +216,9 @@ impl Matrix {
                 sums.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
             }
         }
-        if write == Write::Gated {
-            for lane in 0..LANES {
-                sums[0][lane] = sums[0][lane] * sigmoid(sums[0][lane]) * sums[1][lane];
+        if let (Write::Gated, [gates, values]) = (write, &mut *sums) {
+            for (gate, value) in gates.iter_mut().zip(values) {
+                *gate = *gate * sigmoid(*gate) * *value;
             }
         }
         for (target, sums) in targets.into_iter().zip(sums) {

@@ -1,0 +1,133 @@
+//! What the unit tests share: the tiny fixtures, and copies of them to damage.
+
+use std::path::{Path, PathBuf};
+
+use proptest::test_runner::{Config, RngSeed};
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::engine::generate::{Accuracy, Drafting, Request};
+use crate::engine::reply::Reply;
+use crate::engine::{Engine, LoadOptions};
+use crate::error::Result;
+use crate::hub::Hub;
+use crate::model::sampling::Sampler;
+use crate::watch::Watch;
+
+pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];
+/// The fixtures' heads are made to fire at this level, and to be wrong often.
+pub const EAGER: Drafting =
+    Drafting { accuracy: Accuracy::Level(0.6), lookup: true, ungated: true };
+
+/// transformers' answer to one prompt.
+#[derive(Deserialize)]
+pub struct Expected {
+    pub prompt: String,
+    pub prompt_ids: Vec<u32>,
+    pub ids: Vec<u32>,
+    /// The best logit's lead at each step.
+    pub gaps: Vec<f32>,
+    #[serde(default)]
+    pub first_logits: Vec<f32>,
+    #[serde(default)]
+    pub first_heads: Vec<ExpectedHead>,
+}
+
+#[derive(Deserialize)]
+pub struct ExpectedHead {
+    pub id: u32,
+    pub entropy: f32,
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub fn expected(file: &str) -> Vec<Expected> {
+    serde_json::from_slice(&std::fs::read(fixture(file)).unwrap()).unwrap()
+}
+
+pub fn copy_of(name: &str) -> TempDir {
+    let copy = tempfile::Builder::new().prefix("a copy ").tempdir().unwrap();
+    for entry in
+        std::fs::read_dir(fixture(name)).unwrap().flatten().filter(|entry| entry.path().is_file())
+    {
+        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    copy
+}
+
+/// Sets the keys of `changes` in a JSON file. A null removes one.
+pub fn edit_json(folder: &Path, file: &str, changes: Value) {
+    let path = folder.join(file);
+    let mut json: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    for (key, value) in changes.as_object().unwrap() {
+        json[key] = value.clone();
+        if value.is_null() {
+            json.as_object_mut().unwrap().remove(key);
+        }
+    }
+    std::fs::write(path, json.to_string()).unwrap();
+}
+
+pub fn offline_hub() -> Hub {
+    Hub::from_variables(|name| match name {
+        "HF_HUB_OFFLINE" => Some("1".into()),
+        "HF_HOME" => Some(fixture("no-cache").to_string_lossy().into()),
+        _ => None,
+    })
+}
+
+pub fn options(model: &Path, heads: Option<&Path>) -> LoadOptions {
+    let name = |path: &Path| path.to_string_lossy().into_owned();
+    let heads = Some(heads.map_or("none".into(), name));
+    LoadOptions { model: name(model), heads, threads: Some(1), ..LoadOptions::default() }
+}
+
+pub fn load(options: &LoadOptions) -> Result<Engine> {
+    Engine::load(options, &offline_hub(), &Watch::default())
+}
+
+/// A tiny model with its published-format heads.
+pub fn engine(name: &str) -> Engine {
+    load(&options(&fixture(name), Some(&fixture(name).join("heads")))).unwrap()
+}
+
+pub fn request(max_tokens: usize, drafting: Option<Drafting>) -> Request {
+    Request { max_tokens, stop_texts: Vec::new(), sampler: Sampler::GREEDY, drafting }
+}
+
+pub fn generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Reply {
+    engine.generate(prompt, request, &Watch::default(), &mut |_| {}).unwrap()
+}
+
+pub fn ids(reply: &Reply) -> Vec<u32> {
+    reply.tokens.iter().map(|token| token.id).collect()
+}
+
+pub fn first_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
+    let row = engine.model.prefill(prompt, &Watch::default()).unwrap();
+    engine.model.logits(&[row]).unwrap().to_vec()
+}
+
+#[track_caller]
+pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32) {
+    assert_eq!(actual.len(), expected.len());
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert!((actual - expected).abs() <= tolerance, "at {index}: {actual}, not {expected}");
+    }
+}
+
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, words: &[&str]) {
+    let message = outcome.err().expect("it should have been refused").to_string();
+    for word in words {
+        assert!(message.contains(word), "`{word}` is not in: {message}");
+    }
+}
+
+/// Property tests are seeded, so a failure is the same on every machine.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
