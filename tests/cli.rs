@@ -165,7 +165,7 @@ fn trained_heads_are_found_again_without_a_flag() {
     let home = tempfile::tempdir().unwrap();
     let run = |flags: &str, rest: &[&str]| {
         json(
-            dssd(&format!("{flags} --json --model tests/fixtures/tiny-qwen3"), rest, home.path())
+            dssd(&format!("--json --model tests/fixtures/tiny-qwen3 {flags}"), rest, home.path())
                 .output()
                 .unwrap(),
         )

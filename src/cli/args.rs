@@ -175,16 +175,15 @@ pub struct BenchArgs {
 }
 
 impl LoadArgs {
-    /// Lays the flags that were given over `base`. Naming a model forgets another one's heads.
+    /// Lays the flags that were given over `base`.
     pub fn over(&self, base: LoadOptions) -> LoadOptions {
-        let same_model = self.model.as_ref().is_none_or(|model| *model == base.model);
         LoadOptions {
             model: self.model.clone().unwrap_or(base.model),
-            heads: self.heads.clone().or(base.heads.filter(|_| same_model)),
+            heads: self.heads.clone(),
             device: self.device.unwrap_or(base.device),
             precision: self.precision.unwrap_or(base.precision),
             threads: self.threads.or(base.threads),
-            context: self.context.or(base.context.filter(|_| same_model)),
+            context: self.context,
         }
     }
 }

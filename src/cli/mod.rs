@@ -39,6 +39,7 @@ pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
 
 impl Context {
     fn load(&self, with_heads: bool) -> Result<Engine> {
+        self.terminal.catch_interrupts();
         let mut options = self.options.clone();
         if !with_heads {
             options.heads = Some("none".into());

@@ -21,19 +21,22 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// The first Ctrl+C cancels the job, so that it can save its work. The second ends the program.
     pub fn new() -> Self {
         let bar = ProgressBar::no_length();
         let (shown, logged) = (bar.clone(), Mutex::new(Instant::now()));
         let watch = Watch::new(move |progress| show(&shown, &logged, progress));
-        let cancellable = watch.clone();
+        Self { bar, watch }
+    }
+
+    /// The first Ctrl+C cancels the job, so that it can save its work. The second ends the program.
+    pub fn catch_interrupts(&self) {
+        let cancellable = self.watch.clone();
         let on_signal = move || match cancellable.is_cancelled() {
             true => std::process::exit(130),
             false => cancellable.cancel(),
         };
         // Without a handler Ctrl+C still ends the program, and every file is written atomically.
         ctrlc::set_handler(on_signal).ok();
-        Self { bar, watch }
     }
 
     pub fn clear_progress(&self) {

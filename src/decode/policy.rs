@@ -19,17 +19,17 @@ const CHEAPEST_ROW: f32 = 0.02;
 /// A first estimate of how often lookup is right, by the length of its match.
 const LOOKUP_CLAIMS: [f32; LONGEST_MATCH - SHORTEST_MATCH + 1] = [0.35, 0.5, 0.6, 0.7, 0.8];
 
-/// A head pays for its probes from a credit, in plain steps, and earns what its drafts are expected
-/// to save. In debt it is paused, until its allowance pays the debt off and it is tried again.
+/// A head pays for its probes from a credit, in plain steps, and earns what its kept drafts save.
+/// In debt it is paused, until its allowance pays the debt off and it is tried again.
 struct Budget {
     opening: f32,
     most: f32,
     allowance_per_round: f32,
 }
 
-const AUTO_BUDGET: Budget = Budget { opening: 0.25, most: 0.5, allowance_per_round: 0.002 };
+const AUTO_BUDGET: Budget = Budget { opening: 0.6, most: 2.0, allowance_per_round: 0.002 };
 /// Whoever sets a level wants to see the heads at work, so a head may lose 2% of the time.
-const LEVEL_BUDGET: Budget = Budget { opening: 1.0, most: 1.0, allowance_per_round: 0.02 };
+const LEVEL_BUDGET: Budget = Budget { opening: 1.5, most: 2.0, allowance_per_round: 0.02 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
@@ -72,18 +72,22 @@ struct Offer {
     exit: Exit,
     claim: f32,
     chance: f32,
+    /// If it was drafted, what its head earns should it be kept.
+    payoff: f32,
 }
 
 impl Policy {
     pub fn new(rule: Rule, head_depths: &[usize], use_lookup: bool) -> Self {
-        let credit = rule.budget().opening;
+        // A head at depth 0 is probed for each draft of a chain, and a deeper one once a round.
+        let opening = rule.budget().opening;
+        let credit = |depth| if depth == 0 { opening } else { opening / 3.0 };
         Self {
             rule,
             use_lookup,
             costs: Costs::default(),
             heads: head_depths
                 .iter()
-                .map(|&depth| HeadRecord { depth, credit, ..HeadRecord::default() })
+                .map(|&depth| HeadRecord { depth, credit: credit(depth), ..HeadRecord::default() })
                 .collect(),
             lookup_ledger: Ledger::default(),
             chain: 1.0,
@@ -131,15 +135,24 @@ impl Policy {
         let head = head.filter(|&head| self.is_worth_probing(head, row));
         let guess = head.and_then(|head| self.ask(head, row, probe));
         let found = found.map(|found| self.offer_lookup(found, guess, row));
-        self.offers.extend(guess.iter().chain(&found));
         // A token that both name is lookup's, since it would have been drafted without the head.
         let own = |guess: &Offer| found.is_none_or(|found| found.exit.token != guess.exit.token);
-        let guess = guess.filter(|guess| own(guess) && self.passes_threshold(guess));
-        let best = guess.into_iter().chain(found).max_by(|a, b| a.chance.total_cmp(&b.chance));
+        let eligible = guess.filter(|guess| own(guess) && self.passes_threshold(guess));
+        let best = eligible.into_iter().chain(found).max_by(|a, b| a.chance.total_cmp(&b.chance));
         let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
+        let source = chosen.map(|offer| offer.exit.source);
 
-        if let Some(head) = head {
-            self.settle(head, chosen, row);
+        // When lookup drafts, the probe is not charged: its prediction lets heads read the next row.
+        if let Some(head) = head.filter(|_| source != Some(Source::Lookup)) {
+            self.heads[head].spent += self.costs.probes[head];
+            self.heads[head].credit -= self.costs.probes[head];
+        }
+        for mut offer in guess.into_iter().chain(found) {
+            // Paid only when kept, so scaled up to average out at the expected gain.
+            if source == Some(offer.exit.source) {
+                offer.payoff = self.gain(offer.chance, row, depth) / (self.chain * offer.chance);
+            }
+            self.offers.push(offer);
         }
         self.chain *= chosen?.chance;
         chosen.map(|offer| offer.exit)
@@ -148,11 +161,17 @@ impl Policy {
     /// Takes the full model's token for a row whose context was true.
     pub fn learn(&mut self, row: usize, token: u32) {
         for offer in self.offers.iter().filter(|offer| offer.row == row) {
-            let ledger = match offer.exit.source {
-                Source::Head(head) => &mut self.heads[head].ledger,
-                _ => &mut self.lookup_ledger,
+            let right = offer.exit.token == token;
+            let Source::Head(head) = offer.exit.source else {
+                self.lookup_ledger.record(offer.claim, right);
+                continue;
             };
-            ledger.record(offer.claim, offer.exit.token == token);
+            let record = &mut self.heads[head];
+            record.ledger.record(offer.claim, right);
+            if right {
+                record.saved += offer.payoff;
+                record.credit += offer.payoff;
+            }
         }
     }
 
@@ -187,7 +206,13 @@ impl Policy {
             depth: record.depth,
             uncertainty: Some(uncertainty),
         };
-        Some(Offer { row, exit, claim: probability, chance: record.ledger.chance(probability) })
+        Some(Offer {
+            row,
+            exit,
+            claim: probability,
+            chance: record.ledger.chance(probability),
+            payoff: 0.0,
+        })
     }
 
     /// A head's opinion moves lookup's claim up or down, as far as the head can be believed.
@@ -200,7 +225,13 @@ impl Policy {
             Some(guess) => alone * (1.0 - guess.chance) / (1.0 - alone * guess.chance),
             None => alone,
         };
-        Offer { row, exit: lookup_exit(found), claim, chance: self.lookup_ledger.chance(claim) }
+        Offer {
+            row,
+            exit: lookup_exit(found),
+            claim,
+            chance: self.lookup_ledger.chance(claim),
+            payoff: 0.0,
+        }
     }
 
     fn passes_threshold(&self, offer: &Offer) -> bool {
@@ -212,19 +243,6 @@ impl Policy {
                 .is_some_and(|(score, limit)| score < limit),
             _ => true,
         }
-    }
-
-    /// Charges a head for a probe and credits it for its draft. When lookup drafts instead, the
-    /// probe is not charged: its prediction is what lets heads read the next row.
-    fn settle(&mut self, head: usize, chosen: Option<Offer>, row: usize) {
-        if chosen.is_some_and(|offer| offer.exit.source == Source::Lookup) {
-            return;
-        }
-        let saved = chosen.map_or(0.0, |offer| self.gain(offer.chance, row, offer.exit.depth));
-        let (record, spent) = (&mut self.heads[head], self.costs.probes[head]);
-        record.saved += saved;
-        record.spent += spent;
-        record.credit += saved - spent;
     }
 }
 

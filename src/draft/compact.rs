@@ -1,9 +1,10 @@
 //! Compact heads: small networks that predict the model's final hidden state.
 //!
-//! A head fuses three vectors: the final hidden state of the position before, the current token's
-//! embedding, and the hidden state at its own depth. At depth 0 that last one would be the
-//! embedding again, so the previous token's embedding takes its place. Gated blocks refine the
-//! result, and the shortlist turns it into logits.
+//! A head fuses the final hidden state of the position before, the current token's embedding, and
+//! its own *view* into the model. A deep head's view is the row's hidden state at its depth. At
+//! depth 0 there is nothing to see yet, so the view is of the last verified position, at the deep
+//! heads' depths: inner layers hold more about the tokens to come than the last one does. Gated
+//! blocks refine the result, and the shortlist turns it into logits.
 
 use std::collections::HashMap;
 
@@ -12,10 +13,9 @@ use super::{Guess, Probe, best_of};
 use crate::backend::cpu::math::{dot, unit_rms};
 use crate::backend::cpu::{Matrix, Processor, Write};
 use crate::error::Result;
-use crate::format::compact::{CompactFile, Quantised};
+use crate::format::compact::{CompactFile, HeadCard, Quantised};
 use crate::model::Model;
 
-pub const INPUTS: usize = 3;
 /// Read off the prediction: a weight for each cue, and the logit of "none of the candidates".
 pub const EXTRAS: usize = CUES + 1;
 /// More than a window's worth of context tokens.
@@ -33,6 +33,8 @@ pub struct CompactHeads {
     /// For each row of the round, the standardised final hidden state of the position before it:
     /// the true one for row 0, and after that the latest prediction.
     before: Vec<Vec<f32>>,
+    /// The depth-0 head's view, which lasts the round.
+    anchor: Vec<f32>,
 }
 
 struct Head {
@@ -46,25 +48,26 @@ struct Head {
     extra_biases: Vec<f32>,
 }
 
-/// A head's `[INPUTS * hidden]` input. `exit` is a unit-RMS hidden state with its depth's spread.
+/// How many hidden-sized vectors a head at this depth reads.
+pub fn input_count(depth: usize, heads: &[HeadCard]) -> usize {
+    2 + if depth == 0 { heads.len() - 1 } else { 1 }
+}
+
+/// `before` and `view` are already standardised.
 pub fn head_input(
     before: &[f32],
-    exit: Option<(&[f32], &Spread)>,
-    context: &[u32],
+    token: u32,
+    view: &[f32],
     embedding_spread: &Spread,
     model: &Model,
 ) -> Vec<f32> {
-    let embedding = |back: usize| {
-        unit_rms(&model.backend().embedding(context[context.len().saturating_sub(back)]))
-    };
-    let mut input = Vec::with_capacity(INPUTS * before.len());
-    input.extend(before);
-    input.extend(embedding_spread.standardise(&embedding(1)));
-    match exit {
-        Some((hidden, spread)) => input.extend(spread.standardise(hidden)),
-        None => input.extend(embedding_spread.standardise(&embedding(2))),
-    }
-    input
+    let embedding = unit_rms(&model.backend().embedding(token));
+    before
+        .iter()
+        .copied()
+        .chain(embedding_spread.standardise(&embedding))
+        .chain(view.iter().copied())
+        .collect()
 }
 
 impl CompactHeads {
@@ -89,7 +92,7 @@ impl CompactHeads {
                 exit_spread: (card.depth > 0)
                     .then(|| spread(&format!("{index}.exit")))
                     .transpose()?,
-                fuse: matrix("fuse", hidden, INPUTS * hidden)?,
+                fuse: matrix("fuse", hidden, input_count(card.depth, &file.card.heads) * hidden)?,
                 blocks: card.blocks.iter().enumerate().map(block).collect::<Result<_>>()?,
                 extras: file.vector(&format!("{index}.extras.weight"), EXTRAS * hidden)?,
                 extra_biases: file.vector(&format!("{index}.extras.bias"), EXTRAS)?,
@@ -112,20 +115,30 @@ impl CompactHeads {
             common_biases,
             rare: HashMap::new(),
             before: Vec::new(),
+            anchor: Vec::new(),
         })
     }
 
-    pub fn restart_chain(&mut self, final_hidden: &[f32]) {
-        self.before =
-            vec![self.shortlist.final_spread.standardise(&unit_rms(final_hidden)).collect()];
+    pub fn restart_chain(&mut self, states: &[f32]) {
+        let width = self.shortlist.final_spread.mean.len();
+        let (inner, last) = states.split_at(states.len() - width);
+        let spreads = self.heads.iter().filter_map(|head| head.exit_spread.as_ref());
+        self.anchor = spreads
+            .zip(inner.chunks(width))
+            .flat_map(|(spread, state)| spread.standardise(state))
+            .collect();
+        self.before = vec![self.shortlist.final_spread.standardise(last).collect()];
     }
 
     pub fn probe(&mut self, head: usize, probe: &Probe) -> Option<Guess> {
         let head = &self.heads[head];
-        let exit_hidden = unit_rms(probe.hidden);
-        let exit = head.exit_spread.as_ref().map(|spread| (&exit_hidden[..], spread));
-        let before = self.before.get(probe.row)?;
-        let input = head_input(before, exit, probe.context, &self.embedding_spread, probe.model);
+        let own_view: Option<Vec<f32>> = head
+            .exit_spread
+            .as_ref()
+            .map(|spread| spread.standardise(&unit_rms(probe.hidden)).collect());
+        let (before, &token) = (self.before.get(probe.row)?, probe.context.last()?);
+        let view = own_view.as_ref().unwrap_or(&self.anchor);
+        let input = head_input(before, token, view, &self.embedding_spread, probe.model);
         let prediction = head.predict(&input, &self.processor);
         let extras: [f32; EXTRAS] = std::array::from_fn(|extra| {
             dot(&head.extras[extra * prediction.len()..][..prediction.len()], &prediction)

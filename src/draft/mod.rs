@@ -122,10 +122,16 @@ impl Heads {
         Ok(Self { depths, calibration, kind: Some(Kind::Compact(Box::new(heads))) })
     }
 
-    /// Starts a chain of drafts after the position whose final hidden state this is.
-    pub fn restart_chain(&mut self, final_hidden: &[f32]) {
+    /// The depths whose states the heads want from each verified position.
+    pub fn taps(&self) -> Vec<usize> {
+        let is_compact = matches!(self.kind, Some(Kind::Compact(_)));
+        self.depths.iter().copied().filter(|&depth| is_compact && depth > 0).collect()
+    }
+
+    /// Starts a chain of drafts after a verified position, given its [`Model::states`].
+    pub fn restart_chain(&mut self, states: &[f32]) {
         if let Some(Kind::Compact(heads)) = &mut self.kind {
-            heads.restart_chain(final_hidden);
+            heads.restart_chain(states);
         }
     }
 

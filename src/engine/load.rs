@@ -38,16 +38,19 @@ pub enum Precision {
     Q4,
 }
 
+/// The window saves these, but not the two that only flags can set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadOptions {
     /// A catalogue name, a Hub id or a folder.
     pub model: String,
     /// A folder, a Hub id or `none`. Unset means the heads known for the model.
+    #[serde(skip)]
     pub heads: Option<String>,
     pub device: Device,
     pub precision: Precision,
     pub threads: Option<usize>,
+    #[serde(skip)]
     pub context: Option<usize>,
 }
 

@@ -38,6 +38,7 @@ impl<'a> Session<'a> {
         watch: &'a Watch,
     ) -> (Self, &'a crate::text::Tokenizer) {
         let Engine { model, heads, costs, tokenizer, .. } = engine;
+        model.taps = heads.taps();
         costs.0.retain(|_, (measured, _)| measured.elapsed() < COSTS_KEEP_FOR);
         (Self { model, heads, costs, sampler, watch }, tokenizer)
     }
@@ -110,7 +111,7 @@ impl Target for Session<'_> {
 
     fn keep(&mut self, row: usize, length: usize) {
         self.model.set_length(0, length);
-        self.heads.restart_chain(self.model.backend().hidden(row));
+        self.heads.restart_chain(&self.model.states(row));
     }
 
     fn costs(&mut self, position: usize) -> Result<Costs> {

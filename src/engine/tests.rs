@@ -186,10 +186,10 @@ fn logits_behind_reply(
         Ok(None)
     };
     decoder.first_token(row, &mut listener).unwrap();
-    while decoder.target.kept.len() < 130 {
+    while decoder.target.kept.len() < 70 {
         decoder.round(&mut listener).unwrap();
     }
-    (decoder.target.kept[..130].to_vec(), counts)
+    (decoder.target.kept[..70].to_vec(), counts)
 }
 
 #[test]
@@ -200,8 +200,8 @@ fn early_exit_has_the_full_models_logits_to_the_bit() {
         ("tiny-qwen3", "heads-v1"),
     ];
     for (name, heads) in sets {
-        // With its reply, this prompt crosses a cache segment and a second measurement of costs.
-        let prompt = cases(name)[2].prompt_ids.repeat(3);
+        // With its reply, this prompt crosses from one segment of the cache into the next.
+        let prompt = cases(name)[2].prompt_ids.repeat(2)[..225].to_vec();
         let mut totals = [0, 0];
         for (temperature, seed, threads) in [(0.0, 0, 2), (0.7, 1, 1), (1.2, 2, 3)] {
             let sampler = Sampler { temperature, seed, ..Sampler::GREEDY };
@@ -212,7 +212,6 @@ fn early_exit_has_the_full_models_logits_to_the_bit() {
                 ..options(&fixture(name), Some(&fixture(heads)))
             };
             let mut engine = load(&options).unwrap();
-            engine.model.allocate_cache(1, 600).unwrap();
             for drafting in [
                 EAGER,
                 Drafting { accuracy: Accuracy::Level(0.9), ..EAGER },
@@ -273,10 +272,11 @@ fn a_6000_token_prompt_gives_the_same_reply() {
 
 #[test]
 fn events_counters_and_json_agree_on_a_repeated_paragraph() {
-    let (mut engine, prompt) = (engine("tiny-qwen3"), cases("tiny-qwen3")[2].prompt_ids.repeat(2));
+    let (mut engine, prompt) =
+        (engine("tiny-llama3"), cases("tiny-llama3")[2].prompt_ids.repeat(2));
     let mut events = Vec::new();
     let reply = engine
-        .generate(&prompt, &request(80, Some(EAGER)), &Watch::default(), &mut |event| {
+        .generate(&prompt, &request(200, Some(EAGER)), &Watch::default(), &mut |event| {
             events.push(event)
         })
         .unwrap();

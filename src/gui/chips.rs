@@ -60,10 +60,15 @@ pub fn show(ui: &mut Ui, viewport: Rect, reply: &mut ReplyView) {
     if flow.width != width {
         *flow = Flow { width, ..Flow::default() };
     }
+    let last_line = flow.pen.y;
     for (index, token) in tokens.iter().enumerate().skip(flow.placed) {
         place(ui, index, token, width, &mut flow.pen, &mut flow.chips);
     }
     flow.placed = tokens.len();
+    // The scroll area follows a new line one frame late, and an idle window would not draw it.
+    if flow.pen.y != last_line && flow.pen.y + HEIGHT > viewport.max.y {
+        ui.ctx().request_repaint();
+    }
     let (mut pen, mut drafts) = (flow.pen, Vec::new());
     for (index, token) in (tokens.len()..).zip(pending.iter()) {
         place(ui, index, token, width, &mut pen, &mut drafts);
@@ -86,7 +91,7 @@ pub fn show(ui: &mut Ui, viewport: Rect, reply: &mut ReplyView) {
             token.source,
             is_pending.then(|| ui.visuals().text_color()),
         );
-        let response = ui.interact(rect, ui.scope_id().with(number), Sense::hover());
+        let response = ui.interact(rect, ui.unique_id().with(number), Sense::hover());
         response.widget_info(|| {
             let kind = if is_pending { "Pending draft" } else { "Token" };
             let label = format!(

@@ -40,13 +40,15 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
             }
         },
     );
-    ui.columns(sides.len(), |columns| {
-        for (ui, &side) in columns.iter_mut().zip(&sides) {
-            let view = state.run.side_mut(side);
-            ui.with_layout(Layout::top_down(Align::Min), |ui| {
-                reply(ui, side, view, settings.plain_text)
-            });
-        }
+    egui::CentralPanel::no_frame().show(ui, |ui| {
+        ui.columns(sides.len(), |columns| {
+            for (ui, &side) in columns.iter_mut().zip(&sides) {
+                let view = state.run.side_mut(side);
+                ui.with_layout(Layout::top_down(Align::Min), |ui| {
+                    reply(ui, side, view, settings.plain_text)
+                });
+            }
+        });
     });
     action
 }

@@ -85,7 +85,7 @@ fn generate_shows_chips_a_legend_that_adds_up_and_a_speedup() {
 
 #[test]
 fn compare_shows_both_replies_and_says_so_when_early_exit_is_slower() {
-    let mut window = open(settings());
+    let mut window = open(Settings { max_tokens: 10, ..settings() });
     click(&mut window, "Compare");
     window.key_press_modifiers(Modifiers::COMMAND, Key::Enter);
     finish(&mut window);

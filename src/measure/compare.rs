@@ -78,7 +78,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add(&mut self, reply: &Reply) {
+    fn add(&mut self, reply: &Reply) {
         let Reply { stats, tokens, .. } = reply;
         self.add_timing(reply, stats.prefill_seconds, stats.decode_seconds);
         self.drafted += stats.drafted;
@@ -100,7 +100,7 @@ impl Totals {
         self.prefill_tokens_per_second = per(self.prompt_tokens, self.prefill_seconds);
     }
 
-    pub fn speedup_over(&self, full: &Self) -> Option<f64> {
+    fn speedup_over(&self, full: &Self) -> Option<f64> {
         (full.tokens_per_second > 0.0).then(|| self.tokens_per_second / full.tokens_per_second)
     }
 }
@@ -119,7 +119,7 @@ pub struct Contest<'a> {
 
 impl Contest<'_> {
     /// Runs both sides briefly and unseen, so that neither pays for going first.
-    pub fn warm_up(&mut self, prompt: &[u32]) -> Result<()> {
+    fn warm_up(&mut self, prompt: &[u32]) -> Result<()> {
         let request = Request { max_tokens: WARM_UP_TOKENS, ..self.request.clone() };
         let prompt = &prompt[prompt.len().saturating_sub(WARM_UP_PROMPT)..];
         self.engine.generate(prompt, &request, self.watch, &mut |_| {}).map(drop)

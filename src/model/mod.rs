@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
+use crate::backend::cpu::math::unit_rms;
 use crate::backend::{Backend, MAX_ROWS, Place};
 use crate::error::Result;
 use crate::format::config::Config;
@@ -19,13 +20,25 @@ pub struct Model {
     places: Vec<Place>,
     /// `[sequence][layer]`: how many positions are cached. Parked drafts make layers differ.
     lengths: Vec<Vec<usize>>,
+    /// The depths at which [`Model::states`] looks in on each row.
+    pub taps: Vec<usize>,
+    /// For each row, its unit-RMS hidden states at the taps that it has passed.
+    tapped: Vec<Vec<f32>>,
 }
 
 impl Model {
     /// Starts with one sequence of `context` positions.
     pub fn new(config: Config, backend: Box<dyn Backend>, context: usize) -> Result<Self> {
         let places = vec![Place::default(); MAX_ROWS];
-        let mut model = Self { config, backend, context, places, lengths: Vec::new() };
+        let mut model = Self {
+            config,
+            backend,
+            context,
+            places,
+            lengths: Vec::new(),
+            taps: Vec::new(),
+            tapped: vec![Vec::new(); MAX_ROWS],
+        };
         model.allocate_cache(1, context)?;
         Ok(model)
     }
@@ -51,6 +64,7 @@ impl Model {
 
     pub fn start_row(&mut self, row: usize, token: u32, place: Place) -> Result<()> {
         self.places[row] = place;
+        self.tapped[row].clear();
         self.backend.embed(row, token, place)
     }
 
@@ -65,8 +79,17 @@ impl Model {
             self.backend.project_qkv(layer, rows.clone())?;
             self.backend.attend(layer, rows.clone())?;
             self.backend.feed_forward(layer, rows.clone())?;
+            if self.taps.contains(&(layer + 1)) {
+                rows.clone()
+                    .for_each(|row| self.tapped[row].extend(unit_rms(self.backend.hidden(row))));
+            }
         }
         Ok(())
+    }
+
+    /// A finished row's unit-RMS hidden states, end to end: at each tap, and then at the top.
+    pub fn states(&self, row: usize) -> Vec<f32> {
+        [&self.tapped[row][..], &unit_rms(self.backend.hidden(row))].concat()
     }
 
     /// `[rows, vocab]`

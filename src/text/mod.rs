@@ -86,12 +86,13 @@ impl Tokenizer {
         let mut end_tokens: Vec<u32> =
             named_ends.filter_map(|name| inner.token_to_id(name)).collect();
         end_tokens.extend(&config.end_tokens);
+        let spellings = (0..config.vocab_size as u32).filter_map(|id| inner.id_to_token(id));
         Ok(Self {
             begin_token: begin.as_deref().and_then(|name| inner.token_to_id(name)),
             template: source.map(|source| ChatTemplate::new(source, begin, end)),
             end_tokens,
             embedding_rows: config.vocab_size,
-            longest_token: inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1),
+            longest_token: spellings.map(|spelling| spelling.len()).max().unwrap_or(1).max(1),
             inner,
         })
     }

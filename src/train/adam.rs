@@ -73,8 +73,7 @@ impl InplaceOp1 for Update<'_> {
         let [means, squares] = &mut *self.moments.borrow_mut();
         let stride = self.learning_rate / (1.0 - MEAN_DECAY.powi(self.steps));
         let square_correction = (1.0 - SQUARE_DECAY.powi(self.steps)).recip();
-        let (shrink, gradients) =
-            (1.0 - self.learning_rate * super::fit::knob("WD", WEIGHT_DECAY), &self.gradients);
+        let (shrink, gradients) = (1.0 - self.learning_rate * WEIGHT_DECAY, &self.gradients);
         let chunks = (
             weights.par_chunks_mut(CHUNK),
             means.par_chunks_mut(CHUNK),

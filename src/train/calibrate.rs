@@ -60,8 +60,7 @@ fn read_held_out(
             packed.supervised[index].iter().enumerate().filter(|(_, supervised)| **supervised)
         {
             if row == 0 {
-                let before = store.state(record, position - 1)?.hidden;
-                heads.restart_chain(&before[before.len() - width..]);
+                heads.restart_chain(&store.state(record, position - 1)?.hidden);
             }
             let state = store.state(record, position)?;
             let (context, label) =

@@ -76,13 +76,9 @@ impl Data {
             Ok(Some(Given { prompt: tokenizer.encode_chat(&prompt.messages, false)?, reply }))
         };
         let context = model.context();
-        let mut harvest = Harvest::new(
-            model,
-            tokenizer,
-            &depths,
-            self.prompts.is_some().then_some(&given),
-            &store,
-        )?;
+        let taps = std::mem::replace(&mut model.taps, exit_depths.to_vec());
+        let mut harvest =
+            Harvest::new(model, tokenizer, self.prompts.is_some().then_some(&given), &store)?;
         if goal.for_calibration {
             harvest.for_calibration();
         }
@@ -105,6 +101,7 @@ impl Data {
             }
         };
         harvest.finish(&mut store)?;
+        model.taps = taps;
         model.allocate_cache(1, context)?;
         outcome.map(|()| store)
     }

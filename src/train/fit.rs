@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::adam::AdamW;
 use super::network::Network;
 use super::objective::{Lesson, Objective};
-use super::store::{Record, Store};
+use super::store::{Record, State, Store};
 use super::survey::Survey;
 use crate::draft::compact::head_input;
 use crate::error::{Error, Result};
@@ -52,8 +52,9 @@ struct Reader<'a> {
     random: fastrand::Rng,
     record: &'a Record,
     position: usize,
-    /// The standardised state to read as the position before's, once known.
-    before: Option<Vec<f32>>,
+    /// Standardised, once known: the inner states of the last position that was not drafted, and
+    /// then the final state of the position before, true or predicted.
+    behind: Option<Vec<f32>>,
 }
 
 impl Fit<'_> {
@@ -76,8 +77,7 @@ impl Fit<'_> {
         let mut examiners: Vec<Reader> =
             (0..batch / 2).map(|seed| Reader::new(&held_out, seed)).collect();
         let mut optimiser = AdamW::new(network.variables().cloned());
-        let peak = knob("LR", PEAK_LEARNING_RATE)
-            * (960.0 / self.model.config().hidden_size as f32).min(2.0);
+        let peak = PEAK_LEARNING_RATE * (960.0 / self.model.config().hidden_size as f32).min(2.0);
 
         let resumed_at = restore(network, checkpoint)?;
         let (start, mut saved_at) = (Instant::now(), Instant::now());
@@ -116,30 +116,36 @@ impl Fit<'_> {
         learn: bool,
     ) -> Result<(usize, Option<GradStore>)> {
         let width = self.model.config().hidden_size;
-        let final_of = |hidden: &[f32]| -> Vec<f32> {
-            self.objective
-                .shortlist
-                .final_spread
-                .standardise(&hidden[hidden.len() - width..])
+        let inner = self.store.hidden_values() - width;
+        let standardise = |states: &[f32]| -> Vec<f32> {
+            states
+                .chunks(width)
+                .zip(&self.survey.hidden)
+                .flat_map(|(state, spread)| spread.standardise(state))
                 .collect()
         };
-        let (mut inputs, mut lessons) = (Vec::new(), Vec::new());
+        let (mut inputs, mut lessons, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
         for reader in readers.iter_mut() {
-            let before = match reader.before.take() {
-                Some(before) => before,
-                None => final_of(&self.store.state(reader.record, reader.position - 1)?.hidden),
+            let behind = match reader.behind.take() {
+                Some(behind) => behind,
+                None => standardise(&self.store.state(reader.record, reader.position - 1)?.hidden),
             };
-            let state = self.store.state(reader.record, reader.position)?;
-            let exit = self
-                .exit
-                .map(|exit| (&state.hidden[exit * width..][..width], &self.survey.hidden[exit]));
-            let context = &reader.record.example.tokens[..=reader.position];
-            inputs.extend(head_input(&before, exit, context, &self.survey.embedding, self.model));
+            let State { top, hidden } = self.store.state(reader.record, reader.position)?;
+            let (here, tokens) = (standardise(&hidden), &reader.record.example.tokens);
+            let view = self.exit.map_or(&behind[..inner], |exit| &here[exit * width..][..width]);
+            inputs.extend(head_input(
+                &behind[inner..],
+                tokens[reader.position],
+                view,
+                &self.survey.embedding,
+                self.model,
+            ));
             lessons.push(Lesson {
-                context,
-                final_hidden: final_of(&state.hidden),
-                teacher_top: state.top,
+                context: &tokens[..=reader.position],
+                final_hidden: here[inner..].to_vec(),
+                teacher_top: top,
             });
+            outcomes.push((behind, here));
         }
         let pass = network.forward(Tensor::from_vec(inputs, (readers.len(), ()), &Device::Cpu)?)?;
         let mut marks = self.objective.mark(&pass, &lessons)?;
@@ -149,13 +155,14 @@ impl Fit<'_> {
         });
 
         let mut right = 0;
-        for ((reader, lesson), (prediction, best)) in
-            readers.iter_mut().zip(lessons).zip(marks.answers)
+        let answers = marks.answers.into_iter().zip(outcomes);
+        for ((reader, lesson), ((prediction, best), (behind, here))) in
+            readers.iter_mut().zip(lessons).zip(answers)
         {
             right += usize::from(best == Some(lesson.teacher_top[0].0));
             let was_kept = best == Some(reader.record.example.tokens[reader.position + 1]);
             let chains = was_kept && reader.random.f32() < CHAIN_SHARE;
-            reader.advance(if chains { prediction } else { lesson.final_hidden });
+            reader.advance(if chains { [&behind[..inner], &prediction].concat() } else { here });
         }
         Ok((right, gradients.transpose()?))
     }
@@ -183,15 +190,15 @@ impl<'a> Reader<'a> {
             position: random.usize(record.example.supervised()),
             random,
             record,
-            before: None,
+            behind: None,
         }
     }
 
-    fn advance(&mut self, before: Vec<f32>) {
-        (self.position, self.before) = (self.position + 1, Some(before));
+    fn advance(&mut self, behind: Vec<f32>) {
+        (self.position, self.behind) = (self.position + 1, Some(behind));
         if self.position == self.record.example.supervised().end {
             self.record = self.deck.deal();
-            (self.position, self.before) = (self.record.example.supervised().start, None);
+            (self.position, self.behind) = (self.record.example.supervised().start, None);
         }
     }
 }
@@ -225,8 +232,4 @@ fn restore(network: &Network, path: &Path) -> Result<f32> {
     read().map_err(|error| {
         Error::file(path, format!("this checkpoint is damaged ({error}). Delete it."))
     })
-}
-
-pub fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }

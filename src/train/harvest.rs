@@ -1,11 +1,11 @@
 //! The model writes many chats at once, and what it computes along each reply is stored.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use super::openers;
 use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
-use crate::backend::cpu::math::unit_rms;
 use crate::backend::{MAX_ROWS, Place};
 use crate::error::{Result, refuse};
 use crate::format::prompts::{Message, Role};
@@ -37,8 +37,6 @@ pub type Source<'a> = Option<&'a dyn Fn(usize) -> Result<Option<Given>>>;
 pub struct Harvest<'a> {
     model: &'a mut Model,
     tokenizer: &'a Tokenizer,
-    /// The depths to record, ending with the top.
-    depths: &'a [usize],
     source: Source<'a>,
     /// Set when the chats are for calibration alone.
     hold_out_all: bool,
@@ -48,6 +46,8 @@ pub struct Harvest<'a> {
     /// For each sequence of the cache, the tokens that it holds.
     cached: Vec<Vec<u32>>,
     started: usize,
+    /// The prompts that an earlier run has dealt with.
+    stored_earlier: HashSet<Vec<u32>>,
     last_saved: Instant,
 }
 
@@ -63,11 +63,10 @@ struct Chat {
 }
 
 impl<'a> Harvest<'a> {
-    /// Continues after the chats that `store` already has.
+    /// Continues after the chats that `store` already has, recording at the model's taps.
     pub fn new(
         model: &'a mut Model,
         tokenizer: &'a Tokenizer,
-        depths: &'a [usize],
         source: Source<'a>,
         store: &Store,
     ) -> Result<Self> {
@@ -86,14 +85,21 @@ impl<'a> Harvest<'a> {
         Ok(Self {
             model,
             tokenizer,
-            depths,
             source,
             hold_out_all: false,
             frame: (before.to_owned(), after.to_owned()),
             chats: (0..sequences).map(|_| None).collect(),
             cached: vec![Vec::new(); sequences],
-            // Chats finish out of order, so those that were under way are passed over.
-            started: store.records.len() + if store.records.is_empty() { 0 } else { sequences },
+            // Chats finish out of order, so the model's own go on from past any that was under way.
+            started: match source {
+                None if !store.records.is_empty() => store.records.len() + MOST_CHATS_AT_ONCE,
+                _ => 0,
+            },
+            stored_earlier: store
+                .records
+                .iter()
+                .map(|record| record.example.prompt().to_vec())
+                .collect(),
             last_saved: Instant::now(),
         })
     }
@@ -113,15 +119,8 @@ impl<'a> Harvest<'a> {
         if places.is_empty() {
             return Ok(false);
         }
-        let mut hidden = vec![Vec::new(); places.len()];
-        let mut layers_run = 0;
-        for &depth in self.depths {
-            self.model.forward(layers_run..depth, 0..places.len())?;
-            layers_run = depth;
-            for (row, hidden) in hidden.iter_mut().enumerate() {
-                hidden.extend(unit_rms(self.model.backend().hidden(row)));
-            }
-        }
+        self.model.forward(0..self.model.config().layers, 0..places.len())?;
+        let mut hidden: Vec<_> = (0..places.len()).map(|row| self.model.states(row)).collect();
 
         let wants_logits = |row: &usize| {
             let Place { sequence, position } = places[*row];
@@ -160,6 +159,12 @@ impl<'a> Harvest<'a> {
         for sequence in 0..self.chats.len() {
             while self.chats[sequence].is_none() {
                 let Some(chat) = self.next_chat()? else { return Ok(()) };
+                if chat
+                    .prompt_length
+                    .is_some_and(|length| self.stored_earlier.contains(&chat.tokens[..length]))
+                {
+                    continue;
+                }
                 // The cache keeps what this chat shares with the last: the system prompt, at least.
                 let reusable = chat.prompt_length.unwrap_or(chat.tokens.len()).saturating_sub(2);
                 let cached = &mut self.cached[sequence];

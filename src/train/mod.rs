@@ -25,6 +25,7 @@ use self::{
     data::Goal, fit::Fit, network::Network, objective::Objective, store::Store, survey::Survey,
 };
 use crate::draft::Heads;
+use crate::draft::compact::input_count;
 use crate::draft::shortlist::{Shortlist, Spread};
 use crate::engine::Engine;
 use crate::error::{IoContext, Result, refuse};
@@ -64,11 +65,7 @@ fn plan_heads(config: &Config) -> Vec<HeadCard> {
     let width = |share: f32| ((config.hidden_size as f32 * share) as usize).next_multiple_of(16);
     let head = |depth| HeadCard {
         depth,
-        blocks: if depth == 0 {
-            vec![width(fit::knob("BW", 0.8)); fit::knob("BN", 2.0) as usize]
-        } else {
-            vec![width(0.25)]
-        },
+        blocks: vec![width(if depth == 0 { 1.25 } else { 0.25 })],
         agreement: 0.0,
     };
     let mut depths = vec![0, config.layers / 2, 3 * config.layers / 4];
@@ -139,14 +136,16 @@ fn fit_heads(
     // Fitting keeps a little time even when writing the first replies took it all.
     let time =
         job.time.mul_f32(1.0 - CALIBRATION_SHARE).saturating_sub(spent).max(job.time.mul_f32(0.05));
-    let time = Duration::from_secs_f32(fit::knob("FS", time.as_secs_f32()));
     for (index, head) in heads.iter().enumerate() {
         let exit = index.checked_sub(1);
-        let deep = fit::knob("DS", DEEP_HEAD_SHARE);
-        let budget =
-            time.mul_f32(if index == 0 { 1.0 - deep * (heads.len() - 1) as f32 } else { deep });
+        let budget = time.mul_f32(if index == 0 {
+            1.0 - DEEP_HEAD_SHARE * (heads.len() - 1) as f32
+        } else {
+            DEEP_HEAD_SHARE
+        });
         let network = Network::new(
             model.config().hidden_size,
+            input_count(head.depth, heads),
             &head.blocks,
             &mut fastrand::Rng::with_seed(0),
         )?;

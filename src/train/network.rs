@@ -4,7 +4,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{D, Device, Result, Tensor, Var};
 use candle_nn::{Linear, Module};
 
-use crate::draft::compact::{EXTRAS, INPUTS};
+use crate::draft::compact::EXTRAS;
 use crate::format::compact::{CompactWriter, Quantised};
 
 /// Matrices are `[inputs, outputs]`, so that candle transposes no gradient.
@@ -27,14 +27,19 @@ pub struct Pass {
 }
 
 impl Network {
-    pub fn new(hidden: usize, block_widths: &[usize], random: &mut fastrand::Rng) -> Result<Self> {
+    pub fn new(
+        hidden: usize,
+        input_count: usize,
+        block_widths: &[usize],
+        random: &mut fastrand::Rng,
+    ) -> Result<Self> {
         // `gain` is about the deviation of an output, for inputs of deviation 1.
         let mut matrix = |inputs: usize, outputs: usize, gain: f32| {
             let bound = gain * (3.0 / inputs as f32).sqrt();
             let values = (0..inputs * outputs).map(|_| (2.0 * random.f32() - 1.0) * bound);
             Var::from_vec(values.collect(), (inputs, outputs), &Device::Cpu)
         };
-        let fuse = matrix(INPUTS * hidden, hidden, 0.1)?;
+        let fuse = matrix(input_count * hidden, hidden, 0.1)?;
         let block = |&width| {
             Ok([
                 matrix(hidden, width, 0.7)?,

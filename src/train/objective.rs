@@ -17,7 +17,7 @@ use crate::model::Model;
 use crate::model::sampling::argmax;
 
 /// Under 1, because a draft is wanted to be the model's best token, not a typical one.
-const LABEL_TEMPERATURE: f32 = 0.6;
+const LABEL_TEMPERATURE: f32 = 0.5;
 /// The squared error teaches far more from each token than the label does, and keeps a prediction
 /// fit to stand in for the true state in a chain.
 const STATE_WEIGHT: f32 = 15.0;
@@ -29,7 +29,6 @@ pub struct Objective<'a> {
     common: Tensor,
     scorers: Vec<OnceLock<Scorer>>,
     isa: Isa,
-    knobs: [f32; 2],
 }
 
 pub struct Lesson<'a> {
@@ -58,10 +57,6 @@ impl<'a> Objective<'a> {
             shortlist,
             scorers: (0..model.config().vocab_size).map(|_| OnceLock::new()).collect(),
             isa: Isa::best(),
-            knobs: [
-                super::fit::knob("LT", LABEL_TEMPERATURE),
-                super::fit::knob("SW", STATE_WEIGHT),
-            ],
         })
     }
 
@@ -126,7 +121,7 @@ impl<'a> Objective<'a> {
         let (_, total) = exponentiate(&mut gradient);
         gradient.iter_mut().for_each(|weight| *weight /= total);
         let mut label: Vec<f32> =
-            lesson.teacher_top.iter().map(|(_, logit)| logit / self.knobs[0]).collect();
+            lesson.teacher_top.iter().map(|(_, logit)| logit / LABEL_TEMPERATURE).collect();
         let (_, total) = exponentiate(&mut label);
         for (&(token, _), weight) in lesson.teacher_top.iter().zip(label) {
             let in_context =
@@ -138,7 +133,7 @@ impl<'a> Objective<'a> {
         let mut at_extras = [0.0; EXTRAS];
         cued.iter().for_each(|(column, cues)| add_scaled(&mut at_extras, gradient[*column], cues));
         at_extras[CUES] = gradient[none_of_these];
-        let pull = 2.0 * self.knobs[1] / prediction.len() as f32;
+        let pull = 2.0 * STATE_WEIGHT / prediction.len() as f32;
         let errors = prediction
             .iter()
             .zip(&lesson.final_hidden)

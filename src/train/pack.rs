@@ -10,6 +10,10 @@ pub struct Example {
 }
 
 impl Example {
+    pub fn prompt(&self) -> &[u32] {
+        &self.tokens[..self.prompt_length]
+    }
+
     /// From the position that predicts the reply's first token to the one that predicts its last.
     /// Only position decides, so an end token inside the prompt is never a target.
     pub fn supervised(&self) -> Range<usize> {

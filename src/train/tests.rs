@@ -15,7 +15,9 @@ use super::survey::Survey;
 use super::{Data, Job, openers, train};
 use crate::draft::shortlist::Shortlist;
 use crate::engine::Engine;
+use crate::engine::generate::Drafting;
 use crate::error::Error;
+use crate::format::prompts::Prompt;
 use crate::measure::compare::is_identical;
 use crate::model::sampling::top;
 use crate::testing::*;
@@ -62,7 +64,7 @@ fn stored_states_are_the_models_own_for_written_and_for_given_replies() {
 }
 
 #[test]
-fn a_torn_record_is_dropped_and_other_data_is_refused() {
+fn a_torn_record_is_written_again_and_other_data_is_refused() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
     let data = short_chats(folder.path());
     assert_eq!(gather(&mut engine, &data, folder.path(), None).records.len(), 24);
@@ -70,6 +72,7 @@ fn a_torn_record_is_dropped_and_other_data_is_refused() {
         std::fs::File::options().write(true).open(folder.path().join("harvest.bin")).unwrap();
     file.set_len(file.metadata().unwrap().len() - 5).unwrap();
     assert_eq!(gather(&mut engine, &data, folder.path(), Some(1)).records.len(), 23);
+    assert_eq!(gather(&mut engine, &data, folder.path(), None).records.len(), 24);
     assert_refused(
         Store::open(&folder.path().join("harvest.bin"), "another", 128),
         &["another model or other data"],
@@ -91,7 +94,7 @@ fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
         final_hidden: vec![0.0; 64],
     });
     let mut random = fastrand::Rng::with_seed(0);
-    let network = Network::new(64, &[16], &mut random).unwrap();
+    let network = Network::new(64, 3, &[16], &mut random).unwrap();
     let input = Tensor::from_iter((0..3 * 192).map(|_| random.f32() - 0.5), &Device::Cpu)
         .unwrap()
         .reshape((3, 192))
@@ -163,14 +166,16 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
 #[test]
 fn published_heads_can_be_put_on_a_shortlist_with_new_thresholds() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
-    let data = data(folder.path(), (0..6).map(|number| format!("Question {number}")));
+    let data = data(folder.path(), (0..12).map(|number| format!("Question {number}")));
     let out = folder.path().join("out");
     recalibrate(&mut engine, &data, AMPLE, true, &out, &Watch::default()).unwrap();
     let mut reloaded = load(&options(&fixture("tiny-qwen3"), Some(&out))).unwrap();
     assert!(!reloaded.heads.read_whole_vocabulary());
     assert_eq!(reloaded.heads.calibration, engine.heads.calibration);
-    let [full, early] = [None, Some(EAGER)]
-        .map(|drafting| generate(&mut reloaded, &[2, 30, 31], &request(100, drafting)));
+    let prompt =
+        reloaded.tokenizer.encode_chat(&Prompt::from_text("Question 3").messages, false).unwrap();
+    let [full, early] = [None, Some(Drafting { lookup: false, ..EAGER })]
+        .map(|drafting| generate(&mut reloaded, &prompt, &request(100, drafting)));
     assert!(is_identical(&full, &early) && early.heads.iter().any(|head| head.accepted > 0));
 }
 
