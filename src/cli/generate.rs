@@ -58,7 +58,7 @@ fn summarise(reply: &Reply) -> Result<()> {
     };
     let seed = reply.seed.map_or(String::new(), |seed| format!(", seed {seed}"));
     note(&format!(
-        "{} tokens at {:.1} tokens/s{ending}; {} of {} drafts kept{seed}",
+        "tokens: {}{ending}; {:.1} tokens/s; {} of {} drafts kept{seed}",
         tokens.len(),
         stats.tokens_per_second,
         stats.accepted,

@@ -86,7 +86,7 @@ struct StoredGeneration {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "`eos_token_id` must be a whole number, or a list of them")]
 enum TokenIds {
     One(u32),
     Many(Vec<u32>),
@@ -125,7 +125,7 @@ impl Config {
         ];
         if let Some((key, _)) = unsupported.iter().find(|(_, used)| *used) {
             return Err(format!(
-                "this model's `{key}` is not supported. Use a standard Llama or Qwen3 model in \
+                "this model's setting of `{key}` is not supported. Use a standard Llama or Qwen3 model in \
                  bf16, f16 or f32."
             ));
         }

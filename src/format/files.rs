@@ -34,6 +34,18 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let text = read_text(path, SETTINGS_LIMIT)?;
     refuse_placeholder(path, text.as_bytes())?;
+    // The parser recurses without a limit of its own.
+    let step = |byte| i32::from(b"[{".contains(&byte)) - i32::from(b"]}".contains(&byte));
+    if text
+        .bytes()
+        .try_fold(0, |depth, byte| Some((depth + step(byte)).max(0)).filter(|&depth| depth < 256))
+        .is_none()
+    {
+        return Err(Error::file(
+            path,
+            "it is nested too deeply to be a settings file. Download it again.",
+        ));
+    }
     json5::from_str(&text).map_err(|error| {
         Error::file(path, format!("{error}. Repair the file or download it again."))
     })

@@ -60,13 +60,16 @@ impl StateDict {
         let file = std::fs::File::open(&path).reading(&path)?;
         let length = std::io::Read::read(&mut &file, &mut start).reading(&path)?;
         refuse_placeholder(&path, &start[..length])?;
-        let wrapped = PthTensors::new(&path, Some("model_state_dict"));
-        let tensors = wrapped.or_else(|_| PthTensors::new(&path, None)).map_err(|error| {
+        let damaged = |error: &dyn std::fmt::Display| {
             Error::file(
                 &path,
                 format!("this is not a whole PyTorch file ({error}). Download it again."),
             )
-        })?;
+        };
+        check_pickle(file).map_err(|error| damaged(&error))?;
+        let wrapped = PthTensors::new(&path, Some("model_state_dict"));
+        let tensors =
+            wrapped.or_else(|_| PthTensors::new(&path, None)).map_err(|error| damaged(&error))?;
         Ok(Self { path, tensors })
     }
 
@@ -88,4 +91,16 @@ impl StateDict {
             self.tensors.get(name).map_err(|error| refuse(format!("is damaged ({error})")))?;
         tensor.ok_or_else(|| refuse("is missing".into()))
     }
+}
+
+/// candle trusts the lengths and arities in a pickle, so its checksum is tested first.
+fn check_pickle(file: std::fs::File) -> zip::result::ZipResult<()> {
+    let mut archive = zip::ZipArchive::new(std::io::BufReader::new(file))?;
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index)?;
+        if entry.name_raw().ends_with(b"data.pkl") {
+            std::io::copy(&mut entry, &mut std::io::sink())?;
+        }
+    }
+    Ok(())
 }

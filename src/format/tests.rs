@@ -110,6 +110,8 @@ fn unsupported_and_absurd_configs_are_refused_by_name() {
     );
     assert_refused(config_with(json!({"num_attention_heads": 0})), &["num_attention_heads"]);
     assert_refused(config_with(json!({"num_key_value_heads": 3})), &["3 key heads"]);
+    let nested = (0..300).fold(json!(0), |inner, _| json!([inner]));
+    assert_refused(config_with(json!({"extra": nested})), &["nested too deeply"]);
     assert_refused(config_with(json!({"vocab_size": null})), &["config.json", "vocab_size"]);
 }
 

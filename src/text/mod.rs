@@ -36,14 +36,14 @@ struct StoredSettings {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "a special token must be text, or an object with `content`")]
 enum StoredToken {
     Text(String),
     Detailed { content: String },
 }
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "`chat_template` must be text, or a list of named templates")]
 enum StoredTemplates {
     One(String),
     Named(Vec<NamedTemplate>),
