@@ -206,3 +206,17 @@ fn uncertainty(metric: Metric, logits: &[f32], processor: &Processor) -> f32 {
         },
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metrics_are_entropy_in_nats_and_the_top_probability() {
+        let (logits, processor) =
+            ([0.5f32, 0.25, 0.25].map(|p| p.ln() + 7.0), Processor::new(1).unwrap());
+        let values = [Metric::Entropy, Metric::Confidence, Metric::Doubt]
+            .map(|metric| uncertainty(metric, &logits, &processor));
+        crate::testing::assert_close(&values, &[1.5 * std::f32::consts::LN_2, -0.5, 0.5], 1e-5);
+    }
+}

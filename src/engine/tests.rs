@@ -385,3 +385,21 @@ fn heads_for_another_model_are_refused_naming_both() {
         );
     }
 }
+
+#[test]
+fn heads_that_give_nan_draft_nothing_and_change_nothing() {
+    let folder = copy_of("heads-v1");
+    let path = folder.path().join("heads.safetensors");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let (header_length, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let (start, end) = header.info("embedding.mean").unwrap().data_offsets;
+    bytes[8 + header_length..][start..end].fill(0xff);
+    std::fs::write(&path, bytes).unwrap();
+
+    let mut engine = load(&options(&fixture("tiny-qwen3"), Some(folder.path()))).unwrap();
+    for drafting in [EAGER, AUTO] {
+        let drafting = Some(Drafting { lookup: false, ..drafting });
+        let reply = assert_follows_transformers(&mut engine, &cases("tiny-qwen3")[0], drafting);
+        assert_eq!(reply.stats.drafted, 0);
+    }
+}

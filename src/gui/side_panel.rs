@@ -19,6 +19,8 @@ const FEWEST_TOKENS: usize = 10;
 
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<Action> {
     let mut action = None;
+    // A floating scroll bar would lie over the controls.
+    ui.spacing_mut().scroll = egui::style::ScrollStyle::solid();
     egui::ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
         ui.label(RichText::new("dssd").heading().strong());
         hint(ui, "The full model's reply, sooner.");
@@ -55,7 +57,7 @@ fn choose_model(ui: &mut Ui, load: &mut LoadOptions, state: &mut State) -> Optio
     ui.horizontal(|ui| {
         let field = TextEdit::singleline(&mut state.typed_model).hint_text("Folder or Hub id");
         let field = ui
-            .add(field.desired_width(ui.available_width() - 66.0).margin(4))
+            .add(field.desired_width(ui.available_width() - 70.0).margin(4))
             .accessible_name("Folder or Hub id");
         let entered = field.lost_focus() && ui.input(|input| input.key_pressed(egui::Key::Enter));
         // File managers put quotes around a copied path.

@@ -17,7 +17,7 @@ pub fn install(context: &egui::Context) {
             .extend(sizes.map(|(text_style, size)| (text_style, FontId::proportional(size))));
         style.spacing.item_spacing = vec2(8.0, 7.0);
         style.spacing.button_padding = vec2(10.0, 4.0);
-        style.spacing.slider_width = 130.0;
+        style.spacing.slider_width = 120.0;
         style.interaction.tooltip_delay = 0.15;
         // A blinking cursor would keep an idle window repainting.
         style.visuals.text_cursor.blink = false;
