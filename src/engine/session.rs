@@ -68,12 +68,10 @@ impl<'a> Session<'a> {
             }
         }
         // Noise only ever adds time, so a low sample is nearer the truth than the middle one.
-        let mut slowest = f32::MIN_POSITIVE;
-        let times = samples.map(|mut samples| {
+        let times = without_spikes(samples.map(|mut samples| {
             samples.sort_by(f32::total_cmp);
-            slowest = slowest.max(samples[1]);
-            slowest
-        });
+            samples[1].max(f32::MIN_POSITIVE)
+        }));
         let layers_per_step = layers as f32 + self.model.config().output_size_in_layers();
         Ok(Costs {
             rows: times.map(|time| time / times[0]),
@@ -81,6 +79,18 @@ impl<'a> Session<'a> {
             probes: probes.iter().map(|time| time / (times[0] * layers_per_step)).collect(),
         })
     }
+}
+
+/// Fewer rows never take longer, and the next row is never cheaper than the last. A time that
+/// breaks either rule is noise, and would otherwise end every chain of drafts at its row.
+fn without_spikes(times: [f32; MAX_ROUND]) -> [f32; MAX_ROUND] {
+    std::array::from_fn(|at| {
+        let chord = |from: usize, to: usize| {
+            times[from] + (times[to] - times[from]) * (at - from) as f32 / (to - from) as f32
+        };
+        let chords = (0..at).flat_map(|from| (at + 1..MAX_ROUND).map(move |to| chord(from, to)));
+        chords.chain(times[at..].iter().copied()).fold(f32::INFINITY, f32::min)
+    })
 }
 
 impl Target for Session<'_> {
@@ -122,4 +132,10 @@ impl Target for Session<'_> {
         }
         Ok(self.costs.0[&band].1.clone())
     }
+}
+
+#[test]
+fn a_slow_sample_does_not_make_its_row_dear() {
+    let smoothed = without_spikes([1.3, 1.0, 1.9, 1.2, 1.3, 1.5, 1.8, 2.2]);
+    crate::testing::assert_close(&smoothed, &[1.0, 1.0, 1.1, 1.2, 1.3, 1.5, 1.8, 2.2], 1e-6);
 }
