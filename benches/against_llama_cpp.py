@@ -33,7 +33,7 @@ def one_round(args: argparse.Namespace, prompts: Path, ours_first: bool) -> tupl
 
 
 def main(args: argparse.Namespace) -> None:
-    lines = (HERE / "prompts.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (HERE.parent / "assets/prompts.jsonl").read_text(encoding="utf-8").splitlines()
     rounds = []
     with tempfile.TemporaryDirectory() as folder:
         prompts = Path(folder) / "prompts.jsonl"

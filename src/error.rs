@@ -18,6 +18,14 @@ pub enum Error {
     Request(String),
     #[error("{0}")]
     Download(String),
+    #[error("{0}. The CPU is still on offer: pass --device cpu.")]
+    Gpu(String),
+    /// More requests came than may wait.
+    #[error("{0}")]
+    Busy(String),
+    /// A prompt leaves no room for a reply.
+    #[error("{0}")]
+    Overlong(String),
     #[error("a tensor operation failed: {0}")]
     Tensor(#[from] candle_core::Error),
 }

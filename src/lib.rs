@@ -1,7 +1,22 @@
 //! Early-exit LLM inference: heads on a model's inner layers draft tokens, the full model verifies
 //! them, and the reply is exactly the full model's.
 //!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//!
+//! let mut model = dssd::Model::load("SmolLM2-360M-Instruct")?;
+//! model.generate("Why is the sky blue?", &dssd::Settings::default(), |event| {
+//!     if let dssd::Event::Committed(token) = event {
+//!         print!("{}", token.text);
+//!     }
+//!     ControlFlow::Continue(())
+//! })?;
+//! # Ok::<(), dssd::Error>(())
+//! ```
+//!
 //! The method is in `decode/round.rs`, and `docs/architecture.md` maps the rest.
+
+#![warn(missing_docs)]
 
 // A module imports only from those listed above it.
 mod error;
@@ -26,6 +41,10 @@ mod palette;
 mod measure;
 mod train;
 
+#[cfg(feature = "server")]
+mod server;
+
+mod api;
 mod cli;
 #[cfg(feature = "gui")]
 mod gui;
@@ -33,12 +52,14 @@ mod gui;
 #[cfg(test)]
 mod testing;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use crate::api::{Comparison, EarlyExit, Error, Event, Model, Reply, Settings, Source, Token};
 use crate::cli::args::{Cli, Command, LoadArgs};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The `dssd` program, run on this process's arguments. It is for `main.rs`, not an API.
 ///
@@ -46,38 +67,40 @@ use crate::error::{Error, Result};
 /// It sets an environment variable, so no other thread may be running yet.
 #[doc(hidden)]
 pub unsafe fn run() -> ExitCode {
-    let Cli { command, load, json } = Cli::parse();
+    let Cli { command, load, json, replay } = Cli::parse();
     // candle sizes its spinning pool from this alone, and otherwise by the host's cores. Training
-    // runs shards side by side, which that pool only slows, so just `compare --stock` gets one.
-    let candle_threads = match command {
-        Some(Command::Compare(_)) => load.threads.unwrap_or_else(hardware::usable_cores),
+    // runs shards side by side, which that pool only slows, so just `--stock` gets one.
+    let threads = load.threads.unwrap_or_else(hardware::usable_cores);
+    let candle_threads = match &command {
+        Some(Command::Compare(args)) if args.stock => threads,
+        Some(Command::Sweep(args)) if args.stock => threads,
         _ => 1,
     };
     // SAFETY: the caller has started no thread.
     unsafe { std::env::set_var("CANDLE_NUM_THREADS", candle_threads.to_string()) };
     let outcome = match command {
         Some(command) => cli::run(&command, &load, json),
-        None => open_window(&load),
+        None => open_window(&load, replay.as_deref()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // A reader such as `head` has all that it wanted.
-        Err(Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::BrokenPipe => {
+        Err(error::Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::BrokenPipe => {
             ExitCode::SUCCESS
         }
         Err(error) => {
             cli::terminal::note(&format!("error: {error}"));
-            ExitCode::from(if matches!(error, Error::Cancelled) { 130 } else { 1 })
+            ExitCode::from(if matches!(error, error::Error::Cancelled) { 130 } else { 1 })
         }
     }
 }
 
 #[cfg(feature = "gui")]
-fn open_window(load: &LoadArgs) -> Result<()> {
-    gui::open(|saved| load.over(saved))
+fn open_window(load: &LoadArgs, replay: Option<&Path>) -> Result<()> {
+    gui::open(|saved| load.over(saved), replay)
 }
 
 #[cfg(not(feature = "gui"))]
-fn open_window(_: &LoadArgs) -> Result<()> {
+fn open_window(_: &LoadArgs, _: Option<&Path>) -> Result<()> {
     error::refuse!("this build of dssd has no window. Use `dssd generate`, or see `dssd --help`.")
 }

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::backend::sampling::Sampler;
 use crate::engine::generate::{Accuracy, Drafting, Request};
 use crate::engine::reply::Reply;
 use crate::engine::{Engine, LoadOptions};
 use crate::error::Result;
 use crate::hub::Hub;
-use crate::model::sampling::Sampler;
 use crate::watch::Watch;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];

@@ -11,6 +11,8 @@ pub struct Progress {
     pub done: u64,
     pub total: u64,
     pub unit: Unit,
+    /// While a head is being fitted: its depth, and its held-out agreement so far.
+    pub agreement: Option<(usize, f32)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +48,11 @@ impl Watch {
 
     /// Reports progress, then fails if the job has been cancelled.
     pub fn report(&self, label: &str, done: u64, total: u64, unit: Unit) -> Result<()> {
-        (self.on_progress)(Progress { label: label.to_owned(), done, total, unit });
+        self.report_all(Progress { label: label.to_owned(), done, total, unit, agreement: None })
+    }
+
+    pub fn report_all(&self, progress: Progress) -> Result<()> {
+        (self.on_progress)(progress);
         self.check()
     }
 }

@@ -10,14 +10,16 @@ use candle_nn::ops::{rms_norm_slow, softmax};
 use super::rope::Rope;
 use super::{Backend, MAX_ROWS, Place};
 use crate::error::Result;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::Config;
-use crate::format::weights::WeightFiles;
 
 pub struct Reference {
     config: Config,
     tensors: HashMap<String, Tensor>,
     places: Vec<Place>,
     hidden: Vec<Vec<f32>>,
+    /// By tap and row.
+    tapped: HashMap<(usize, usize), Vec<f32>>,
     /// For each row, `[heads, head_dim]` queries, keys and values.
     projected: HashMap<usize, [Tensor; 3]>,
     /// By sequence and layer, each position's keys and values.
@@ -28,7 +30,7 @@ pub struct Reference {
 impl Reference {
     pub fn load(config: &Config, folder: &Path) -> Result<Self> {
         let mut tensors = HashMap::new();
-        for path in WeightFiles::open(folder)?.paths() {
+        for path in Checkpoint::open(folder)?.shard_paths() {
             for (name, tensor) in candle_core::safetensors::load(path, &Device::Cpu)? {
                 tensors.insert(
                     name.replace("model.", "").replace(".weight", ""),
@@ -44,6 +46,7 @@ impl Reference {
             tensors,
             places: vec![Place::default(); MAX_ROWS],
             hidden: vec![Vec::new(); MAX_ROWS],
+            tapped: HashMap::new(),
             projected: HashMap::new(),
             cache: HashMap::new(),
             logits: Vec::new(),
@@ -83,9 +86,8 @@ impl Backend for Reference {
         "reference".into()
     }
 
-    fn weight_bytes_per_step(&self) -> u64 {
-        let read = self.tensors.iter().filter(|(name, _)| *name != "embed_tokens");
-        read.map(|(_, tensor)| 4 * tensor.elem_count() as u64).sum()
+    fn cpu_layers(&self) -> usize {
+        self.config.layers
     }
 
     fn allocate_cache(&mut self, _: usize, _: usize) -> Result<()> {
@@ -155,8 +157,19 @@ impl Backend for Reference {
         Ok(&self.logits)
     }
 
-    fn hidden(&self, row: usize) -> &[f32] {
-        &self.hidden[row]
+    fn tap(&mut self, tap: usize, rows: Range<usize>) -> Result<()> {
+        self.tapped.extend(rows.map(|row| ((tap, row), self.hidden[row].clone())));
+        Ok(())
+    }
+
+    fn state(&self, tap: Option<usize>, row: usize) -> Result<Vec<f32>> {
+        Ok(tap.map_or(&self.hidden[row], |tap| &self.tapped[&(tap, row)]).clone())
+    }
+
+    fn logits_of(&self, state: &[f32]) -> Vec<f32> {
+        let state = Tensor::new(state, &Device::Cpu).unwrap();
+        let normed = rms_norm_slow(&state, &self.tensors["norm"], self.config.norm_eps).unwrap();
+        self.linear("lm_head", &normed).unwrap().flatten_all().unwrap().to_vec1().unwrap()
     }
 
     fn embedding(&self, token: u32) -> Vec<f32> {

@@ -13,6 +13,7 @@ impl Rope {
     pub fn new(config: &Config) -> Self {
         let frequency = |pair: usize| {
             let plain = config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64);
+            let plain = plain / config.rope_divisors.get(pair).map_or(1.0, |&by| f64::from(by));
             let Some(scaling) = config.rope_scaling else { return plain as f32 };
             // Pairs that turn often within the original context keep their rate, pairs that
             // barely turn are slowed by the whole factor, and those between are blended.

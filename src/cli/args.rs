@@ -1,14 +1,15 @@
-//! The commands and their flags.
+//! The commands, and the flags that several of them share.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
-use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::engine::generate::{Accuracy, Drafting, Framing, Request, fresh_seed};
+use super::values::{accuracy, count, number, seed, size};
+use super::{compare, hardware, inspect, sweep, train, tune};
+use crate::backend::sampling::Sampler;
+use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
 use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
-use crate::model::sampling::Sampler;
+use crate::error::{Result, refuse};
+
+pub const REPLY_TOKENS: usize = 256;
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
 #[derive(Parser)]
@@ -21,6 +22,9 @@ pub struct Cli {
     /// Print one JSON object on standard output, and nothing else
     #[arg(long, global = true)]
     pub json: bool,
+    /// Open the window on a run from `dssd compare --record`
+    #[arg(long, value_name = "FILE")]
+    pub replay: Option<std::path::PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -28,28 +32,45 @@ pub enum Command {
     /// Stream a reply, coloured by exit on a terminal
     Generate(GenerateArgs),
     /// Time early exit against the full model, and check that the replies are identical
-    Compare(CompareArgs),
+    Compare(compare::Args),
+    /// Measure speedup, agreement and acceptance at every accuracy level
+    Sweep(sweep::Args),
+    /// Show what every layer and head would have said for each token
+    Lens(GenerateArgs),
     /// Train and calibrate heads for a model
-    Train(TrainArgs),
+    Train(train::TrainArgs),
     /// Find thresholds for existing heads
-    Calibrate(CalibrateArgs),
+    Calibrate(train::CalibrateArgs),
+    /// Describe a model and plan its memory, or report on this machine
+    Inspect(inspect::Args),
+    /// Serve the OpenAI API
+    #[cfg(feature = "server")]
+    Serve(super::serve::Args),
+    /// Find the most load that meets two latency limits
+    Tune(tune::Args),
     /// Time the full model against this machine's memory bandwidth
-    Bench(BenchArgs),
+    Bench(hardware::BenchArgs),
+    /// Check a GPU's results against the CPU's
+    Check,
+    /// Write a model with random weights at a real model's shape, for `bench`
+    Synthetic(hardware::SyntheticArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct LoadArgs {
-    /// A catalogue name, Hub id or folder [default: HuggingFaceTB/SmolLM2-360M-Instruct]
+    /// A catalogue name, Hub id, HUB_ID:Q4_K_M, folder or GGUF file [default: HuggingFaceTB/SmolLM2-360M-Instruct]
     #[arg(long, global = true, value_name = "M")]
-    model: Option<String>,
-    /// A folder, a Hub id, or `none` [default: the heads known for the model]
+    pub model: Option<String>,
+    /// A folder, a Hub id, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
     #[arg(long, global = true, value_name = "H")]
     heads: Option<String>,
-    /// `native` keeps the weights as stored, and is the only one so far
+    /// Quantise weights that are stored as floats [default: native]
     #[arg(long, global = true)]
     precision: Option<Precision>,
-    /// Where to run. There is no CUDA back end so far
+    /// `auto` uses an NVIDIA GPU if there is one [default: auto]
     #[arg(long, global = true)]
     device: Option<Device>,
     /// [default: every core that this process may use]
@@ -58,32 +79,40 @@ pub struct LoadArgs {
     /// The most tokens of prompt and reply together [default: 8192, or the model's own if less]
     #[arg(long, global = true, value_name = "N")]
     context: Option<usize>,
+    /// Use at most this much GPU memory, such as 8GB. `inspect` plans for exactly this much
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
+    vram: Option<u64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Drafting")]
+pub struct DraftArgs {
+    /// No drafting at all
+    #[arg(long)]
+    full: bool,
+    /// Draft with heads only
+    #[arg(long)]
+    no_lookup: bool,
+    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply [default: 0.75]
+    #[arg(long, value_name = "A", value_parser = accuracy, allow_negative_numbers = true)]
+    accuracy: Option<Accuracy>,
+    /// Follow the thresholds exactly, as the paper does, whatever it costs
+    #[arg(long)]
+    ungated: bool,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Reply")]
 pub struct ReplyArgs {
-    /// No drafting at all
-    #[arg(long)]
-    pub full: bool,
-    /// Draft with heads only
-    #[arg(long)]
-    no_lookup: bool,
-    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply
-    #[arg(long, value_name = "A", default_value = "0.75", value_parser = accuracy, allow_negative_numbers = true)]
-    accuracy: Accuracy,
-    /// Follow the thresholds exactly, as the paper does, whatever it costs
-    #[arg(long)]
-    ungated: bool,
-    /// The longest reply
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(usize::MAX))]
-    max_tokens: usize,
+    /// The longest reply [default: 256; 64 for sweep, 32 for lens]
+    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    max_tokens: Option<usize>,
     /// End the reply before this text. May be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
     /// A system prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
-    pub system: Option<String>,
+    system: Option<String>,
     /// Skip the chat template, and continue the text
     #[arg(long)]
     raw: bool,
@@ -102,6 +131,8 @@ pub struct ReplyArgs {
     /// [default: a fresh one, which is reported]
     #[arg(long, value_name = "S", value_parser = seed, allow_negative_numbers = true)]
     seed: Option<u64>,
+    #[command(flatten)]
+    drafting: DraftArgs,
 }
 
 #[derive(Args)]
@@ -110,68 +141,6 @@ pub struct GenerateArgs {
     pub prompt: String,
     #[command(flatten)]
     pub reply: ReplyArgs,
-}
-
-#[derive(Args)]
-pub struct CompareArgs {
-    /// `-` reads standard input
-    #[arg(required_unless_present = "prompts", conflicts_with = "prompts")]
-    pub prompt: Option<String>,
-    /// JSON Lines with `prompt` and optionally `category`, or plain text with a prompt a line
-    #[arg(long, value_name = "FILE")]
-    pub prompts: Option<PathBuf>,
-    /// Passes over the prompts
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(10_000))]
-    pub repeats: usize,
-    /// Also time candle-transformers, in f32
-    #[arg(long)]
-    pub stock: bool,
-    #[command(flatten)]
-    pub reply: ReplyArgs,
-}
-
-#[derive(Args)]
-pub struct TrainArgs {
-    /// The folder for the heads. Running again with the same one resumes
-    #[arg(long, value_name = "DIR")]
-    pub out: PathBuf,
-    /// The time to take, counting any run that is being resumed
-    #[arg(long, value_name = "N", default_value = "10", value_parser = minutes, allow_negative_numbers = true)]
-    pub minutes: Duration,
-    /// JSON Lines with `prompt`, `messages` or `conversations` [default: the model writes its own]
-    #[arg(long, value_name = "FILE")]
-    pub data: Option<PathBuf>,
-    /// Stop writing replies at this many tokens, and fit for the rest of the time
-    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
-    pub tokens: Option<usize>,
-    /// Keep the replies under DIR, for a longer run to build on
-    #[arg(long)]
-    pub keep_data: bool,
-}
-
-#[derive(Args)]
-pub struct CalibrateArgs {
-    /// The folder for the heads with their new thresholds
-    #[arg(long, value_name = "DIR")]
-    pub out: PathBuf,
-    /// About the most time to take
-    #[arg(long, value_name = "N", default_value = "3", value_parser = minutes, allow_negative_numbers = true)]
-    pub minutes: Duration,
-    /// Prompts or chats that the heads were not trained on [default: the model writes its own]
-    #[arg(long, value_name = "FILE")]
-    pub data: Option<PathBuf>,
-    /// Cut published heads down to the 4,096 commonest tokens in 8 bits, which makes them cheap
-    #[arg(long)]
-    pub shortlist: bool,
-}
-
-#[derive(Args)]
-pub struct BenchArgs {
-    /// How many tokens are cached
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    pub position: usize,
-    #[arg(long, value_name = "N", default_value_t = 15, value_parser = count(10_000))]
-    pub repeats: usize,
 }
 
 impl LoadArgs {
@@ -184,19 +153,39 @@ impl LoadArgs {
             precision: self.precision.unwrap_or(base.precision),
             threads: self.threads.or(base.threads),
             context: self.context,
+            vram: self.vram,
         }
     }
 }
 
-impl ReplyArgs {
-    pub fn framing(&self) -> Framing {
-        if self.raw { Framing::Raw } else { Framing::Chat { thinking: self.thinking } }
+impl DraftArgs {
+    pub fn drafting(&self) -> Option<Drafting> {
+        let accuracy = self.accuracy.unwrap_or(Accuracy::Level(DEFAULT_ACCURACY));
+        (!self.full).then_some(Drafting {
+            accuracy,
+            lookup: !self.no_lookup,
+            ungated: self.ungated,
+        })
     }
 
-    pub fn request(&self) -> Request {
-        let Self { accuracy, ungated, temperature, top_k, top_p, max_tokens, .. } = *self;
-        Request {
-            max_tokens,
+    #[cfg(feature = "server")]
+    pub fn is_given(&self) -> bool {
+        self.full || self.no_lookup || self.ungated || self.accuracy.is_some()
+    }
+}
+
+impl ReplyArgs {
+    /// The system prompt, and how messages become a prompt.
+    pub fn framing(&self) -> (Option<&str>, Framing) {
+        (
+            self.system.as_deref(),
+            if self.raw { Framing::Raw } else { Framing::Chat { thinking: self.thinking } },
+        )
+    }
+
+    pub fn request(&self, usual_length: usize) -> Result<Request> {
+        let Self { temperature, top_k, top_p, .. } = *self;
+        let request = Request {
             stop_texts: self.stop.clone(),
             sampler: Sampler {
                 temperature,
@@ -204,43 +193,15 @@ impl ReplyArgs {
                 top_p,
                 seed: self.seed.unwrap_or_else(fresh_seed),
             },
-            drafting: (!self.full).then_some(Drafting {
-                accuracy,
-                lookup: !self.no_lookup,
-                ungated,
-            }),
-        }
+            ..Request::greedy(self.max_tokens.unwrap_or(usual_length), self.drafting.drafting())
+        };
+        request.check().map(|()| request)
     }
 }
 
-fn count(most: usize) -> RangedU64ValueParser<usize> {
-    match most {
-        usize::MAX => RangedU64ValueParser::new().range(1..),
-        _ => RangedU64ValueParser::new().range(1..=most as u64),
+pub fn refuse_full(request: &Request) -> Result<()> {
+    if request.drafting.is_none() {
+        refuse!("this command always runs the full model beside early exit. Leave out --full.");
     }
-}
-
-fn number(least: f32, most: f32) -> impl Fn(&str) -> Result<f32, String> + Clone {
-    move |text| {
-        let in_range = text.parse().ok().filter(|value| (least..=most).contains(value));
-        in_range.ok_or_else(|| format!("use a number from {least} to {most}"))
-    }
-}
-
-fn accuracy(text: &str) -> Result<Accuracy, String> {
-    if text.eq_ignore_ascii_case("auto") {
-        return Ok(Accuracy::Auto);
-    }
-    number(0.0, 1.0)(text)
-        .map(Accuracy::Level)
-        .map_err(|remedy| format!("{remedy}, such as 0.75, or `auto`"))
-}
-
-fn minutes(text: &str) -> Result<Duration, String> {
-    number(0.001, 1e6)(text).map(|minutes| Duration::from_secs_f32(minutes * 60.0))
-}
-
-/// A negative seed wraps around, as other programs' do.
-fn seed(text: &str) -> Result<u64, std::num::ParseIntError> {
-    text.parse().or_else(|_| text.parse().map(i64::cast_unsigned))
+    Ok(())
 }

@@ -1,46 +1,70 @@
 //! `dssd compare`
 
-use super::args::CompareArgs;
+use std::path::PathBuf;
+
+use super::args::{REPLY_TOKENS, ReplyArgs};
 use super::generate::note_pauses;
 use super::terminal::{inert, print, print_json};
-use super::{Context, read_prompt, with_system};
+use super::values::count;
+use super::{Context, read_prompt};
 use crate::engine::reply::{describe_depth, per};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
+use crate::format::files::write_json;
 use crate::format::prompts::{Prompt, read_prompts};
 use crate::measure::compare::{Case, Comparison, Contest};
+use crate::measure::recording::Recording;
 use crate::measure::stock::Stock;
 
-pub fn run(args: &CompareArgs, context: &Context) -> Result<()> {
-    let request = args.reply.request();
-    request.check()?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// `-` reads standard input
+    #[arg(required_unless_present = "prompts", conflicts_with = "prompts")]
+    prompt: Option<String>,
+    /// JSON Lines with `prompt` and optionally `category`, or plain text with a prompt a line
+    #[arg(long, value_name = "FILE")]
+    prompts: Option<PathBuf>,
+    /// Passes over the prompts
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(10_000))]
+    repeats: usize,
+    /// Also time candle-transformers, in f32
+    #[arg(long)]
+    pub stock: bool,
+    /// Run both sides once more, and save them with their times, for the window to replay
+    #[arg(long, value_name = "FILE", conflicts_with = "prompts")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    reply: ReplyArgs,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result<()> {
+    let request = args.reply.request(REPLY_TOKENS)?;
     let prompts = match &args.prompts {
         Some(path) => read_prompts(path)?,
         None => vec![Prompt::from_text(&read_prompt(args.prompt.as_deref().unwrap_or_default())?)],
     };
-    let mut engine = context.load(!args.reply.full)?;
-    let encode = |(number, prompt): (usize, Prompt)| {
-        let messages = with_system(args.reply.system.as_deref(), &prompt.messages);
-        let tokens =
-            engine.encode(&messages, args.reply.framing()).map_err(|error| match &args.prompts {
-                Some(path) => Error::file(path, format!("prompt {number}: {error}")),
-                None => error,
-            });
-        Ok(Case { category: prompt.category, prompt: tokens? })
-    };
-    let cases = (1..).zip(prompts).map(encode).collect::<Result<Vec<_>>>()?;
+    let mut engine = context.load(request.drafting.is_some())?;
+    let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args
         .stock
-        .then(|| Stock::load(&engine.folder, engine.model.config(), engine.context))
+        .then(|| Stock::load(&engine.path, engine.model.config(), engine.context))
         .transpose()?;
 
     let pool = engine.processor.candle_pool()?;
-    let comparison =
-        pool.install(|| {
-            let watch = &context.terminal.watch;
-            Contest { engine: &mut engine, request: &request, watch, on_event: &mut |_, _| {} }
-                .compare(&cases, args.repeats, stock)
-        })?;
+    let comparison = pool.install(|| {
+        let watch = &context.terminal.watch;
+        Contest { engine: &mut engine, request: &request, watch }.compare(
+            &cases,
+            args.repeats,
+            stock,
+        )
+    })?;
     context.terminal.clear_progress();
+    if let Some(path) = &args.record {
+        write_json(
+            path,
+            &Recording::make(&mut engine, &cases[0], &request, &context.terminal.watch)?,
+        )?;
+    }
     if context.json { print_json(&comparison) } else { print(&table(&comparison, args.repeats)) }?;
     note_pauses(&comparison.heads);
     if !comparison.identical {

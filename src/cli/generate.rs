@@ -1,23 +1,16 @@
 //! `dssd generate`
 
-use super::args::GenerateArgs;
+use super::Context;
+use super::args::{GenerateArgs, REPLY_TOKENS};
 use super::terminal::{note, print, print_chip, print_json, shows_colour};
-use super::{Context, read_prompt, with_system};
 use crate::decode::{Source, StopReason};
 use crate::engine::reply::{Event, HeadReport, Reply, describe_depth};
 use crate::error::{Error, Result};
-use crate::format::prompts::Prompt;
 use crate::palette;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
-    let request = args.reply.request();
-    request.check()?;
-    let prompt = Prompt::from_text(&read_prompt(&args.prompt)?);
-    let mut engine = context.load(!args.reply.full)?;
-    let prompt = engine.encode(
-        &with_system(args.reply.system.as_deref(), &prompt.messages),
-        args.reply.framing(),
-    )?;
+    let request = args.reply.request(REPLY_TOKENS)?;
+    let (mut engine, prompt) = context.load_for_prompt(args, request.drafting.is_some())?;
 
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
     let reply = engine.generate(&prompt, &request, watch, &mut |event| {
@@ -58,11 +51,12 @@ fn summarise(reply: &Reply) -> Result<()> {
     };
     let seed = reply.seed.map_or(String::new(), |seed| format!(", seed {seed}"));
     note(&format!(
-        "tokens: {}{ending}; {:.1} tokens/s; {} of {} drafts kept{seed}",
+        "tokens: {}{ending}; {:.1} tokens/s; {} of {} drafts kept{seed}; on {}",
         tokens.len(),
         stats.tokens_per_second,
         stats.accepted,
-        stats.drafted
+        stats.drafted,
+        reply.device
     ));
     note_pauses(heads);
     Ok(())

@@ -3,37 +3,65 @@
 pub mod args;
 mod compare;
 mod generate;
+mod hardware;
+mod inspect;
+mod lens;
+#[cfg(feature = "server")]
+mod serve;
+mod sweep;
 pub mod terminal;
 mod train;
+mod tune;
+mod values;
 
 use std::io::Read;
 use std::path::Path;
 
-use self::args::{BenchArgs, Command, LoadArgs};
-use self::terminal::{Terminal, note, print, print_json};
+use clap::CommandFactory;
+
+use self::args::{Cli, Command, GenerateArgs, LoadArgs};
+use self::terminal::{Terminal, note, print};
 use crate::engine::generate::PROMPT_LIMIT;
 use crate::engine::{Engine, LoadOptions};
 use crate::error::{IoContext, Result, refuse};
-use crate::format::prompts::{Message, Role};
+use crate::format::prompts::Prompt;
 use crate::hub::Hub;
-use crate::measure::machine::{self, Summary};
 
 /// What every command is given.
 struct Context {
     options: LoadOptions,
+    /// Absent when the model is the default one.
+    named_model: Option<String>,
     json: bool,
     terminal: Terminal,
 }
 
 pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
-    let context =
-        Context { options: load.over(LoadOptions::default()), json, terminal: Terminal::new() };
+    let context = Context {
+        options: load.over(LoadOptions::default()),
+        named_model: load.model.clone(),
+        json,
+        terminal: Terminal::new(),
+    };
     match command {
         Command::Generate(args) => generate::run(args, &context),
         Command::Compare(args) => compare::run(args, &context),
         Command::Train(args) => train::train(args, &context),
         Command::Calibrate(args) => train::calibrate(args, &context),
-        Command::Bench(args) => bench(args, &context),
+        Command::Sweep(args) => sweep::run(args, &context),
+        Command::Lens(args) => lens::run(args, &context),
+        Command::Inspect(args) => inspect::run(args, &context),
+        #[cfg(feature = "server")]
+        Command::Serve(args) => serve::run(args, load, context),
+        Command::Tune(args) => tune::run(args, &context),
+        Command::Bench(args) => hardware::bench(args, &context),
+        Command::Check => hardware::check(&context),
+        Command::Synthetic(args) => hardware::synthetic(args, &context),
+        &Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dssd", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
     }
 }
 
@@ -46,8 +74,16 @@ impl Context {
         }
         let engine = Engine::load(&options, &Hub::from_env(), &self.terminal.watch)?;
         self.terminal.clear_progress();
-        engine.notes.iter().for_each(|line| note(&format!("note: {line}")));
+        engine.notes().iter().for_each(|line| note(&format!("note: {line}")));
         Ok(engine)
+    }
+
+    /// The prompt is read first, so that a bad one fails before a long load.
+    fn load_for_prompt(&self, args: &GenerateArgs, with_heads: bool) -> Result<(Engine, Vec<u32>)> {
+        let (prompt, (system, framing)) =
+            (Prompt::from_text(&read_prompt(&args.prompt)?), args.reply.framing());
+        let engine = self.load(with_heads)?;
+        engine.encode(&prompt.with_system(system), framing).map(|tokens| (engine, tokens))
     }
 }
 
@@ -65,32 +101,4 @@ fn read_prompt(argument: &str) -> Result<String> {
     // `echo` and editors end the text with a newline that is no part of the prompt.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
-}
-
-/// Puts `--system` first, unless the chat brings its own.
-fn with_system(system: Option<&str>, messages: &[Message]) -> Vec<Message> {
-    let has_own = messages.first().is_some_and(|first| first.role == Role::System);
-    let system = system.filter(|_| !has_own).map(|text| Message::new(Role::System, text));
-    system.into_iter().chain(messages.iter().cloned()).collect()
-}
-
-fn bench(args: &BenchArgs, context: &Context) -> Result<()> {
-    let mut engine = context.load(false)?;
-    let report =
-        machine::measure(&mut engine, args.position, args.repeats, &context.terminal.watch)?;
-    context.terminal.clear_progress();
-    if context.json {
-        return print_json(&report);
-    }
-    let line = |name: &str, Summary { median, range: [low, high] }| {
-        print(&format!("{name:<20} {median:>7.2}  ({low:.2} to {high:.2})\n"))
-    };
-    print(&format!("{}, {}\n", report.processor, report.device))?;
-    line("memory read, GB/s", report.read_gigabytes_per_second)?;
-    line("plain steps/s", report.steps_per_second)?;
-    line("share of bandwidth", report.bandwidth_share)?;
-    (1..)
-        .zip(report.row_costs)
-        .skip(1)
-        .try_for_each(|(rows, cost)| line(&format!("cost of {rows} rows"), cost))
 }

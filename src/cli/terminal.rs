@@ -53,7 +53,7 @@ impl Drop for Terminal {
 fn show(
     bar: &ProgressBar,
     logged: &Mutex<Instant>,
-    Progress { label, done, total, unit }: Progress,
+    Progress { label, done, total, unit, .. }: Progress,
 ) {
     let label = inert(&label);
     let amount = match unit {

@@ -1,15 +1,53 @@
 //! `dssd train` and `dssd calibrate`
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use super::Context;
-use super::args::{CalibrateArgs, TrainArgs};
 use super::terminal::{note, print, print_json};
+use super::values::{count, minutes};
 use crate::engine::reply::describe_depth;
-use crate::engine::trained_heads_folder;
+use crate::engine::{TRAINED_HEADS, data_home};
 use crate::error::{Error, Result};
 use crate::format::compact;
 use crate::format::files::copy_atomically;
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data, Job};
+
+#[derive(clap::Args)]
+pub struct TrainArgs {
+    /// The folder for the heads. Running again with the same one resumes
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The time to take, counting any run that is being resumed
+    #[arg(long, value_name = "N", default_value = "10", value_parser = minutes, allow_negative_numbers = true)]
+    minutes: Duration,
+    /// JSON Lines with `prompt`, `messages` or `conversations` [default: the model writes its own]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// Stop writing replies at this many tokens, and fit for the rest of the time
+    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    tokens: Option<usize>,
+    /// Keep the replies under DIR, for a longer run to build on
+    #[arg(long)]
+    keep_data: bool,
+}
+
+#[derive(clap::Args)]
+pub struct CalibrateArgs {
+    /// The folder for the heads with their new thresholds
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// About the most time to take
+    #[arg(long, value_name = "N", default_value = "3", value_parser = minutes, allow_negative_numbers = true)]
+    minutes: Duration,
+    /// Prompts or chats that the heads were not trained on [default: the model writes its own]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// Cut published heads or the model's own down to the 4,096 commonest tokens in 8 bits, which makes them cheap
+    #[arg(long)]
+    shortlist: bool,
+}
 
 pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
     let data = Data::read(args.data.as_deref())?;
@@ -27,7 +65,9 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
         note("The work so far is saved. Run the same command to resume.");
     }
     let trained = outcome?;
-    if let Some(folder) = trained_heads_folder(&engine.identity.fingerprint) {
+    if let Some(folder) =
+        data_home().map(|home| home.join(TRAINED_HEADS).join(&engine.identity.fingerprint))
+    {
         match copy_atomically(&trained.path, &folder.join(compact::FILE)) {
             Ok(()) => {
                 note(&format!("A copy in {} is now this model's default heads.", folder.display()))

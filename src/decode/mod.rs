@@ -10,7 +10,7 @@ mod tests;
 
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::draft::Guess;
 use crate::error::Result;
@@ -26,10 +26,11 @@ pub trait Target {
     fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
     /// Asks a head about a row that stands at its depth. `context` ends with the row's token.
     fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess>;
-    /// `[rows, vocab]`, for rows that have run every layer.
-    fn logits(&mut self, rows: Range<usize>) -> Result<&[f32]>;
+    /// The full model's tokens, from `position` on, for rows that have run every layer. A row
+    /// whose logits are not numbers has none.
+    fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>>;
     /// Makes `row` the last one kept, leaving `length` positions in the cache.
-    fn keep(&mut self, row: usize, length: usize);
+    fn keep(&mut self, row: usize, length: usize) -> Result<()>;
     /// What work costs at this position. Called only between rounds.
     fn costs(&mut self, position: usize) -> Result<Costs>;
 }
@@ -45,11 +46,36 @@ pub struct Costs {
     pub probes: Vec<f32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredSource", into = "StoredSource")]
 pub enum Source {
     Head(usize),
     Lookup,
     Full,
+}
+
+/// In JSON, `head` is always there, and null for the other sources.
+#[derive(Serialize, Deserialize)]
+struct StoredSource {
+    source: String,
+    head: Option<usize>,
+}
+
+impl From<Source> for StoredSource {
+    fn from(source: Source) -> Self {
+        let (name, head) = match source {
+            Source::Head(head) => ("head", Some(head)),
+            Source::Lookup => ("lookup", None),
+            Source::Full => ("full", None),
+        };
+        Self { source: name.into(), head }
+    }
+}
+
+impl From<StoredSource> for Source {
+    fn from(StoredSource { source, head }: StoredSource) -> Self {
+        head.map_or(if source == "lookup" { Self::Lookup } else { Self::Full }, Self::Head)
+    }
 }
 
 /// A token and where it left the model.
@@ -63,9 +89,36 @@ pub struct Exit {
     pub uncertainty: Option<f32>,
 }
 
+/// A row came to a head's depth with room for a draft. This is what came of it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    pub head: usize,
+    pub outcome: Outcome,
+    /// These two are absent unless the head was probed and had a guess.
+    pub guess: Option<u32>,
+    pub uncertainty: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Drafted,
+    OverThreshold,
+    /// The gate expected the draft to cost more than it saved.
+    TooUnlikely,
+    LookupFirst,
+    /// Not probed, because its probes have lately cost more than they saved.
+    Paused,
+    /// Not probed, because even a certain draft would not have paid for this row.
+    TooDear,
+    NoGuess,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Drafted(Exit),
+    /// About the token that is committed next.
+    Looked(Look),
     /// The reply's next token: the oldest pending draft if that was right, or else the full
     /// model's own, which ends the round and drops every pending draft.
     Committed {
@@ -74,7 +127,7 @@ pub enum Step {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StopReason {
     Eos,

@@ -5,7 +5,7 @@
 //! threshold alone.
 
 use super::ledger::Ledger;
-use super::{Costs, Exit, MAX_ROUND, Source};
+use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Source};
 use crate::draft::Guess;
 use crate::draft::lookup::{LONGEST_MATCH, Match, SHORTEST_MATCH, lookup};
 
@@ -51,6 +51,8 @@ pub struct Policy {
     chain: f32,
     /// This round's guesses, drafted or not, awaiting the truth.
     offers: Vec<Offer>,
+    /// This round's, each with its row.
+    looks: Vec<(usize, Look)>,
 }
 
 #[derive(Clone, Default)]
@@ -92,6 +94,7 @@ impl Policy {
             lookup_ledger: Ledger::default(),
             chain: 1.0,
             offers: Vec::new(),
+            looks: Vec::new(),
         }
     }
 
@@ -107,9 +110,11 @@ impl Policy {
         matches!(self.rule, Rule::Auto | Rule::Gated(_))
     }
 
-    pub fn start_round(&mut self, costs: Costs) {
-        (self.costs, self.chain) = (costs, 1.0);
+    /// `costs` are needed only if it [`Policy::weighs_costs`].
+    pub fn start_round(&mut self, costs: Option<Costs>) {
+        (self.costs, self.chain) = (costs.unwrap_or_default(), 1.0);
         self.offers.clear();
+        self.looks.clear();
         let budget = self.rule.budget();
         for head in &mut self.heads {
             head.credit = (head.credit + budget.allowance_per_round).min(budget.most);
@@ -126,14 +131,45 @@ impl Policy {
     ) -> Option<Exit> {
         let head = self.heads.iter().position(|head| head.depth == depth);
         let found = if depth == 0 && self.use_lookup { lookup(context) } else { None };
-        if !self.weighs_costs() {
-            let guess = head.and_then(|head| self.ask(head, row, probe));
-            let guess = guess.filter(|guess| self.passes_threshold(guess));
-            return found.map(lookup_exit).or(guess.map(|guess| guess.exit));
-        }
+        let excuse = head
+            .filter(|_| self.weighs_costs())
+            .and_then(|head| self.reason_not_to_probe(head, row));
+        let probed = head.filter(|_| excuse.is_none());
+        let guess = probed.and_then(|head| self.ask(head, row, probe));
+        let draft = if self.weighs_costs() {
+            self.gate(row, depth, probed, guess, found)
+        } else {
+            found
+                .map(lookup_exit)
+                .or(guess.filter(|guess| self.passes_threshold(guess)).map(|guess| guess.exit))
+        };
 
-        let head = head.filter(|&head| self.is_worth_probing(head, row));
-        let guess = head.and_then(|head| self.ask(head, row, probe));
+        let outcome = match (guess, draft.map(|draft| draft.source)) {
+            (None, _) => excuse.unwrap_or(Outcome::NoGuess),
+            (_, Some(Source::Head(_))) => Outcome::Drafted,
+            (_, Some(_)) => Outcome::LookupFirst,
+            (Some(guess), None) if self.passes_threshold(&guess) => Outcome::TooUnlikely,
+            _ => Outcome::OverThreshold,
+        };
+        let (guess, uncertainty) =
+            (guess.map(|guess| guess.exit.token), guess.and_then(|guess| guess.exit.uncertainty));
+        self.looks.extend(head.map(|head| (row, Look { head, outcome, guess, uncertainty })));
+        draft
+    }
+
+    pub fn looks_at(&self, row: usize) -> impl Iterator<Item = Look> {
+        self.looks.iter().filter(move |(own, _)| *own == row).map(|(_, look)| *look)
+    }
+
+    /// Drafts the likelier of a head's guess and lookup's match, if that is expected to pay.
+    fn gate(
+        &mut self,
+        row: usize,
+        depth: usize,
+        probed: Option<usize>,
+        guess: Option<Offer>,
+        found: Option<Match>,
+    ) -> Option<Exit> {
         let found = found.map(|found| self.offer_lookup(found, guess, row));
         // A token that both name is lookup's, since it would have been drafted without the head.
         let own = |guess: &Offer| found.is_none_or(|found| found.exit.token != guess.exit.token);
@@ -143,7 +179,7 @@ impl Policy {
         let source = chosen.map(|offer| offer.exit.source);
 
         // When lookup drafts, the probe is not charged: its prediction lets heads read the next row.
-        if let Some(head) = head.filter(|_| source != Some(Source::Lookup)) {
+        if let Some(head) = probed.filter(|_| source != Some(Source::Lookup)) {
             self.heads[head].spent += self.costs.probes[head];
             self.heads[head].credit -= self.costs.probes[head];
         }
@@ -175,7 +211,7 @@ impl Policy {
         }
     }
 
-    /// The gate: the plain steps that a draft is expected to save. Its row runs the layers below
+    /// The plain steps that a draft is expected to save. Its row runs the layers below
     /// `depth` on its own, and the rest as one more row beside the others.
     fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
         let alone = depth as f32 * self.costs.layer;
@@ -183,12 +219,12 @@ impl Policy {
         self.chain * chance * TOKEN_WORTH - (alone + (1.0 - alone) * one_more_row)
     }
 
-    fn is_worth_probing(&mut self, head: usize, row: usize) -> bool {
+    fn reason_not_to_probe(&mut self, head: usize, row: usize) -> Option<Outcome> {
         let hopeless = self.gain(1.0, row, self.heads[head].depth) <= self.costs.probes[head];
         // Row 0 has the best odds, so a head that is hopeless there is paused outright.
         let paused = self.heads[head].credit <= 0.0 || (hopeless && row == 0);
         self.heads[head].paused += usize::from(paused);
-        !hopeless && !paused
+        hopeless.then_some(Outcome::TooDear).or(paused.then_some(Outcome::Paused))
     }
 
     fn ask(

@@ -5,17 +5,14 @@
 //! where it stands, and the next row takes it along on reaching that depth.
 
 use super::policy::Policy;
-use super::{Exit, Source, Step, StopReason, Target};
+use super::{Exit, MAX_ROUND, Source, Step, StopReason, Target};
 use crate::error::{Result, refuse};
-use crate::model::sampling::Sampler;
 
 /// Told of each step. It ends the reply by returning a reason, as for a stop text.
 pub type Listener<'a> = &'a mut dyn FnMut(Step) -> Result<Option<StopReason>>;
 
-pub struct Decoder<'a, T> {
-    pub target: T,
+pub struct Decoder<'a> {
     pub policy: Policy,
-    pub sampler: Sampler,
     pub end_tokens: &'a [u32],
     /// The prompt and the reply so far.
     pub tokens: Vec<u32>,
@@ -23,46 +20,63 @@ pub struct Decoder<'a, T> {
     pub limit: (usize, StopReason),
 }
 
-impl<T: Target> Decoder<'_, T> {
+impl Decoder<'_> {
     /// Commits the reply's first token, from the row in which prefill left the prompt's last.
-    pub fn first_token(&mut self, row: usize, listener: Listener) -> Result<Option<StopReason>> {
-        self.verify(row, &[], listener)
+    pub fn first_token(
+        &mut self,
+        target: &mut impl Target,
+        row: usize,
+        listener: Listener,
+    ) -> Result<Option<StopReason>> {
+        let drawn = target.draw(row..row + 1, self.tokens.len())?;
+        self.commit(target, row, &[], &drawn, listener)
     }
 
     /// Commits at least one token, unless the reply ends.
-    pub fn round(&mut self, listener: Listener) -> Result<Option<StopReason>> {
-        if self.policy.weighs_costs() {
-            self.policy.start_round(self.target.costs(self.tokens.len())?);
-        }
-        let committed = self.tokens.len();
-        let drafts = self.draft_to_the_top(listener);
-        self.tokens.truncate(committed);
-        self.verify(0, &drafts?, listener)
+    pub fn round(
+        &mut self,
+        target: &mut impl Target,
+        listener: Listener,
+    ) -> Result<Option<StopReason>> {
+        let drafts = self.draft(target, target.layers(), MAX_ROUND - 1, listener)?;
+        let drawn = target.draw(0..drafts.len() + 1, self.tokens.len())?;
+        self.commit(target, 0, &drafts, &drawn, listener)
     }
 
-    /// Runs the last committed token through every layer, with a new row for each draft made on
-    /// the way. Drafts stand on the end of `tokens` meanwhile, as context for later ones.
-    fn draft_to_the_top(&mut self, listener: Listener) -> Result<Vec<Exit>> {
+    /// Runs the last committed token up to the depth `until`, with a new row for each draft made on
+    /// the way, and `most` of them at most. All rows end at that depth.
+    pub fn draft(
+        &mut self,
+        target: &mut impl Target,
+        until: usize,
+        most: usize,
+        listener: Listener,
+    ) -> Result<Vec<Exit>> {
+        let costs = self.policy.weighs_costs().then(|| target.costs(self.tokens.len()));
+        self.policy.start_round(costs.transpose()?);
         let position = self.tokens.len() - 1;
         // The round's last token comes from the full model, so it needs room too.
-        let mut budget = self.policy.most_drafts().min(self.limit.0 - self.tokens.len() - 1);
+        let mut budget =
+            self.policy.most_drafts().min(most).min(self.limit.0 - self.tokens.len() - 1);
         let mut drafts = Vec::new();
         // The layers that each row has run. Older rows are never shallower than newer ones.
         let mut depths = vec![0];
-        self.target.start_row(0, self.tokens[position], position)?;
+        target.start_row(0, self.tokens[position], position)?;
 
-        while depths[drafts.len()] < self.target.layers() {
+        loop {
             let (newest, depth) = (drafts.len(), depths[drafts.len()]);
-            let probe = |head| self.target.probe(head, newest, &self.tokens);
-            let draft = if newest < budget {
+            let may_draft = newest < budget && depth < target.layers();
+            let probe = |head| target.probe(head, newest, &self.tokens);
+            let draft = if may_draft {
                 self.policy.draft(newest, depth, &self.tokens, probe)
             } else {
                 None
             };
 
             if let Some(draft) = draft {
-                // The newest row stays parked at `depth`, and the draft starts from the bottom.
-                self.target.start_row(newest + 1, draft.token, position + newest + 1)?;
+                // The newest row stays parked at `depth`, and the draft starts from the bottom. It
+                // stands on the end of `tokens` meanwhile, as context for later drafts.
+                target.start_row(newest + 1, draft.token, position + newest + 1)?;
                 self.tokens.push(draft.token);
                 drafts.push(draft);
                 depths.push(0);
@@ -70,27 +84,29 @@ impl<T: Target> Decoder<'_, T> {
                     budget = 0;
                 }
                 listener(Step::Drafted(draft))?;
-            } else {
+            } else if depth < until {
                 let oldest_here = depths.partition_point(|&parked| parked > depth);
-                self.target.run_layer(depth, oldest_here..newest + 1)?;
+                target.run_layer(depth, oldest_here..newest + 1)?;
                 depths[oldest_here..].fill(depth + 1);
+            } else {
+                self.tokens.truncate(position + 1);
+                return Ok(drafts);
             }
         }
-        Ok(drafts)
     }
 
-    /// Draws the full model's token for each row, for as long as the drafts agree with it.
-    fn verify(
+    /// Takes the full model's token for each row, for as long as the drafts agree with it.
+    pub fn commit(
         &mut self,
+        target: &mut impl Target,
         first_row: usize,
         drafts: &[Exit],
+        drawn: &[Option<u32>],
         listener: Listener,
     ) -> Result<Option<StopReason>> {
-        let (rows, layers) = (drafts.len() + 1, self.target.layers());
-        let logits = self.target.logits(first_row..first_row + rows)?;
         let mut last_kept = 0;
-        for (row, logits) in logits.chunks_exact(logits.len() / rows).enumerate() {
-            let Some(token) = self.sampler.pick(logits, self.tokens.len()) else {
+        for (row, &token) in drawn.iter().enumerate() {
+            let Some(token) = token else {
                 refuse!("the model's logits are not numbers. Download its weights again.");
             };
             // Every earlier draft was right, so this row's guesses were made in a true context.
@@ -101,10 +117,13 @@ impl<T: Target> Decoder<'_, T> {
             let draft = drafts.get(row).copied();
             let accepted = draft.filter(|draft| draft.token == token);
             let from_the_top =
-                Exit { token, source: Source::Full, depth: layers, uncertainty: None };
+                Exit { token, source: Source::Full, depth: target.layers(), uncertainty: None };
             let rejected = draft.filter(|_| accepted.is_none());
 
             self.tokens.push(token);
+            self.policy
+                .looks_at(row)
+                .try_for_each(|look| listener(Step::Looked(look)).map(drop))?;
             let stopped =
                 listener(Step::Committed { exit: accepted.unwrap_or(from_the_top), rejected })?;
             let full = (self.tokens.len() == self.limit.0).then_some(self.limit.1);
@@ -116,7 +135,6 @@ impl<T: Target> Decoder<'_, T> {
                 break;
             }
         }
-        self.target.keep(first_row + last_kept, self.tokens.len() - 1);
-        Ok(None)
+        target.keep(first_row + last_kept, self.tokens.len() - 1).map(|()| None)
     }
 }

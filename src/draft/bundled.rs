@@ -11,13 +11,31 @@ static BUNDLED: [&[u8]; 2] = [
 ];
 
 pub fn find(fingerprint: &str) -> Result<Option<CompactFile<'static>>> {
-    for bytes in BUNDLED {
-        let file = CompactFile::parse(bytes, Path::new("the bundled heads"))?;
-        if file.card.fingerprint == fingerprint {
-            return Ok(Some(file));
-        }
-    }
-    Ok(None)
+    Ok(with_size(fingerprint)?.map(|(file, _)| file))
+}
+
+/// 0 if there are none for this model.
+pub fn size(fingerprint: &str) -> Result<u64> {
+    Ok(with_size(fingerprint)?.map_or(0, |(_, bytes)| bytes as u64))
+}
+
+/// Of the model with this Hub id, if heads are bundled for it.
+pub fn fingerprint_of(repo: &str) -> Result<Option<String>> {
+    Ok(all()?
+        .into_iter()
+        .find(|(file, _)| file.card.base_model == repo)
+        .map(|(file, _)| file.card.fingerprint))
+}
+
+fn all() -> Result<Vec<(CompactFile<'static>, usize)>> {
+    BUNDLED
+        .iter()
+        .map(|bytes| Ok((CompactFile::parse(bytes, Path::new("the bundled heads"))?, bytes.len())))
+        .collect()
+}
+
+fn with_size(fingerprint: &str) -> Result<Option<(CompactFile<'static>, usize)>> {
+    Ok(all()?.into_iter().find(|(file, _)| file.card.fingerprint == fingerprint))
 }
 
 #[test]

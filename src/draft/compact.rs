@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 
 use super::shortlist::{CUES, Scorer, Shortlist, Spread, context_cues};
-use super::{Guess, Probe, best_of};
+use super::{Scores, Seen};
 use crate::backend::cpu::math::{dot, unit_rms};
 use crate::backend::cpu::{Matrix, Processor, Write};
 use crate::error::Result;
@@ -22,30 +22,35 @@ pub const EXTRAS: usize = CUES + 1;
 const MOST_CACHED_SCORERS: usize = 1024;
 
 pub struct CompactHeads {
-    processor: Processor,
-    heads: Vec<Head>,
-    shortlist: Shortlist,
-    embedding_spread: Spread,
+    pub(super) heads: Vec<Head>,
+    pub(super) shortlist: Shortlist,
+    pub(super) embedding_spread: Spread,
     /// The shortlist's scorers, in 8 bits.
-    common: Matrix,
-    common_biases: Vec<f32>,
+    pub(super) common: Matrix,
+    pub(super) common_biases: Vec<f32>,
     rare: HashMap<u32, Scorer>,
-    /// For each row of the round, the standardised final hidden state of the position before it:
-    /// the true one for row 0, and after that the latest prediction.
-    before: Vec<Vec<f32>>,
-    /// The depth-0 head's view, which lasts the round.
-    anchor: Vec<f32>,
+    /// By sequence.
+    chains: HashMap<usize, Chain>,
 }
 
-struct Head {
+pub(super) struct Head {
     /// Absent at depth 0.
-    exit_spread: Option<Spread>,
-    fuse: Matrix,
+    pub exit_spread: Option<Spread>,
+    pub fuse: Matrix,
     /// `gate_up` and `down`.
-    blocks: Vec<[Matrix; 2]>,
+    pub blocks: Vec<[Matrix; 2]>,
     /// `[EXTRAS, hidden]`
-    extras: Vec<f32>,
-    extra_biases: Vec<f32>,
+    pub extras: Vec<f32>,
+    pub extra_biases: Vec<f32>,
+}
+
+/// What the heads remember during a round.
+struct Chain {
+    /// The depth-0 head's view.
+    anchor: Vec<f32>,
+    /// For each row, the standardised final hidden state of the position before it: the true one
+    /// for row 0, and after that the latest prediction.
+    before: Vec<Vec<f32>>,
 }
 
 /// How many hidden-sized vectors a head at this depth reads.
@@ -107,78 +112,68 @@ impl CompactHeads {
             scorer.weights
         })))?;
         Ok(Self {
-            processor: processor.clone(),
             heads,
             shortlist,
             embedding_spread: spread("embedding")?,
             common,
             common_biases,
             rare: HashMap::new(),
-            before: Vec::new(),
-            anchor: Vec::new(),
+            chains: HashMap::new(),
         })
     }
 
-    pub fn restart_chain(&mut self, states: &[f32]) {
+    pub fn restart_chain(&mut self, sequence: usize, states: &[f32]) {
         let width = self.shortlist.final_spread.mean.len();
         let (inner, last) = states.split_at(states.len() - width);
         let spreads = self.heads.iter().filter_map(|head| head.exit_spread.as_ref());
-        self.anchor = spreads
-            .zip(inner.chunks(width))
-            .flat_map(|(spread, state)| spread.standardise(state))
-            .collect();
-        self.before = vec![self.shortlist.final_spread.standardise(last).collect()];
+        let anchor =
+            spreads.zip(inner.chunks(width)).flat_map(|(spread, state)| spread.standardise(state));
+        let before = vec![self.shortlist.final_spread.standardise(last).collect()];
+        self.chains.insert(sequence, Chain { anchor: anchor.collect(), before });
     }
 
-    pub fn probe(&mut self, head: usize, probe: &Probe) -> Option<Guess> {
-        let head = &self.heads[head];
-        let own_view: Option<Vec<f32>> = head
-            .exit_spread
-            .as_ref()
-            .map(|spread| spread.standardise(&unit_rms(probe.hidden)).collect());
-        let (before, &token) = (self.before.get(probe.row)?, probe.context.last()?);
-        let view = own_view.as_ref().unwrap_or(&self.anchor);
-        let input = head_input(before, token, view, &self.embedding_spread, probe.model);
-        let prediction = head.predict(&input, &self.processor);
+    pub fn score(
+        &mut self,
+        head: usize,
+        seen: &Seen,
+        state: &[f32],
+        processor: &Processor,
+    ) -> Option<Scores<'_>> {
+        let (head, chain) = (&self.heads[head], self.chains.get_mut(&seen.sequence)?);
+        let own_view: Option<Vec<f32>> =
+            head.exit_spread.as_ref().map(|spread| spread.standardise(&unit_rms(state)).collect());
+        let (before, &token) = (chain.before.get(seen.drafts)?, seen.context.last()?);
+        let view = own_view.as_ref().unwrap_or(&chain.anchor);
+        let prediction = head.predict(
+            &head_input(before, token, view, &self.embedding_spread, seen.model),
+            processor,
+        );
         let extras: [f32; EXTRAS] = std::array::from_fn(|extra| {
             dot(&head.extras[extra * prediction.len()..][..prediction.len()], &prediction)
                 + head.extra_biases[extra]
         });
 
-        let (tokens, mut logits) = self.score(&prediction, &extras[..CUES], probe);
-        probe.sampler.perturb(tokens.iter().copied(), &mut logits, probe.context.len());
-        logits.push(extras[CUES]);
-        self.before.truncate(probe.row + 1);
-        self.before.push(prediction);
-        let (best, probability) = best_of(&mut logits, tokens.len(), &self.processor)?;
-        Some(Guess { token: tokens[best], probability, uncertainty: 1.0 - probability })
-    }
-
-    /// The candidates and their logits.
-    fn score(
-        &mut self,
-        prediction: &[f32],
-        cue_weights: &[f32],
-        probe: &Probe,
-    ) -> (Vec<u32>, Vec<f32>) {
         let (mut tokens, mut logits) = (self.shortlist.tokens.clone(), self.common_biases.clone());
-        self.common.apply(&self.processor, prediction, Write::Add, &mut logits);
+        self.common.apply(processor, &prediction, Write::Add, &mut logits);
         if self.rare.len() > MOST_CACHED_SCORERS {
             self.rare.clear();
         }
-        for (token, cues) in context_cues(probe.context) {
+        for (token, cues) in context_cues(seen.context) {
             let column = self.shortlist.column(token).unwrap_or_else(|| {
                 let scorer = self
                     .rare
                     .entry(token)
-                    .or_insert_with(|| self.shortlist.scorer(token, probe.model));
+                    .or_insert_with(|| self.shortlist.scorer(token, seen.model));
                 tokens.push(token);
-                logits.push(dot(&scorer.weights, prediction) + scorer.bias);
+                logits.push(dot(&scorer.weights, &prediction) + scorer.bias);
                 tokens.len() - 1
             });
-            logits[column] += dot(cue_weights, &cues);
+            logits[column] += dot(&extras[..CUES], &cues);
         }
-        (tokens, logits)
+        logits.push(extras[CUES]);
+        chain.before.truncate(seen.drafts + 1);
+        chain.before.push(prediction);
+        Some(Scores { tokens: tokens.into(), logits })
     }
 }
 

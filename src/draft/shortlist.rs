@@ -8,7 +8,7 @@ use crate::backend::cpu::math::{add_scaled, dot};
 use crate::model::Model;
 
 /// How far back a head looks for candidates, which bounds a probe's cost.
-const WINDOW: usize = 512;
+pub const WINDOW: usize = 512;
 pub const CUES: usize = 3;
 
 /// The mean and deviation of each dimension of a unit-RMS vector.

@@ -1,213 +1,239 @@
 //! From a model's name to an engine.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::Engine;
-use crate::backend::cpu::{CpuBackend, Processor};
-use crate::decode::MAX_ROUND;
-use crate::draft::{Heads, Identity, bundled};
+use super::{Device, Engine, LoadOptions};
+use crate::backend::Backend;
+use crate::backend::blueprint::{Blueprint, Precision};
+use crate::backend::cpu::CpuBackend;
+use crate::backend::cuda::{CudaBackend, Gpu, NO_DRIVER};
+use crate::draft::origin::{Identity, Origin};
+use crate::draft::{Heads, bundled};
 use crate::error::{Error, Result, refuse};
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::Config;
-use crate::format::weights::WeightFiles;
-use crate::hardware;
+use crate::hardware::{self, describe_size};
 use crate::hub::catalogue::{self, KnownHeads};
 use crate::hub::{Hub, Location, holds_heads};
+use crate::model::placement::{Needs, Plan, Room, SPARE_POSITIONS};
 use crate::model::{Model, fingerprint};
 use crate::text::Tokenizer;
 use crate::watch::Watch;
 
-/// A model's own maximum can mean a cache of many gigabytes.
-const DEFAULT_CONTEXT: usize = 8192;
-pub const MOST_THREADS: usize = 1024;
+/// Folders of [`data_home`], in which a model's heads stand under its fingerprint, to be found again
+/// without a flag.
+pub const TRAINED_HEADS: &str = "heads";
+pub const SHORTLISTED_HEADS: &str = "shortlisted";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Device {
-    #[default]
-    Auto,
-    Cpu,
-    Cuda,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Precision {
-    #[default]
-    Native,
-    Q8,
-    Q4,
-}
-
-/// The window saves these, but not the two that only flags can set.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct LoadOptions {
-    /// A catalogue name, a Hub id or a folder.
-    pub model: String,
-    /// A folder, a Hub id or `none`. Unset means the heads known for the model.
-    #[serde(skip)]
-    pub heads: Option<String>,
-    pub device: Device,
-    pub precision: Precision,
-    pub threads: Option<usize>,
-    #[serde(skip)]
-    pub context: Option<usize>,
-}
-
-impl Default for LoadOptions {
-    fn default() -> Self {
-        Self {
-            model: catalogue::DEFAULT_MODEL.to_owned(),
-            heads: None,
-            device: Device::Auto,
-            precision: Precision::Native,
-            threads: None,
-            context: None,
-        }
-    }
-}
-
-/// Where `dssd train` leaves a model's heads, to be found again without a flag.
-pub fn trained_heads_folder(fingerprint: &str) -> Option<PathBuf> {
+/// `$DSSD_HOME`, or else the platform's data folder.
+pub fn data_home() -> Option<PathBuf> {
     let home = std::env::var_os("DSSD_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    Some(home.or_else(|| Some(dirs::data_dir()?.join("dssd")))?.join("heads").join(fingerprint))
+    home.or_else(|| Some(dirs::data_dir()?.join("dssd")))
 }
 
 impl Engine {
     pub fn load(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
-        options.check()?;
-        let entry = catalogue::find(&options.model).filter(|_| !Path::new(&options.model).is_dir());
-        let location = Location::parse(entry.map_or(&options.model, |entry| entry.repo))?;
-        let folder = hub.model(&location, watch)?;
-        let config = Config::read(&folder)?;
-        let files = WeightFiles::open(&folder)?;
-        let context = options.context_for(&config)?;
-        check_memory(&files)?;
-
+        let processor = options.processor()?;
+        // A GPU that was asked for and is not there should fail before a long download.
+        if options.device == Device::Cuda {
+            options.gpu(None).map(drop)?;
+        }
+        let location = options.location()?;
+        let checkpoint = Checkpoint::open(&hub.model(&location, watch)?)?;
+        let config = &checkpoint.config;
         let identity = Identity {
+            name: location.name(),
             from_hub: matches!(location, Location::Repo(_)),
-            name: match location {
-                Location::Repo(repo) => repo,
-                Location::Folder(path) => {
-                    let path = path.canonicalize().unwrap_or(path);
-                    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-                }
-            },
-            fingerprint: fingerprint(&config, &files)?,
+            fingerprint: fingerprint(&checkpoint)?,
         };
-        let tokenizer = Tokenizer::load(&folder, &config)?;
-        let processor = Processor::new(options.threads.unwrap_or_else(hardware::usable_cores))?;
-        let backend = CpuBackend::load(&config, &files, &processor, watch)?;
+        let blueprint = Blueprint::new(config, &checkpoint.headers.tensors, options.precision)?;
+        let mut notes = Vec::new();
+        let heads_origin = match options.heads_at_hand(config, &identity.fingerprint, hub)? {
+            Some(origin) => origin,
+            None => options.fetch_heads(hub, watch, &mut notes)?,
+        };
+
+        let gpu = options.gpu(Some(config))?;
+        let plan =
+            plan_that_fits(options, &checkpoint, options.room(gpu.as_ref().ok()), &|precision| {
+                heads_origin.bytes(config, &identity.fingerprint, precision)
+            })?;
+        let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
+        let cpu = CpuBackend::load(
+            &checkpoint,
+            &blueprint,
+            plan.layers - plan.gpu_layers,
+            &processor,
+            watch,
+        )?;
+        match &gpu {
+            Err(why) if options.device == Device::Auto && why != NO_DRIVER => {
+                notes.push(format!("The GPU is not used: {why}."));
+            }
+            Ok(_) if !plan.fully_offloaded => notes.push(plan.reason.clone()),
+            _ => {}
+        }
+        let backend: Box<dyn Backend> = match gpu {
+            Ok(gpu) if plan.gpu_layers > 0 => {
+                Box::new(CudaBackend::load(gpu, cpu, &checkpoint, &blueprint, &processor, watch)?)
+            }
+            _ => Box::new(cpu),
+        };
         let mut engine = Self {
             identity,
-            folder,
+            path: checkpoint.path.clone(),
             tokenizer,
-            // Measuring costs takes a round's worth of positions past the reply's own.
-            model: Model::new(config, Box::new(backend), context + MAX_ROUND)?,
+            model: Model::new(config.clone(), backend, plan.context + SPARE_POSITIONS)?,
             heads: Heads::default(),
-            heads_folder: None,
+            heads_origin: Origin::None,
+            precision: options.precision,
             processor,
-            context,
-            notes: Vec::new(),
+            context: plan.context,
+            plan,
+            load_notes: notes,
+            wants_heads: options.heads.is_none(),
             costs: Default::default(),
         };
-        match options.heads.as_deref() {
-            Some("none") => {}
-            Some(name) => engine.use_heads(&hub.heads(&Location::parse(name)?, watch)?)?,
-            None => engine.use_known_heads(entry.map(|entry| &entry.heads), hub, watch)?,
-        }
-        if engine.tokenizer.template().is_none() {
-            engine.notes.push(
-                "Completion mode: this model has no chat template, so it continues the text."
-                    .into(),
-            );
-        }
-        Ok(engine)
+        engine.use_heads(heads_origin).map(|()| engine)
     }
 
-    fn use_heads(&mut self, folder: &Path) -> Result<()> {
-        self.heads = Heads::load(folder, &self.identity, &self.model, &self.processor)?;
-        self.heads_folder = Some(folder.to_owned());
-        if self.heads.calibration.levels.is_empty() {
-            let note =
-                "These heads have no calibration, so accuracy levels are off and Auto is used.";
-            self.notes.push(note.into());
-        }
-        if self.heads.read_whole_vocabulary() {
-            let note = "These heads score the whole vocabulary, which can cost more than it saves. \
-                        `dssd calibrate --shortlist` makes them cheap.";
-            self.notes.push(note.into());
-        }
-        Ok(())
+    pub fn use_heads(&mut self, origin: Origin) -> Result<()> {
+        self.heads = self.heads_loader().load(&origin)?;
+        (self.heads_origin, self.costs) = (origin, Default::default());
+        self.heads.follow(&self.model)
     }
 
-    /// The user's own heads come first, then bundled ones, then published ones.
-    fn use_known_heads(
-        &mut self,
-        known: Option<&KnownHeads>,
-        hub: &Hub,
-        watch: &Watch,
-    ) -> Result<()> {
-        let trained = trained_heads_folder(&self.identity.fingerprint);
-        if let Some(folder) = trained.filter(|folder| holds_heads(folder)) {
-            return self.use_heads(&folder);
-        }
-        if let Some(file) = bundled::find(&self.identity.fingerprint)? {
-            self.heads = Heads::from_compact(&file, &self.identity, &self.model, &self.processor)?;
-            return Ok(());
-        }
-        if let Some(&KnownHeads::Published { folder, repo }) = known {
-            if holds_heads(Path::new(folder)) {
-                return self.use_heads(Path::new(folder));
-            }
-            match hub.heads(&Location::Repo(repo.to_owned()), watch) {
-                Err(Error::Download(problem)) => {
-                    self.notes.push(format!("The published heads are missing: {problem}"))
-                }
-                fetched => return self.use_heads(&fetched?),
-            }
-        }
-        self.notes.push(
-            "This model has no heads, so only lookup drafts. `dssd train` makes some.".into(),
+    /// What the user should know about how the model was loaded.
+    pub fn notes(&self) -> Vec<String> {
+        let has_heads = !self.heads.depths.is_empty();
+        let notes = [
+            (
+                self.wants_heads && !has_heads,
+                "This model has no heads, so only lookup drafts. `dssd train` makes some.",
+            ),
+            (
+                has_heads && self.heads.calibration.levels.is_empty(),
+                "These heads have no calibration, so accuracy levels are off and Auto is used.",
+            ),
+            (
+                self.heads.read_whole_vocabulary(),
+                "These heads score the whole vocabulary, which can cost more than it saves. \
+                 `dssd calibrate --shortlist` makes them cheap.",
+            ),
+            (
+                self.tokenizer.template().is_none(),
+                "Completion mode: this model has no chat template, so it continues the text.",
+            ),
+        ];
+        let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into());
+        self.load_notes.iter().cloned().chain(notes).collect()
+    }
+}
+
+/// Refuses a model that does not fit, with the precision or the context that would.
+fn plan_that_fits(
+    options: &LoadOptions,
+    checkpoint: &Checkpoint,
+    room: Room,
+    heads_bytes: &dyn Fn(Precision) -> Result<u64>,
+) -> Result<Plan> {
+    let (config, context) = (&checkpoint.config, options.context_for(&checkpoint.config)?);
+    let needs = |precision| {
+        let blueprint = Blueprint::new(config, &checkpoint.headers.tensors, precision)?;
+        Ok::<_, Error>(Needs::new(config, &blueprint, heads_bytes(precision)?))
+    };
+    let plan = needs(options.precision)?.plan(context, room);
+    if plan.fits {
+        return Ok(plan);
+    }
+    let shorter = |precision| Ok::<_, Error>(needs(precision)?.context_that_fits(context, room));
+    let mut remedies: Vec<String> = shorter(options.precision)?
+        .map(|context| format!("--context {context}"))
+        .into_iter()
+        .collect();
+    if needs(Precision::Q8)?.plan(context, room).fits {
+        remedies.push("--precision q8".into());
+    } else if needs(Precision::Q4)?.plan(context, room).fits {
+        remedies.push("--precision q4".into());
+    } else if remedies.is_empty() {
+        remedies.extend(
+            shorter(Precision::Q4)?.map(|context| format!("--precision q4 --context {context}")),
         );
-        Ok(())
     }
+    let remedy = match &remedies[..] {
+        [] => "Choose a smaller model, or free some memory".to_owned(),
+        _ => format!("It would fit with {}", remedies.join(" or ")),
+    };
+    let [needed, free] = [plan.ram_bytes, room.ram].map(describe_size);
+    refuse!(
+        "this model needs {needed} of memory with a context of {context}, and {free} is free. {remedy}."
+    )
 }
 
 impl LoadOptions {
-    fn check(&self) -> Result<()> {
-        if self.device == Device::Cuda {
-            refuse!("this version of dssd has no CUDA back end. Use --device cpu or auto.");
-        }
-        if self.precision != Precision::Native {
-            refuse!("this version of dssd cannot quantise weights. Use --precision native.");
-        }
-        if let Some(threads) = self.threads.filter(|threads| !(1..=MOST_THREADS).contains(threads))
-        {
-            refuse!("{threads} threads is outside 1 to {MOST_THREADS}. Use one for each core.");
-        }
-        Ok(())
+    /// A path that exists wins over a catalogue name.
+    pub fn catalogue_entry(&self) -> Option<&'static catalogue::Entry> {
+        catalogue::find(&self.model).filter(|_| !Path::new(&self.model).is_dir())
     }
 
-    fn context_for(&self, config: &Config) -> Result<usize> {
-        let most = config.max_positions;
-        match self.context {
-            None => Ok(most.min(DEFAULT_CONTEXT)),
-            Some(context) if (2..=most).contains(&context) => Ok(context),
-            Some(context) => refuse!(
-                "a context of {context} tokens is outside this model's range. Use 2 to {most}."
-            ),
+    pub fn location(&self) -> Result<Location> {
+        Location::parse(self.catalogue_entry().map_or(&self.model, |entry| entry.repo))
+    }
+
+    pub fn room(&self, gpu: Option<&Gpu>) -> Room {
+        let vram = gpu.map(|gpu| gpu.info().vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
+        Room { ram: hardware::memory().free, vram }
+    }
+
+    /// The heads to use, unless they must be downloaded first. Without `--heads` the user's own
+    /// come first, then bundled ones, then published ones.
+    pub fn heads_at_hand(
+        &self,
+        config: &Config,
+        fingerprint: &str,
+        hub: &Hub,
+    ) -> Result<Option<Origin>> {
+        let kept = |kind: &str| {
+            Some(data_home()?.join(kind).join(fingerprint)).filter(|folder| holds_heads(folder))
+        };
+        let has_bundled = bundled::size(fingerprint)? > 0;
+        let trained =
+            kept(TRAINED_HEADS).or_else(|| kept(SHORTLISTED_HEADS).filter(|_| !has_bundled));
+        let name = match (
+            self.heads.as_deref(),
+            trained,
+            self.catalogue_entry().map(|entry| &entry.heads),
+        ) {
+            (Some("none"), ..) => return Ok(Some(Origin::None)),
+            (Some(name), ..) => name,
+            (None, Some(folder), _) => return Ok(Some(Origin::Folder(folder))),
+            _ if has_bundled => return Ok(Some(Origin::Bundled)),
+            (.., Some(KnownHeads::Published { folder, .. })) if holds_heads(Path::new(folder)) => {
+                folder
+            }
+            (.., Some(KnownHeads::Published { repo, .. })) => repo,
+            _ => return Ok(Some(Origin::None)),
+        };
+        match Origin::parse_own(name, config).filter(|_| !Path::new(name).is_dir()) {
+            Some(own) => own.map(Some),
+            None => Ok(hub.cached_heads(&Location::parse(name)?).map(Origin::Folder)),
         }
     }
-}
 
-fn check_memory(files: &WeightFiles) -> Result<()> {
-    let [needed, present] =
-        [files.total_bytes(), hardware::total_memory()].map(|bytes| bytes as f64 / 1e9);
-    if present > 0.0 && needed > present {
-        refuse!(
-            "the weights need {needed:.1} GB, but this machine has {present:.1} GB. Choose a smaller model."
-        );
+    /// A model still runs if only its catalogue entry's heads cannot be had.
+    fn fetch_heads(&self, hub: &Hub, watch: &Watch, notes: &mut Vec<String>) -> Result<Origin> {
+        let fetch = |name: &str| hub.heads(&Location::parse(name)?, watch).map(Origin::Folder);
+        match (&self.heads, self.catalogue_entry().map(|entry| &entry.heads)) {
+            (Some(name), _) => fetch(name),
+            (None, Some(KnownHeads::Published { repo, .. })) => match fetch(repo) {
+                Err(Error::Download(problem)) => {
+                    notes.push(format!("The published heads are missing: {problem}"));
+                    Ok(Origin::None)
+                }
+                fetched => fetched,
+            },
+            _ => Ok(Origin::None),
+        }
     }
-    Ok(())
 }

@@ -1,38 +1,55 @@
 //! A loaded model with its tokenizer and heads: what every front end drives.
 
+pub mod batch;
+mod costs;
 pub mod generate;
-mod load;
+pub mod load;
+pub mod options;
 pub mod reply;
+pub mod scheduler;
 mod session;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub use self::load::{Device, LoadOptions, MOST_THREADS, Precision, trained_heads_folder};
+pub use self::load::{TRAINED_HEADS, data_home};
+pub use self::options::{Device, LoadOptions, MOST_THREADS};
+pub use crate::backend::blueprint::Precision;
 use crate::backend::cpu::Processor;
-use crate::draft::{Heads, Identity};
+use crate::draft::Heads;
+use crate::draft::origin::{Identity, Loader, Origin};
 use crate::model::Model;
+use crate::model::placement::Plan;
 use crate::text::Tokenizer;
 
 pub struct Engine {
     pub identity: Identity,
-    pub folder: PathBuf,
-    pub tokenizer: Tokenizer,
+    /// The model's folder or GGUF file.
+    pub path: PathBuf,
+    pub tokenizer: Arc<Tokenizer>,
     pub model: Model,
     pub heads: Heads,
-    /// Where the heads came from, unless they are bundled or there are none.
-    pub heads_folder: Option<PathBuf>,
+    pub heads_origin: Origin,
+    pub precision: Precision,
     pub processor: Processor,
     /// The most tokens that a prompt and its reply may have together.
     pub context: usize,
-    /// What the user should know about how the model was loaded.
-    pub notes: Vec<String>,
-    costs: session::MeasuredCosts,
+    pub plan: Plan,
+    load_notes: Vec<String>,
+    wants_heads: bool,
+    costs: costs::MeasuredCosts,
 }
 
 impl Engine {
     pub fn device(&self) -> String {
         self.model.backend().describe()
+    }
+
+    pub fn heads_loader(&self) -> Loader<'_> {
+        let Self { identity, model, precision, processor, .. } = self;
+        Loader { identity, model, precision: *precision, processor }
     }
 }

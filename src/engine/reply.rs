@@ -1,13 +1,13 @@
 //! A reply as front ends and scripts see it. Field names are the `--json` format.
 
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::decode::policy::HeadRecord;
-use crate::decode::{Exit, Source, StopReason};
+use crate::decode::{Exit, Look, Source, StopReason};
 
 /// What happens to a reply, in order. Each event is an increment.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Event {
     /// A new pending draft, after any others.
     Drafted(Token),
@@ -18,39 +18,38 @@ pub enum Event {
     Committed(Token),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Token {
     pub id: u32,
     /// Empty if it ends inside a character: the token that completes one carries all of it.
     pub text: String,
-    #[serde(flatten, serialize_with = "source_and_head")]
+    #[serde(flatten)]
     pub source: Source,
     pub depth: usize,
     pub uncertainty: Option<f32>,
     /// The draft that this token replaced.
     pub rejected: Option<Box<Token>>,
+    /// What each head that it came to made of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub looks: Vec<Look>,
 }
 
 impl Token {
     pub(super) fn new(exit: Exit, text: String, rejected: Option<Self>) -> Self {
         let Exit { token: id, source, depth, uncertainty } = exit;
-        Self { id, text, source, depth, uncertainty, rejected: rejected.map(Box::new) }
+        Self {
+            id,
+            text,
+            source,
+            depth,
+            uncertainty,
+            rejected: rejected.map(Box::new),
+            looks: Vec::new(),
+        }
     }
 }
 
-fn source_and_head<S: Serializer>(source: &Source, serializer: S) -> Result<S::Ok, S::Error> {
-    let (name, head) = match source {
-        Source::Head(head) => ("head", Some(head)),
-        Source::Lookup => ("lookup", None),
-        Source::Full => ("full", None),
-    };
-    let mut fields = serializer.serialize_map(Some(2))?;
-    fields.serialize_entry("source", name)?;
-    fields.serialize_entry("head", &head)?;
-    fields.end()
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
     pub prompt_ids: Vec<u32>,
@@ -66,20 +65,24 @@ pub struct Reply {
     pub device: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub prefill_seconds: f64,
     /// From the first token to the end.
     pub decode_seconds: f64,
     /// Tokens after the first, over `decode_seconds`.
     pub tokens_per_second: f64,
+    /// The prompt's first tokens, which the cache already held.
+    pub cached_tokens: usize,
+    /// The part of `decode_seconds` that went on heads. On a GPU it takes in the layers before them.
+    pub probe_seconds: f64,
     pub rounds: usize,
     pub drafted: usize,
     pub accepted: usize,
     pub mean_exit_depth: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeadReport {
     pub depth: usize,
     pub probes: usize,
@@ -122,4 +125,20 @@ pub fn per(amount: usize, of: f64) -> f64 {
 /// Where a source reads, in words.
 pub fn describe_depth(depth: usize) -> String {
     if depth == 0 { "before layer 1".to_owned() } else { format!("after layer {depth}") }
+}
+
+/// A token's text with its whitespace made visible.
+pub fn spell_out(text: &str) -> String {
+    let spell = |character: char| match character {
+        ' ' => "·".to_owned(),
+        _ if character.is_control() || character.is_whitespace() => {
+            character.escape_default().to_string()
+        }
+        _ => character.to_string(),
+    };
+    if text.is_empty() {
+        "(part of a character)".to_owned()
+    } else {
+        text.chars().map(spell).collect()
+    }
 }

@@ -6,6 +6,7 @@ use super::generate::{Accuracy, Drafting, Framing, Request};
 use super::reply::{Event, Reply};
 use super::session::Session;
 use super::{Engine, LoadOptions};
+use crate::backend::sampling::Sampler;
 use crate::decode::round::Decoder;
 use crate::decode::{Costs, Source, Step, StopReason, Target};
 use crate::draft::{Guess, Probe};
@@ -14,7 +15,6 @@ use crate::format::prompts::Prompt;
 use crate::hub::Hub;
 use crate::measure::compare::is_identical;
 use crate::measure::stock::Stock;
-use crate::model::sampling::Sampler;
 use crate::testing::*;
 use crate::watch::Watch;
 

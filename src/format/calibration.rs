@@ -24,6 +24,16 @@ pub enum Metric {
     Doubt,
 }
 
+impl Metric {
+    pub fn of(self, entropy: f32, top_probability: f32) -> f32 {
+        match self {
+            Self::Entropy => entropy,
+            Self::Confidence => -top_probability,
+            Self::Doubt => 1.0 - top_probability,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calibration {
     pub metric: Metric,
@@ -94,7 +104,14 @@ impl Calibration {
     }
 
     pub fn nearest(&self, accuracy: f32) -> Option<&Level> {
-        let distance = |level: &Level| (level.accuracy - accuracy).abs();
-        self.levels.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+        self.levels.get(nearest_index(self.levels.iter().map(|level| level.accuracy), accuracy)?)
     }
+}
+
+pub fn nearest_index(levels: impl Iterator<Item = f32>, accuracy: f32) -> Option<usize> {
+    levels
+        .map(|level| (level - accuracy).abs())
+        .enumerate()
+        .min_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|(index, _)| index)
 }

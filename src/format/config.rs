@@ -1,10 +1,13 @@
-//! A model's shape, from `config.json`.
+//! A model's shape, from `config.json` or a GGUF file's metadata.
 
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::files::{read_json, read_optional_json};
+use super::gguf::Metadata;
+use super::tensors::Tensors;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +31,8 @@ pub struct Config {
     pub norm_eps: f32,
     pub rope_theta: f64,
     pub rope_scaling: Option<Llama3Scaling>,
+    /// The same scaling as GGUF has it: what each pair's frequency is divided by.
+    pub rope_divisors: Vec<f32>,
     pub tied_embeddings: bool,
     /// From both `config.json` and `generation_config.json`.
     pub end_tokens: Vec<u32>,
@@ -92,23 +97,70 @@ enum TokenIds {
     Many(Vec<u32>),
 }
 
+impl Architecture {
+    fn named(name: &str, path: &Path) -> Result<Self> {
+        match name {
+            "llama" => Ok(Self::Llama),
+            "qwen3" => Ok(Self::Qwen3),
+            _ => Err(Error::file(
+                path,
+                format!("the architecture `{name}` is not supported. Use a llama or qwen3 model."),
+            )),
+        }
+    }
+}
+
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join("config.json");
-        let architecture = match read_json::<Kind>(&path)?.model_type.as_str() {
-            "llama" => Architecture::Llama,
-            "qwen3" => Architecture::Qwen3,
-            other => {
-                let problem = format!(
-                    "the architecture `{other}` is not supported. Use a llama or qwen3 model."
-                );
-                return Err(Error::file(&path, problem));
-            }
-        };
+        let architecture = Architecture::named(&read_json::<Kind>(&path)?.model_type, &path)?;
         let generation: Option<StoredGeneration> =
             read_optional_json(&folder.join("generation_config.json"))?;
         Self::from_stored(architecture, read_json(&path)?, generation.and_then(|g| g.eos_token_id))
             .map_err(|problem| Error::file(&path, problem))
+    }
+
+    /// Respells the metadata as `config.json`, so that both get the same checks.
+    pub fn from_gguf(metadata: &Metadata, tensors: &Tensors) -> Result<Self> {
+        let refuse = |problem: String| Error::file(&tensors.origin, problem);
+        let name = metadata.get("general.architecture").and_then(Value::as_str).unwrap_or("none");
+        let architecture = Architecture::named(name, &tensors.origin)?;
+        let get = |key: &str| metadata.get(&format!("{name}.{key}"));
+        let need = |key: &str| {
+            get(key).and_then(Value::as_u64).ok_or_else(|| {
+                refuse(format!("`{name}.{key}` is missing or no whole number. Convert it again."))
+            })
+        };
+        if get("expert_count").is_some_and(|count| count != 0) {
+            return Err(refuse("a mixture of experts is not supported. Use a dense model.".into()));
+        }
+        let embedding = tensors.by_name.get("model.embed_tokens.weight");
+        let end_tokens = ["eos", "eot", "eom"]
+            .map(|kind| metadata.get(&format!("tokenizer.ggml.{kind}_token_id")));
+        let stored = json!({
+            "vocab_size": embedding.map_or(1, |table| table.shape[0]),
+            "hidden_size": need("embedding_length")?,
+            "intermediate_size": need("feed_forward_length")?,
+            "num_hidden_layers": need("block_count")?,
+            "num_attention_heads": need("attention.head_count")?,
+            "num_key_value_heads": get("attention.head_count_kv"),
+            "head_dim": get("attention.key_length"),
+            "max_position_embeddings": need("context_length")?,
+            "rms_norm_eps": get("attention.layer_norm_rms_epsilon"),
+            "rope_theta": get("rope.freq_base"),
+            "rope_scaling": {"rope_type": get("rope.scaling.type").filter(|kind| *kind != "none")},
+            "tie_word_embeddings": !tensors.by_name.contains_key("lm_head.weight"),
+            "eos_token_id": end_tokens.iter().flatten().collect::<Vec<_>>(),
+        });
+        let stored = serde_json::from_value(stored)
+            .map_err(|error| refuse(format!("its metadata has an {error}. Convert it again.")))?;
+        let config = Self::from_stored(architecture, stored, None).map_err(refuse)?;
+        if get("rope.dimension_count").is_some_and(|count| count != config.head_dim) {
+            return Err(refuse(
+                "rope over part of a head is not supported. Use a standard model.".into(),
+            ));
+        }
+        Ok(config)
     }
 
     fn from_stored(
@@ -158,6 +210,7 @@ impl Config {
             norm_eps: stored.rms_norm_eps.unwrap_or(1e-6) as f32,
             rope_theta: rope.rope_theta.or(stored.rope_theta).unwrap_or(10_000.0),
             rope_scaling: rope.scaling()?,
+            rope_divisors: Vec::new(),
             tied_embeddings: stored.tie_word_embeddings.unwrap_or(false),
             end_tokens: end_tokens
                 .flat_map(|ids| match ids {

@@ -1,8 +1,10 @@
 //! Reading small files whole, and replacing files atomically.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, IoContext, Result};
@@ -13,7 +15,7 @@ pub const SETTINGS_LIMIT: u64 = 128 * MIB;
 
 /// Reads UTF-8 text of at most `limit` bytes, without its byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let file = std::fs::File::open(path).reading(path)?;
+    let file = File::open(path).reading(path)?;
     let too_large = || {
         Error::file(path, format!("it is over the limit of {} MiB for such a file", limit / MIB))
     };
@@ -72,23 +74,43 @@ pub fn refuse_placeholder(path: &Path, start: &[u8]) -> Result<()> {
 
 /// After a crash, `path` holds either what it held before or all of `bytes`.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(path, bytes)
+    write_atomically_with(path, |file| file.write_all(bytes))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(path, format!("{:#}\n", serde_json::json!(value)).as_bytes())
+}
+
+/// Reads one of dssd's own JSON formats, which all carry a `version`. `what` names it for people.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, newest: u64) -> Result<T> {
+    let damaged =
+        |error| Error::file(path, format!("this is not a whole {what} ({error}). Make it again."));
+    let json: serde_json::Value =
+        serde_json::from_str(&read_text(path, SETTINGS_LIMIT)?).map_err(damaged)?;
+    if let Some(version) = json["version"].as_u64().filter(|&version| version > newest) {
+        let problem = format!(
+            "this {what} has version {version}, and this dssd reads up to {newest}. Update dssd."
+        );
+        return Err(Error::file(path, problem));
+    }
+    serde_json::from_value(json).map_err(damaged)
 }
 
 pub fn copy_atomically(from: &Path, to: &Path) -> Result<()> {
-    replace(to, std::fs::File::open(from).reading(from)?)
+    let mut source = File::open(from).reading(from)?;
+    write_atomically_with(to, |file| std::io::copy(&mut source, file).map(drop))
 }
 
-fn replace(path: &Path, mut contents: impl Read) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+pub fn write_atomically_with(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> std::io::Result<()>,
+) -> Result<()> {
+    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder).writing(folder)?;
     // `File::create` gives the usual permissions, where a temporary file would be private.
-    let mut draft = tempfile::Builder::new()
-        .make_in(folder, |draft| std::fs::File::create_new(draft))
-        .writing(path)?;
-    std::io::copy(&mut contents, draft.as_file_mut())
-        .and_then(|_| draft.as_file().sync_all())
-        .writing(path)?;
+    let mut draft =
+        tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft)).writing(path)?;
+    write(draft.as_file_mut()).and_then(|()| draft.as_file().sync_all()).writing(path)?;
     draft.persist(path).map(drop).map_err(|failure| failure.error).writing(path)
 }
 

@@ -64,6 +64,13 @@ impl Prompt {
         Self { category: None, messages: vec![Message::new(Role::User, text)], reply: None }
     }
 
+    /// Puts a system prompt first, unless the chat brings its own.
+    pub fn with_system(&self, system: Option<&str>) -> Vec<Message> {
+        let has_own = self.messages.first().is_some_and(|first| first.role == Role::System);
+        let system = system.filter(|_| !has_own).map(|text| Message::new(Role::System, text));
+        system.into_iter().chain(self.messages.iter().cloned()).collect()
+    }
+
     fn from_json(line: &str) -> Result<Self, String> {
         let stored: StoredPrompt = serde_json::from_str(line)
             .map_err(|error| error.to_string().replace(" at line 1 column", " at column"))?;
@@ -86,6 +93,11 @@ impl Prompt {
         }
         Ok(Self { category: stored.category, messages, reply })
     }
+}
+
+/// Twelve, in seven categories. No head is trained or calibrated on them.
+pub fn built_in_prompts() -> Vec<Prompt> {
+    parse_prompts(include_str!("../../assets/prompts.jsonl")).unwrap_or_default()
 }
 
 pub fn read_prompts(path: &Path) -> Result<Vec<Prompt>> {

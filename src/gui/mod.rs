@@ -1,52 +1,64 @@
 //! The window. Views draw from [`State`] and return an [`Action`]; the worker thread does the rest.
 
-mod chips;
-mod recap;
-mod run_tab;
+mod actions;
+mod benchmark_tab;
+mod layers_tab;
+mod model_tab;
+mod plot;
+mod replay;
+mod reply_view;
+mod run;
+mod serve_tab;
 mod settings;
 mod shelf;
 mod side_panel;
 mod state;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod theme;
 mod worker;
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use egui::{Key, Modifiers};
+use egui::{Key, Modifiers, RichText, ScrollArea, Ui};
 
+use self::actions::Action;
 use self::settings::Settings;
-use self::state::{Activity, State};
-use self::worker::{Task, Worker};
-use crate::engine::LoadOptions;
+use self::state::{Activity, State, Tab};
+use self::worker::Worker;
+use crate::engine::{LoadOptions, data_home};
 use crate::error::{Error, Result};
 use crate::hub::Hub;
+use crate::measure::recording::Recording;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
 const REPAINT_EVERY: Duration = Duration::from_millis(60);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Action {
-    Load,
-    Generate,
-    Train,
-    Stop,
-}
+/// While a long measurement runs, which shows only its progress.
+const REPAINT_RARELY: Duration = Duration::from_millis(500);
+const REPLAY_FRAME: Duration = Duration::from_millis(30);
 
 struct App {
     settings: Settings,
     state: State,
     worker: Worker,
+    /// Where runs and heads are kept.
+    home: Option<PathBuf>,
     /// An input method is in the middle of a word, and owns Enter and Escape.
     composing: bool,
 }
 
 /// `flags` lays the command line over the model settings that were saved.
-pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<()> {
+pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path>) -> Result<()> {
+    let recording = replay.map(Recording::open).transpose()?;
     let viewport = egui::ViewportBuilder::default()
         .with_title("dssd: early exit against the full model")
         .with_app_id("dssd")
+        .with_icon(
+            eframe::icon_data::from_png_bytes(include_bytes!("../../assets/dssd.png"))
+                .unwrap_or_default(),
+        )
         .with_inner_size([1200.0, 760.0])
         .with_min_inner_size([1000.0, 700.0]);
     let options = eframe::NativeOptions { viewport, ..Default::default() };
@@ -54,7 +66,9 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<()> {
         let mut settings =
             Settings::from_json(creation.storage.and_then(|saved| saved.get_string(settings::KEY)));
         settings.load = flags(settings.load);
-        Ok(Box::new(App::new(&creation.egui_ctx, settings, Hub::from_env())))
+        let mut app = App::new(&creation.egui_ctx, settings, Hub::from_env(), data_home());
+        recording.into_iter().for_each(|recording| app.state.run.play_recording(recording));
+        Ok(Box::new(app))
     };
     // winit panics when a system library that it loads at run time is missing.
     let run =
@@ -78,28 +92,13 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<()> {
 }
 
 impl App {
-    fn new(context: &egui::Context, settings: Settings, hub: Hub) -> Self {
+    fn new(context: &egui::Context, settings: Settings, hub: Hub, home: Option<PathBuf>) -> Self {
         theme::install(context);
-        let mut app = Self {
-            settings,
-            state: State::default(),
-            worker: Worker::spawn(hub),
-            composing: false,
-        };
+        let worker = Worker::spawn(hub, home.clone(), context.clone());
+        let mut app = Self { settings, state: State::default(), worker, home, composing: false };
+        app.list_saved_runs();
         app.act(Action::Load);
         app
-    }
-
-    fn act(&mut self, action: Action) {
-        let task = match action {
-            Action::Stop => return self.worker.stop(),
-            Action::Load => Task::Load,
-            Action::Train => Task::Train,
-            Action::Generate if !self.state.can_generate() => return,
-            Action::Generate => Task::Generate(self.settings.run()),
-        };
-        self.state.begin(&task);
-        self.worker.start(self.settings.load.clone(), task);
     }
 
     fn shortcut(&mut self, input: &mut egui::InputState) -> Option<Action> {
@@ -116,17 +115,70 @@ impl App {
             Some(Action::Generate)
         } else {
             // Escape also closes menus, so it stops only a reply, never a download or training.
-            (self.state.activity == Activity::Generating && input.key_pressed(Key::Escape))
-                .then_some(Action::Stop)
+            ((self.state.activity == Activity::Generating || self.state.run.replay.is_some())
+                && input.key_pressed(Key::Escape))
+            .then_some(Action::Stop)
+        }
+    }
+
+    fn tabs(&mut self, ui: &mut Ui) -> Option<Action> {
+        let Self { settings, state, .. } = self;
+        ui.horizontal(|ui| {
+            for tab in Tab::ALL {
+                ui.selectable_value(
+                    &mut state.tab,
+                    tab,
+                    RichText::new(format!("{tab:?}")).size(16.0),
+                );
+            }
+        });
+        ui.separator();
+        let remedy = state.error.as_ref().and_then(|error| error_card(ui, error));
+        let action = match state.tab {
+            Tab::Run => run::show(ui, settings, state),
+            Tab::Layers => layers_tab::show(ui, settings, state),
+            Tab::Benchmark => benchmark_tab::show(ui, settings, state),
+            Tab::Model => model_tab::show(ui, settings, state),
+            Tab::Serve => serve_tab::show(ui, settings, state),
+        };
+        remedy.or(action)
+    }
+
+    /// An idle window is not repainted at all.
+    fn repaint_delay(&self) -> Option<Duration> {
+        match self.state.activity {
+            _ if self.state.run.replay.is_some() => Some(REPLAY_FRAME),
+            Activity::Idle => None,
+            Activity::Serving if self.state.serve.is_quiet() => None,
+            Activity::Benchmarking | Activity::Training | Activity::Tuning => Some(REPAINT_RARELY),
+            _ => Some(REPAINT_EVERY),
         }
     }
 }
 
+fn error_card(ui: &mut Ui, error: &Error) -> Option<Action> {
+    let card = theme::card(ui).stroke((1.0, ui.visuals().error_fg_color)).show(ui, |ui| {
+        ui.take_available_width();
+        ScrollArea::vertical()
+            .id_salt("error")
+            .max_height(72.0)
+            .show(ui, |ui| ui.label(format!("Error: {error}")));
+        matches!(error, Error::Gpu(_)) && ui.button("Use the CPU").clicked()
+    });
+    card.inner.then_some(Action::UseCpu)
+}
+
 impl eframe::App for App {
-    fn ui(&mut self, ui: &mut egui::Ui, _: &mut eframe::Frame) {
+    /// This runs for a hidden window too, so a server's updates never pile up.
+    fn logic(&mut self, _: &egui::Context, _: &mut eframe::Frame) {
         for update in self.worker.updates() {
-            self.state.apply(update);
+            self.hear(update);
         }
+    }
+
+    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+        let start = Instant::now();
+        self.state.run.advance_replay(ui.input(|input| input.time));
         let shortcut = ui.input_mut(|input| self.shortcut(input));
         let side = egui::Panel::left("settings")
             .resizable(false)
@@ -134,15 +186,16 @@ impl eframe::App for App {
             .frame(theme::side_frame(ui));
         let from_side =
             side.show(ui, |ui| side_panel::show(ui, &mut self.settings, &mut self.state)).inner;
-        let centre = egui::CentralPanel::default().frame(theme::main_frame(ui));
-        let from_centre =
-            centre.show(ui, |ui| run_tab::show(ui, &mut self.settings, &mut self.state)).inner;
+        let from_centre = egui::CentralPanel::default()
+            .frame(theme::main_frame(ui))
+            .show(ui, |ui| self.tabs(ui))
+            .inner;
         if let Some(action) = shortcut.or(from_side).or(from_centre) {
             self.act(action);
+            ui.ctx().request_repaint();
         }
-        if self.state.activity != Activity::Idle {
-            ui.ctx().request_repaint_after(REPAINT_EVERY);
-        }
+        self.repaint_delay().into_iter().for_each(|delay| ui.ctx().request_repaint_after(delay));
+        self.state.layout_time = start.elapsed();
     }
 
     fn save(&mut self, storage: &mut dyn eframe::Storage) {

@@ -2,11 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::worker::Run;
+use super::actions::typed_name;
+use super::tasks::{Benchmark, Run};
+use crate::backend::sampling::Sampler;
 use crate::engine::LoadOptions;
+use crate::engine::batch::MOST_SEQUENCES;
 use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
+use crate::format::files::expand_home;
 use crate::format::prompts::{Message, Role};
-use crate::model::sampling::Sampler;
+use crate::measure::tune::controller::{Goal, Limits};
+use crate::measure::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
+use crate::server;
 
 pub const KEY: &str = "settings";
 const VERSION: u32 = 1;
@@ -33,6 +39,17 @@ pub struct Settings {
     /// Unset means a fresh one for each reply.
     pub seed: Option<u32>,
     pub plain_text: bool,
+    pub keep_rejected: bool,
+    pub lens_by_probability: bool,
+    /// Empty for the built-in ones.
+    pub benchmark_prompts: String,
+    pub benchmark_tokens: usize,
+    pub benchmark_repeats: usize,
+    pub benchmark_stock: bool,
+    pub training_minutes: f32,
+    pub port: u16,
+    pub ttft: f64,
+    pub tpot: f64,
 }
 
 impl Default for Settings {
@@ -55,6 +72,16 @@ impl Default for Settings {
             top_p: 1.0,
             seed: None,
             plain_text: false,
+            keep_rejected: false,
+            lens_by_probability: false,
+            benchmark_prompts: String::new(),
+            benchmark_tokens: 32,
+            benchmark_repeats: 1,
+            benchmark_stock: false,
+            training_minutes: 10.0,
+            port: server::DEFAULT_PORT,
+            ttft: DEFAULT_TTFT,
+            tpot: DEFAULT_TPOT,
         }
     }
 }
@@ -68,29 +95,69 @@ impl Settings {
         serde_json::json!(self).to_string()
     }
 
-    pub fn run(&self) -> Run {
-        let Self {
-            temperature, top_k, top_p, max_tokens, lookup, ungated, thinking, compare, ..
-        } = *self;
+    pub fn drafting(&self) -> Drafting {
         let accuracy = if self.auto { Accuracy::Auto } else { Accuracy::Level(self.accuracy) };
-        let system = Some(Message::new(Role::System, &self.system))
-            .filter(|_| !self.system.trim().is_empty());
-        let request = Request {
-            max_tokens,
-            stop_texts: Vec::new(),
-            sampler: Sampler {
-                temperature,
-                top_k,
-                top_p,
-                seed: self.seed.map_or_else(fresh_seed, u64::from),
-            },
-            drafting: (self.early_exit || compare).then_some(Drafting {
-                accuracy,
-                lookup,
-                ungated,
-            }),
+        Drafting { accuracy, lookup: self.lookup, ungated: self.ungated }
+    }
+
+    fn request(&self, max_tokens: usize, drafts: bool) -> Request {
+        let Self { temperature, top_k, top_p, .. } = *self;
+        let sampler = Sampler {
+            temperature,
+            top_k,
+            top_p,
+            seed: self.seed.map_or_else(fresh_seed, u64::from),
         };
-        let messages = system.into_iter().chain([Message::new(Role::User, &self.prompt)]).collect();
-        Run { messages, framing: Framing::Chat { thinking }, request, compare }
+        Request {
+            sampler,
+            reuse_cache: true,
+            ..Request::greedy(max_tokens, drafts.then(|| self.drafting()))
+        }
+    }
+
+    fn system(&self) -> Option<String> {
+        Some(self.system.clone()).filter(|text| !text.trim().is_empty())
+    }
+
+    /// `chat` holds the earlier prompts and their answers.
+    pub fn run(&self, chat: &[[String; 2]], prompt: &str) -> Run {
+        let system = self.system().map(|text| Message::new(Role::System, text));
+        let earlier = chat.iter().flat_map(|[prompt, answer]| {
+            [Message::new(Role::User, prompt), Message::new(Role::Assistant, answer)]
+        });
+        Run {
+            messages: system
+                .into_iter()
+                .chain(earlier)
+                .chain([Message::new(Role::User, prompt)])
+                .collect(),
+            framing: Framing::Chat { thinking: self.thinking },
+            request: self.request(self.max_tokens, self.early_exit || self.compare),
+            compare: self.compare,
+        }
+    }
+
+    pub fn benchmark(&self) -> Benchmark {
+        Benchmark {
+            prompts: typed_name(&self.benchmark_prompts).map(expand_home),
+            system: self.system(),
+            framing: Framing::Chat { thinking: self.thinking },
+            request: self.request(self.benchmark_tokens, true),
+            repeats: self.benchmark_repeats,
+            stock: self.benchmark_stock,
+        }
+    }
+
+    pub fn server(&self, tuned: Option<&Tuned>) -> server::Settings {
+        let drafting = self.early_exit.then(|| self.drafting());
+        let usual = server::Settings { thinking: self.thinking, ..server::Settings::new(drafting) };
+        tuned
+            .and_then(|tuned| tuned.profile(&self.load, drafting))
+            .map_or(usual.clone(), |profile| usual.with(&profile))
+    }
+
+    pub fn goal(&self) -> Goal {
+        let limits = Limits { ttft: Some(self.ttft), tpot: Some(self.tpot) };
+        Goal { limits, concurrency: [1, MOST_SEQUENCES], request_rate: DEFAULT_RATES }
     }
 }

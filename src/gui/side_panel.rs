@@ -3,17 +3,16 @@
 use egui::text::LayoutJob;
 use egui::{ComboBox, DragValue, Grid, RichText, Slider, TextEdit, TextFormat, TextStyle, Ui};
 
-use super::Action;
+use super::actions::{Action, typed_name};
 use super::settings::Settings;
-use super::shelf::{Listing, describe_size};
-use super::state::{Activity, State};
-use super::theme::{hint, section};
-use super::worker::{ModelInfo, TRAINING_TIME};
+use super::shelf::Listing;
+use super::state::{Activity, ModelInfo, State};
+use super::tasks::SHORTLIST_TIME;
+use super::theme::{self, hint, name_field, section};
 use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
-use crate::format::calibration::LEVELS;
+use crate::format::calibration::{LEVELS, nearest_index};
 use crate::hardware::usable_cores;
 use crate::hub::catalogue;
-use crate::watch::{Progress, Unit};
 
 const FEWEST_TOKENS: usize = 10;
 
@@ -32,40 +31,46 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
         ui.separator();
         ui.collapsing("Drafting and prompt", |ui| drafting_and_prompt(ui, settings));
         ui.collapsing("Sampling", |ui| sampling(ui, settings));
-        ui.collapsing("Machine", |ui| action = action.or(machine(ui, &mut settings.load, state)));
-        ui.collapsing("Appearance", egui::global_theme_preference_buttons);
+        ui.collapsing("Machine", |ui| {
+            action = action.take().or(machine(ui, &mut settings.load, state))
+        });
+        ui.collapsing("Appearance", |ui| {
+            egui::global_theme_preference_buttons(ui);
+            hint(
+                ui,
+                format!(
+                    "The last frame was laid out in {:.1} ms.",
+                    1e3 * state.layout_time.as_secs_f64()
+                ),
+            );
+        });
     });
     action
 }
 
 fn choose_model(ui: &mut Ui, load: &mut LoadOptions, state: &mut State) -> Option<Action> {
     let current = catalogue::find(&load.model).map_or(load.model.as_str(), |entry| entry.name);
+    let listed = state.shelf.iter().find(|listing| listing.model == current);
     let mut chosen = None;
     let picker =
         ComboBox::from_id_salt("model").width(ui.available_width()).height(520.0).truncate();
-    let picker = picker.selected_text(current).show_ui(ui, |ui| {
-        for listing in &state.shelf {
-            if ui.selectable_label(listing.name == current, two_lines(ui, listing)).clicked() {
-                chosen = Some(listing.name.clone());
+    let picker =
+        picker.selected_text(listed.map_or(current, |listing| &listing.name)).show_ui(ui, |ui| {
+            for listing in &state.shelf {
+                if ui.selectable_label(listing.model == current, two_lines(ui, listing)).clicked() {
+                    chosen = Some(listing.model.clone());
+                }
             }
-        }
-    });
+        });
     picker.response.accessible_name("Choose a model");
-    if let Some(listing) = state.shelf.iter().find(|listing| listing.name == current) {
+    if let Some(listing) = listed {
         hint(ui, &listing.details);
     }
     ui.horizontal(|ui| {
-        let field = TextEdit::singleline(&mut state.typed_model).hint_text("Folder or Hub id");
-        let field = ui
-            .add(field.desired_width(ui.available_width() - 70.0).margin(4))
-            .accessible_name("Folder or Hub id");
-        let entered = field.lost_focus() && ui.input(|input| input.key_pressed(egui::Key::Enter));
-        // File managers put quotes around a copied path.
-        let typed = state.typed_model.trim().trim_matches('"');
-        if (ui.add_enabled(!typed.is_empty(), egui::Button::new("Load")).clicked() || entered)
-            && !typed.is_empty()
-        {
-            chosen = Some(typed.to_owned());
+        let entered = name_field(ui, &mut state.typed_model, "Folder, file or Hub id", 62.0);
+        let typed = typed_name(&state.typed_model);
+        if ui.add_enabled(typed.is_some(), egui::Button::new("Load")).clicked() || entered {
+            chosen = typed.map(str::to_owned);
         }
     });
     *load = LoadOptions { model: chosen?, heads: None, context: None, ..load.clone() };
@@ -83,12 +88,14 @@ fn two_lines(ui: &Ui, listing: &Listing) -> LayoutJob {
 }
 
 fn model_status(ui: &mut Ui, state: &State) -> Option<Action> {
-    if state.progress.is_some() || matches!(state.activity, Activity::Loading | Activity::Training)
-    {
-        state.progress.iter().for_each(|progress| progress_bar(ui, progress));
-        return ui.button("Cancel").clicked().then_some(Action::Stop);
+    let shows_its_own =
+        state.activity == Activity::Training && state.tab == super::state::Tab::Model;
+    let is_loading =
+        state.activity == Activity::Loading || state.model.is_none() && state.progress.is_some();
+    if (is_loading || state.activity == Activity::Training) && !shows_its_own {
+        return theme::progress(ui, state.progress.as_ref()).then_some(Action::Stop);
     }
-    let idle = state.activity == Activity::Idle;
+    let idle = state.can_start();
     let Some(model) = &state.model else {
         return ui
             .add_enabled(idle, egui::Button::new("Try again"))
@@ -100,28 +107,23 @@ fn model_status(ui: &mut Ui, state: &State) -> Option<Action> {
         format!("{} layers, {} heads, on {}", model.layers, model.head_depths.len(), model.device),
     );
     model.notes.iter().for_each(|note| drop(hint(ui, note)));
-    if !model.head_depths.is_empty() || model.options.heads.is_some() {
+    let (name, about, action) = if model.heads_are_slow {
+        let minutes = SHORTLIST_TIME.as_secs() / 60;
+        (
+            "Make the heads cheap",
+            format!("Puts them on a shortlist with new thresholds, in up to {minutes} minutes."),
+            Action::Shortlist,
+        )
+    } else if model.head_depths.is_empty() {
+        (
+            "Train heads",
+            "The Model tab sets how long it takes. If you cancel, it resumes next time.".into(),
+            Action::Train,
+        )
+    } else {
         return None;
-    }
-    let about = format!(
-        "Takes {} minutes. If you cancel, it resumes next time.",
-        TRAINING_TIME.as_secs() / 60
-    );
-    ui.add_enabled(idle, egui::Button::new("Train heads"))
-        .on_hover_text(about)
-        .clicked()
-        .then_some(Action::Train)
-}
-
-fn progress_bar(ui: &mut Ui, &Progress { ref label, done, total, unit }: &Progress) {
-    hint(ui, label);
-    let text = match unit {
-        _ if total == 0 => String::new(),
-        Unit::Bytes => format!("{} of {}", describe_size(done), describe_size(total)),
-        Unit::Seconds => format!("{} min left", total.saturating_sub(done).div_ceil(60)),
-        Unit::Steps => format!("{done} of {total}"),
     };
-    ui.add(egui::ProgressBar::new(done as f32 / total.max(1) as f32).text(text).corner_radius(3));
+    ui.add_enabled(idle, egui::Button::new(name)).on_hover_text(about).clicked().then_some(action)
 }
 
 fn decoding(ui: &mut Ui, settings: &mut Settings, model: Option<&ModelInfo>) {
@@ -146,13 +148,12 @@ fn decoding(ui: &mut Ui, settings: &mut Settings, model: Option<&ModelInfo>) {
 
 /// The slider moves over the calibrated levels by index, so it snaps and arrow keys step a level.
 fn accuracy(ui: &mut Ui, settings: &mut Settings, model: Option<&ModelInfo>) {
-    let uncalibrated = model.filter(|model| model.levels.is_empty());
-    let levels =
-        model.map(|model| &model.levels[..]).filter(|levels| !levels.is_empty()).unwrap_or(&LEVELS);
-    let nearest = |accuracy: f32| {
-        let distance = |&index: &usize| (levels[index] - accuracy).abs();
-        (0..levels.len()).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0)
+    let uncalibrated = model.filter(|model| model.calibration.levels.is_empty());
+    let levels: Vec<f32> = match model.filter(|_| uncalibrated.is_none()) {
+        Some(model) => model.calibration.levels.iter().map(|level| level.accuracy).collect(),
+        None => LEVELS.into(),
     };
+    let nearest = |accuracy: f32| nearest_index(levels.iter().copied(), accuracy).unwrap_or(0);
     let label = ui.label("Accuracy");
     ui.horizontal(|ui| {
         let mut index = nearest(settings.accuracy);
@@ -234,16 +235,32 @@ fn optional<N: egui::emath::Numeric>(
 fn machine(ui: &mut Ui, load: &mut LoadOptions, state: &State) -> Option<Action> {
     Grid::new("machine").show(ui, |ui| {
         row(ui, "Precision", |ui| {
-            ui.selectable_value(&mut load.precision, Precision::Native, "As stored");
+            ui.spacing_mut().button_padding.x = 5.0;
+            for (precision, name) in
+                [(Precision::Native, "Stored"), (Precision::Q8, "Q8"), (Precision::Q4, "Q4")]
+            {
+                ui.selectable_value(&mut load.precision, precision, name);
+            }
         });
         row(ui, "Device", |ui| {
-            ui.selectable_value(&mut load.device, Device::Auto, "Best");
-            ui.selectable_value(&mut load.device, Device::Cpu, "CPU");
+            ui.spacing_mut().button_padding.x = 5.0;
+            for (device, name) in
+                [(Device::Auto, "Best"), (Device::Cpu, "CPU"), (Device::Cuda, "CUDA")]
+            {
+                ui.selectable_value(&mut load.device, device, name);
+            }
         });
         row(ui, "Threads", |ui| {
             optional(ui, &mut load.threads, "Fixed threads", usable_cores(), 1..=MOST_THREADS)
         });
     });
-    let changed = state.model.as_ref().is_some_and(|model| model.options != *load);
+    let mut heads = load.heads.clone().unwrap_or_default();
+    name_field(ui, &mut heads, "Heads", 0.0);
+    hint(
+        ui,
+        "Heads: a folder, a Hub id, none, or own:16,24 for the model's own output head at those depths.",
+    );
+    load.heads = Some(heads).filter(|name| !name.is_empty());
+    let changed = state.model.as_ref().is_none_or(|model| model.options != *load);
     ui.add_enabled(changed, egui::Button::new("Apply")).clicked().then_some(Action::Load)
 }

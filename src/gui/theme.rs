@@ -1,8 +1,16 @@
-//! Type, spacing and surfaces, in light and dark.
+//! Type, spacing and surfaces in light and dark, and the small widgets that the tabs share.
 
-use egui::{Color32, FontId, Frame, RichText, Stroke, TextStyle, Theme, Ui, vec2};
+use egui::{
+    Align2, Color32, FontId, Frame, Key, RichText, Stroke, TextEdit, TextStyle, Theme, Ui, pos2,
+    vec2,
+};
 
-const ACCENT: Color32 = Color32::from_rgb(0x1D, 0x74, 0x6A);
+use crate::decode::Source;
+use crate::hardware::describe_size;
+use crate::palette;
+use crate::watch::{Progress, Unit};
+
+pub const ACCENT: Color32 = Color32::from_rgb(0x1D, 0x74, 0x6A);
 
 pub fn install(context: &egui::Context) {
     context.all_styles_mut(|style| {
@@ -53,7 +61,7 @@ pub fn side_frame(ui: &Ui) -> Frame {
 }
 
 pub fn main_frame(ui: &Ui) -> Frame {
-    Frame::new().fill(ui.visuals().panel_fill).inner_margin(16)
+    Frame::new().fill(ui.visuals().panel_fill).inner_margin(12)
 }
 
 pub fn card(ui: &Ui) -> Frame {
@@ -74,8 +82,98 @@ pub fn hint(ui: &mut Ui, text: impl Into<String>) -> egui::Response {
     ui.label(RichText::new(text).small().weak())
 }
 
-pub fn section(ui: &mut Ui, title: &str) {
+pub fn section(ui: &mut Ui, name: &str) {
     ui.add_space(4.0);
     ui.separator();
-    ui.label(RichText::new(title).strong().size(16.0));
+    title(ui, name);
+}
+
+pub fn title(ui: &mut Ui, text: &str) {
+    ui.add(egui::Label::new(RichText::new(text).strong().size(16.0)).truncate());
+}
+
+pub fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
+    Color32::from_rgb(red, green, blue)
+}
+
+pub fn wide_card<T>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> T) -> T {
+    let card = card(ui).inner_margin(10).show(ui, |ui| {
+        ui.take_available_width();
+        ui.with_layout(egui::Layout::default(), contents).inner
+    });
+    card.inner
+}
+
+pub fn labelled(ui: &mut Ui, name: &str, control: impl egui::Widget) {
+    let label = ui.label(name);
+    ui.label_inputs_by(label.id, |ui| ui.add(control));
+}
+
+/// A field that fills its row but for `spare`. Returns whether Enter was pressed in it.
+pub fn name_field(ui: &mut Ui, text: &mut String, name: &str, spare: f32) -> bool {
+    let field = TextEdit::singleline(text)
+        .hint_text(name)
+        .desired_width(ui.available_width() - spare)
+        .margin(4);
+    ui.add(field).accessible_name(name).lost_focus()
+        && ui.input(|input| input.key_pressed(Key::Enter))
+}
+
+/// Returns whether Cancel was clicked.
+pub fn progress(ui: &mut Ui, progress: Option<&Progress>) -> bool {
+    if let Some(&Progress { ref label, done, total, unit, .. }) = progress {
+        hint(ui, label);
+        let text = match unit {
+            _ if total == 0 => String::new(),
+            Unit::Bytes => format!("{} of {}", describe_size(done), describe_size(total)),
+            Unit::Seconds => format!("{} min left", total.saturating_sub(done).div_ceil(60)),
+            Unit::Steps => format!("{done} of {total}"),
+        };
+        ui.add(
+            egui::ProgressBar::new(done as f32 / total.max(1) as f32).text(text).corner_radius(3),
+        );
+    }
+    ui.button("Cancel").clicked()
+}
+
+/// -1 for the first key and 1 for the second, unless a control has the keyboard.
+pub fn arrow_step(ui: &Ui, keys: [Key; 2]) -> Option<isize> {
+    let is_free = ui.memory(|memory| memory.focused().is_none());
+    keys.into_iter()
+        .zip([-1, 1])
+        .find(|&(key, _)| is_free && ui.input(|input| input.key_pressed(key)))
+        .map(|(_, step)| step)
+}
+
+/// Leaves the arrow keys to [`arrow_step`].
+pub fn release_focus(ui: &Ui) {
+    ui.memory_mut(|memory| memory.focused().into_iter().for_each(|id| memory.surrender_focus(id)));
+}
+
+/// Marks the heads' depths and the top, left of `right`. `level` gives a depth's height.
+pub fn depth_axis(
+    ui: &Ui,
+    right: f32,
+    level: &dyn Fn(usize) -> f32,
+    layers: usize,
+    head_depths: &[usize],
+) {
+    let heads = head_depths
+        .iter()
+        .enumerate()
+        .map(|(head, &depth)| (Source::Head(head), depth, format!("Head {}: {depth}", head + 1)));
+    for (source, depth, name) in heads.chain([(Source::Full, layers, format!("Layer {layers}"))]) {
+        ui.painter().hline(
+            right - 4.0..=right + 6.0,
+            level(depth),
+            Stroke::new(2.5, rgb(palette::fill(source))),
+        );
+        ui.painter().text(
+            pos2(right - 8.0, level(depth)),
+            Align2::RIGHT_CENTER,
+            name,
+            FontId::proportional(11.5),
+            ui.visuals().text_color(),
+        );
+    }
 }

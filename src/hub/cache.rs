@@ -48,15 +48,17 @@ impl RepoCache {
 
     /// Makes a whole, checked blob the file `name` of `commit`, and that commit the current one.
     pub fn publish(&self, commit: &str, name: &str, hash: &str) -> Result<()> {
-        let folder = self.snapshot_at(commit);
-        std::fs::create_dir_all(&folder).writing(&folder)?;
-        let link = folder.join(name);
+        let link = self.snapshot_at(commit).join(name);
+        link.parent().map_or(Ok(()), std::fs::create_dir_all).writing(&link)?;
         if !link.exists() {
             // A link whose blob was deleted does not "exist", but is in the way.
             std::fs::remove_file(&link).ok();
             #[cfg(unix)]
-            std::os::unix::fs::symlink(Path::new("../../blobs").join(hash), &link)
-                .writing(&link)?;
+            std::os::unix::fs::symlink(
+                format!("{}blobs/{hash}", "../".repeat(name.split('/').count() + 1)),
+                &link,
+            )
+            .writing(&link)?;
             #[cfg(not(unix))]
             std::fs::hard_link(self.blob(hash), &link).writing(&link)?;
         }

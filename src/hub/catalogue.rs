@@ -19,6 +19,7 @@ pub enum KnownHeads {
     Published {
         folder: &'static str,
         repo: &'static str,
+        count: usize,
     },
 }
 
@@ -34,7 +35,11 @@ pub const CATALOGUE: &[Entry] = &[
         "DSSD-Qwen3-0.6B",
         "Qwen/Qwen3-0.6B",
         1_200,
-        KnownHeads::Published { folder: "checkpoints/qwen3-0.6b", repo: "valcore/DSSD-Qwen3-0.6B" },
+        KnownHeads::Published {
+            folder: "checkpoints/qwen3-0.6b",
+            repo: "valcore/DSSD-Qwen3-0.6B",
+            count: 4,
+        },
     ),
     entry(
         "DSSD-Llama3-8B",
@@ -43,6 +48,7 @@ pub const CATALOGUE: &[Entry] = &[
         KnownHeads::Published {
             folder: "checkpoints/llama3-8b-4bit",
             repo: "valcore/DSSD-Llama3-8B",
+            count: 3,
         },
     ),
     entry("Qwen3-0.6B", "Qwen/Qwen3-0.6B", 1_200, KnownHeads::None),

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use serde::Deserialize;
 use sha2::Digest;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
@@ -15,7 +17,9 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::Hub;
 use super::cache::RepoCache;
+use super::location::{files_with_tag, starts_a_model};
 use crate::error::{Error, IoContext, Result};
+use crate::format::files::SETTINGS_LIMIT;
 use crate::watch::{Unit, Watch};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -40,6 +44,16 @@ struct Remote {
     size: Option<u64>,
 }
 
+#[derive(Deserialize)]
+struct Listing {
+    siblings: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    rfilename: String,
+}
+
 impl<'a> Client<'a> {
     pub fn new(hub: &'a Hub, repo: &'a str, watch: &'a Watch) -> Result<Self> {
         if hub.offline {
@@ -62,11 +76,66 @@ impl<'a> Client<'a> {
 
     /// Like [`Client::fetch`], for a file that must exist.
     pub fn require(&mut self, name: &str) -> Result<PathBuf> {
-        self.fetch(name)?.ok_or_else(|| {
-            let Self { hub, repo, .. } = self;
+        self.fetch(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    pub fn missing(&self, name: &str) -> Error {
+        let (repo, page) = (self.repo, self.page());
+        Error::Download(format!(
+            "{repo} does not exist or has no {name} (HTTP 404). Check the name: {page}"
+        ))
+    }
+
+    fn page(&self) -> String {
+        if self.repo.contains("://") {
+            self.repo.to_owned()
+        } else {
+            format!("{}/{}", self.hub.endpoint, self.repo)
+        }
+    }
+
+    /// `None` if there is no such file, or the range starts past its end.
+    pub fn get(&self, url: &str, range: Option<Range<u64>>) -> Result<Option<Response<Body>>> {
+        let (mut request, name) = (
+            self.agent.get(url),
+            url.split('?').next().and_then(|path| path.rsplit('/').next()).unwrap_or(url),
+        );
+        if let Some(Range { start, end }) = range {
+            request = request.header("Range", format!("bytes={start}-{}", end - 1));
+        }
+        match self.send(name, request)? {
+            response if [404, 416].contains(&response.status().as_u16()) => Ok(None),
+            response => self.check_status(name, &response).map(|()| Some(response)),
+        }
+    }
+
+    /// The parts of the repository's GGUF file with this tag.
+    pub fn files_with_tag(&self, tag: &str) -> Result<Vec<String>> {
+        let what = "list of files";
+        let response =
+            self.get(&format!("{}/api/models/{}", self.hub.endpoint, self.repo), None)?;
+        let body = response
+            .ok_or_else(|| self.missing(what))?
+            .into_body()
+            .into_reader()
+            .take(SETTINGS_LIMIT);
+        let listing: Listing =
+            serde_json::from_reader(std::io::BufReader::new(body)).map_err(|error| {
+                self.failure(what, &format!("{error}. Check HF_ENDPOINT and any proxy"))
+            })?;
+        // The names become paths in the cache.
+        let stays_inside = |name: &String| {
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        let names: Vec<String> =
+            listing.siblings.into_iter().map(|file| file.rfilename).filter(stays_inside).collect();
+        files_with_tag(&names, tag).ok_or_else(|| {
+            let offered: Vec<&str> =
+                names.iter().map(String::as_str).filter(|name| starts_a_model(name)).collect();
+            let offered = if offered.is_empty() { "none".to_owned() } else { offered.join(", ") };
             Error::Download(format!(
-                "{repo} does not exist or has no {name} (HTTP 404). Check the name: {}/{repo}",
-                hub.endpoint
+                "{} has no GGUF file that ends in {tag}. It has: {offered}.",
+                self.repo
             ))
         })
     }
@@ -205,7 +274,16 @@ impl<'a> Client<'a> {
     }
 
     fn send(&self, name: &str, mut request: RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
-        if let Some(token) = &self.hub.token {
+        // The token is for the Hub alone, and `inspect` takes any address.
+        let is_hub = request.uri_ref().is_some_and(|uri| {
+            let origin = format!(
+                "{}://{}/",
+                uri.scheme_str().unwrap_or(""),
+                uri.authority().map_or("", |host| host.as_str())
+            );
+            format!("{}/", self.hub.endpoint).starts_with(&origin)
+        });
+        if let Some(token) = self.hub.token.as_ref().filter(|_| is_hub) {
             request = request.header("Authorization", format!("Bearer {}", token.trim()));
         }
         let (sender, response) = mpsc::sync_channel(1);
@@ -213,7 +291,7 @@ impl<'a> Client<'a> {
             sender.send(request.header("Accept-Encoding", "identity").call()).ok()
         });
         self.wait_for(&response)?.map_err(|error| {
-            let endpoint = &self.hub.endpoint;
+            let endpoint = if is_hub { &self.hub.endpoint } else { "its server" };
             self.failure(
                 name,
                 &format!("{endpoint} cannot be reached ({error}). Check the network and any proxy"),
@@ -251,7 +329,7 @@ impl<'a> Client<'a> {
             403 => "access was refused. Accept the licence on its page",
             _ => "the server failed. Try again later",
         };
-        let page = format!("{}/{}", self.hub.endpoint, self.repo);
+        let page = self.page();
         Err(Error::Download(format!(
             "cannot download {name} of {} (HTTP {status}): {problem}: {page}",
             self.repo

@@ -2,17 +2,24 @@
 
 mod cache;
 pub mod catalogue;
+mod discover;
 mod download;
+mod location;
+mod peek;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
 use self::cache::RepoCache;
+pub use self::discover::Found;
+use self::discover::{OtherCaches, files_under};
 use self::download::Client;
-use crate::error::{Result, refuse};
+pub use self::location::Location;
+pub use self::peek::Peek;
+use crate::error::{Error, Result, refuse};
 use crate::format::files::expand_home;
-use crate::format::{calibration, compact, config::Config, published, weights};
+use crate::format::{calibration, compact, config::Config, exits, published, safetensors};
 use crate::watch::Watch;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,43 +28,7 @@ pub struct Hub {
     cache: PathBuf,
     token: Option<String>,
     offline: bool,
-}
-
-/// What a user's `--model` or `--heads` names.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Location {
-    Folder(PathBuf),
-    Repo(String),
-}
-
-impl Location {
-    pub fn parse(name: &str) -> Result<Self> {
-        let path = expand_home(name);
-        let is_word = |part: &str| {
-            part.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        let repo = name.trim().trim_start_matches("https://huggingface.co/").trim_end_matches('/');
-        if path.is_dir() {
-            Ok(Self::Folder(path))
-        } else if name.ends_with(".gguf")
-            || repo.split_once(':').is_some_and(|(id, _)| id.contains('/'))
-        {
-            refuse!("`{name}`: GGUF files are not supported. Use the model's safetensors version.")
-        } else if path.is_file() {
-            refuse!("`{name}` is a file. Give the folder that holds it.")
-        } else if repo
-            .split_once('/')
-            .is_some_and(|(owner, model)| is_word(owner) && is_word(model))
-        {
-            Ok(Self::Repo(repo.to_owned()))
-        } else {
-            refuse!(
-                "`{name}` is not a folder, a catalogue name or a Hub id such as {}. Check the spelling.",
-                catalogue::DEFAULT_MODEL
-            )
-        }
-    }
+    others: OtherCaches,
 }
 
 impl Hub {
@@ -69,7 +40,8 @@ impl Hub {
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let path = |name| variable(name).map(|value| expand_home(&value));
-        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| expand_home("~/.cache"));
+        let user = path("HOME").unwrap_or_else(|| expand_home("~"));
+        let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| user.join(".cache"));
         let home = path("HF_HOME").unwrap_or_else(|| user_cache.join("huggingface"));
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let offline = variable("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
@@ -78,37 +50,75 @@ impl Hub {
             cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
             token: variable("HF_TOKEN").or_else(|| hf_hub::Cache::new(home.join("hub")).token()),
             offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
+            others: OtherCaches {
+                lm_studio: [".lmstudio/models", ".cache/lm-studio/models"]
+                    .map(|folder| user.join(folder)),
+                // Ollama's Linux service has a home of its own.
+                ollama: path("OLLAMA_MODELS").map_or_else(
+                    || vec![user.join(".ollama/models"), "/usr/share/ollama/.ollama/models".into()],
+                    |folder| vec![folder],
+                ),
+                llama_cpp: path("LLAMA_CACHE").unwrap_or_else(|| {
+                    let platforms = dirs::cache_dir().filter(|_| !cfg!(target_os = "linux"));
+                    platforms.unwrap_or(user_cache).join("llama.cpp")
+                }),
+            },
         }
     }
 
     /// The folder of a model that can start with no network.
     pub fn cached_model(&self, repo: &str) -> Option<PathBuf> {
         let folder = RepoCache::new(&self.cache, repo).snapshot()?;
-        let shards = weights::shard_names(&folder).ok()?;
+        let shards = safetensors::shard_names(&folder).ok()?;
         let needed =
             ["config.json", "tokenizer.json"].into_iter().chain(shards.iter().map(String::as_str));
         needed.into_iter().all(|name| folder.join(name).exists()).then_some(folder)
     }
 
-    /// The ids of the cached models that this program can run.
-    pub fn cached_models(&self) -> Vec<String> {
-        let runnable = |repo: &String| {
-            self.cached_model(repo).is_some_and(|folder| Config::read(&folder).is_ok())
-        };
-        cache::repos_in(&self.cache).into_iter().filter(runnable).collect()
+    /// The folder or GGUF file of a model, if it is all on this machine.
+    pub fn local_model(&self, location: &Location) -> Option<PathBuf> {
+        match location {
+            Location::Path(path) => Some(path.clone()),
+            Location::Repo(repo) => self.cached_model(repo),
+            Location::Gguf { repo, tag } => {
+                let folder = RepoCache::new(&self.cache, repo).snapshot()?;
+                let parts = location::files_with_tag(&files_under(&folder), tag)?;
+                parts.iter().all(|part| folder.join(part).exists()).then(|| folder.join(&parts[0]))
+            }
+            Location::Url(_) => None,
+        }
     }
 
-    /// The model's folder, downloading what the cache lacks.
+    /// The model's folder or GGUF file, downloading what the cache lacks.
     pub fn model(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
-        let repo = match location {
-            Location::Folder(folder) => return Ok(folder.clone()),
-            Location::Repo(repo) => repo,
-        };
-        if let Some(folder) = self.cached_model(repo) {
-            return Ok(folder);
+        match (self.local_model(location), location) {
+            (Some(path), _) => Ok(path),
+            (_, Location::Repo(repo)) => self.download_safetensors(repo, watch),
+            (_, Location::Gguf { repo, tag }) => {
+                let mut client = Client::new(self, repo, watch)?;
+                let parts = client.files_with_tag(tag)?;
+                // A model that cannot be run is refused before its weights are fetched.
+                let Peek { headers, path, .. } = self.peek(location, watch)?;
+                headers.config(&path)?;
+                headers.tensors.check_types()?;
+                let paths = parts.iter().map(|part| Ok(client.require(part)?.join(part)));
+                Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
+            }
+            _ => refuse!(
+                "`{}` can be inspected, but not run from there. Download the file, or use HUB_ID:Q4_K_M.",
+                location.name()
+            ),
         }
+    }
+
+    fn download_safetensors(&self, repo: &str, watch: &Watch) -> Result<PathBuf> {
         let mut client = Client::new(self, repo, watch)?;
-        let folder = client.require("config.json")?;
+        let Some(folder) = client.fetch("config.json")? else {
+            let missing = client.missing("config.json");
+            return Err(Error::Download(format!(
+                "{missing} For a GGUF file, add its type: {repo}:Q4_K_M."
+            )));
+        };
         // An unsupported model is refused before its weights are fetched.
         Config::read(&folder)?;
         // The weights come last, so that having them implies having these.
@@ -116,28 +126,34 @@ impl Hub {
             "generation_config.json",
             "tokenizer_config.json",
             "chat_template.jinja",
-            weights::INDEX_FILE,
+            safetensors::INDEX_FILE,
         ] {
             client.fetch(name)?;
         }
         client.require("tokenizer.json")?;
-        for name in weights::shard_names(&folder)? {
+        for name in safetensors::shard_names(&folder)? {
             client.require(&name)?;
         }
         Ok(folder)
     }
 
-    /// The folder of a set of heads in either format, downloading what the cache lacks.
-    pub fn heads(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
-        let repo = match location {
-            Location::Folder(folder) => return Ok(folder.clone()),
-            Location::Repo(repo) => repo,
-        };
-        if let Some(folder) =
-            RepoCache::new(&self.cache, repo).snapshot().filter(|folder| holds_heads(folder))
-        {
-            return Ok(folder);
+    pub fn cached_heads(&self, location: &Location) -> Option<PathBuf> {
+        match location {
+            Location::Path(folder) => Some(folder.clone()),
+            Location::Repo(repo) => {
+                RepoCache::new(&self.cache, repo).snapshot().filter(|folder| holds_heads(folder))
+            }
+            _ => None,
         }
+    }
+
+    /// The folder of a set of heads, downloading what the cache lacks.
+    pub fn heads(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
+        let repo = match (self.cached_heads(location), location) {
+            (Some(folder), _) => return Ok(folder),
+            (_, Location::Repo(repo)) => repo,
+            _ => refuse!("`{}` cannot hold heads. Give a folder or a Hub id.", location.name()),
+        };
         let mut client = Client::new(self, repo, watch)?;
         if let Some(folder) = client.fetch(compact::FILE)? {
             return Ok(folder);
@@ -149,5 +165,7 @@ impl Hub {
 }
 
 pub fn holds_heads(folder: &Path) -> bool {
-    [compact::FILE, published::WEIGHTS_FILE].iter().any(|name| folder.join(name).exists())
+    [compact::FILE, published::WEIGHTS_FILE, exits::FILE]
+        .iter()
+        .any(|name| folder.join(name).exists())
 }

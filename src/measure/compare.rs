@@ -1,20 +1,24 @@
 //! Early exit against the full model: the same prompts, taking turns, on the wall clock.
 
-use serde::Serialize;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use super::stock::Stock;
 use crate::decode::{Source, StopReason};
 use crate::engine::Engine;
-use crate::engine::generate::Request;
-use crate::engine::reply::{Event, HeadReport, Reply, per};
+use crate::engine::generate::{Framing, Request};
+use crate::engine::reply::{HeadReport, Reply, per};
 use crate::error::{Error, Result};
+use crate::format::prompts::Prompt;
 use crate::watch::{Unit, Watch};
 
 /// Enough to wake the threads, touch the scratch and measure the costs.
 const WARM_UP_TOKENS: usize = 4;
 const WARM_UP_PROMPT: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Side {
     EarlyExit,
     Full,
@@ -23,7 +27,44 @@ pub enum Side {
 /// Encoded once, so that both sides get the same date from the chat template.
 pub struct Case {
     pub category: Option<String>,
+    pub text: String,
     pub prompt: Vec<u32>,
+}
+
+impl Side {
+    /// This side's version of a request that drafts.
+    pub fn of(self, request: &Request) -> Request {
+        Request {
+            drafting: request.drafting.filter(|_| self == Self::EarlyExit),
+            ..request.clone()
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Full { "Full model" } else { "Early exit" }
+    }
+}
+
+impl Case {
+    /// `file` is what an error names.
+    pub fn encode_all(
+        prompts: Vec<Prompt>,
+        file: Option<&Path>,
+        (system, framing): (Option<&str>, Framing),
+        engine: &Engine,
+    ) -> Result<Vec<Self>> {
+        let encode = |(number, prompt): (usize, Prompt)| {
+            let tokens =
+                engine.encode(&prompt.with_system(system), framing).map_err(|error| match file {
+                    Some(path) => Error::file(path, format!("prompt {number}: {error}")),
+                    None => error,
+                });
+            let text =
+                prompt.messages.last().map_or(String::new(), |message| message.content.clone());
+            Ok(Self { category: prompt.category, text, prompt: tokens? })
+        };
+        (1..).zip(prompts).map(encode).collect()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -78,6 +119,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    pub fn of(reply: &Reply) -> Self {
+        let mut totals = Self::default();
+        totals.add(reply);
+        totals
+    }
+
     fn add(&mut self, reply: &Reply) {
         let Reply { stats, tokens, .. } = reply;
         self.add_timing(reply, stats.prefill_seconds, stats.decode_seconds);
@@ -100,7 +147,7 @@ impl Totals {
         self.prefill_tokens_per_second = per(self.prompt_tokens, self.prefill_seconds);
     }
 
-    fn speedup_over(&self, full: &Self) -> Option<f64> {
+    pub fn speedup_over(&self, full: &Self) -> Option<f64> {
         (full.tokens_per_second > 0.0).then(|| self.tokens_per_second / full.tokens_per_second)
     }
 }
@@ -114,7 +161,6 @@ pub struct Contest<'a> {
     pub engine: &'a mut Engine,
     pub request: &'a Request,
     pub watch: &'a Watch,
-    pub on_event: &'a mut dyn FnMut(Side, Event),
 }
 
 impl Contest<'_> {
@@ -125,11 +171,8 @@ impl Contest<'_> {
         self.engine.generate(prompt, &request, self.watch, &mut |_| {}).map(drop)
     }
 
-    pub fn run(&mut self, side: Side, prompt: &[u32]) -> Result<Reply> {
-        let drafting = self.request.drafting.filter(|_| side == Side::EarlyExit);
-        let request = Request { drafting, ..self.request.clone() };
-        self.engine
-            .generate(prompt, &request, self.watch, &mut |event| (self.on_event)(side, event))
+    fn run(&mut self, side: Side, prompt: &[u32]) -> Result<Reply> {
+        self.engine.generate(prompt, &side.of(self.request), self.watch, &mut |_| {})
     }
 
     /// `[early exit, full]`, whichever ran first.

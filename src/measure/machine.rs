@@ -4,8 +4,10 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::backend::Place;
 use crate::backend::cpu::bandwidth::ReadTest;
+use crate::backend::cuda::Gpu;
+use crate::backend::sampling::Sampler;
+use crate::backend::{Draw, Place};
 use crate::decode::MAX_ROUND;
 use crate::engine::Engine;
 use crate::error::{Result, refuse};
@@ -51,14 +53,22 @@ pub fn measure(
     }
     let config = engine.model.config().clone();
     let step_bytes =
-        (engine.model.backend().weight_bytes_per_step() + config.cache_bytes(position)) as f64;
+        (engine.plan.step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
     let filler: Vec<u32> = (0..position).map(|index| (index % config.vocab_size) as u32).collect();
-    engine.model.prefill(&filler, watch)?;
+    engine.model.prefill(&filler, 0, watch)?;
+    let gpu = engine
+        .model
+        .backend()
+        .cuda()
+        .filter(|_| engine.plan.fully_offloaded)
+        .map(|cuda| cuda.gpu.clone());
     let read_test = ReadTest::new()?;
     let mut trials = Vec::new();
     for repeat in 0..repeats {
         watch.report("Timing", repeat as u64, repeats as u64, Unit::Steps)?;
-        let bandwidth = read_test.run(&engine.processor);
+        let bandwidth = gpu
+            .as_ref()
+            .map_or_else(|| Ok(read_test.run(&engine.processor)), Gpu::read_bandwidth)?;
         let steps = (1..=MAX_ROUND).map(|rows| time_step(&mut engine.model, position, rows));
         trials.push((bandwidth, steps.collect::<Result<Vec<f64>>>()?));
     }
@@ -84,6 +94,8 @@ fn time_step(model: &mut Model, position: usize, rows: usize) -> Result<f64> {
         model.start_row(row, 0, Place { sequence: 0, position: position + row })
     })?;
     model.forward(0..model.config().layers, 0..rows)?;
-    model.logits(&(0..rows).collect::<Vec<_>>())?;
+    model.draw(
+        &(0..rows).map(|row| Draw { row, position, sampler: Sampler::GREEDY }).collect::<Vec<_>>(),
+    )?;
     Ok(start.elapsed().as_secs_f64())
 }

@@ -7,10 +7,10 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::{Activation, VarBuilder};
 use candle_transformers::models::{llama, qwen3};
 
-use crate::error::Result;
+use crate::backend::sampling::Sampler;
+use crate::error::{Result, refuse};
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::{Architecture, Config};
-use crate::format::weights::WeightFiles;
-use crate::model::sampling::Sampler;
 use crate::watch::Watch;
 
 pub enum Stock {
@@ -22,8 +22,13 @@ pub enum Stock {
 impl Stock {
     /// The config is built from ours, because candle's own parser ignores `rope_parameters`.
     pub fn load(folder: &Path, config: &Config, context: usize) -> Result<Self> {
-        let files = WeightFiles::open(folder)?;
-        let paths: Vec<&Path> = files.paths().collect();
+        if !folder.is_dir() {
+            refuse!(
+                "stock candle is timed on safetensors only. Leave out --stock for a GGUF file."
+            );
+        }
+        let checkpoint = Checkpoint::open(folder)?;
+        let paths: Vec<&Path> = checkpoint.shard_paths().collect();
         // SAFETY: the files are mapped only until the model below has copied them.
         let weights =
             unsafe { VarBuilder::from_mmaped_safetensors(&paths, DType::F32, &Device::Cpu) }?;

@@ -1,16 +1,16 @@
 //! The transformer: any range of layers over any rows, on a cache that rolls back for free.
 
-pub mod sampling;
+pub mod placement;
 
 use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
 use crate::backend::cpu::math::unit_rms;
-use crate::backend::{Backend, MAX_ROWS, Place};
+use crate::backend::{Backend, Draw, MAX_ROWS, Place};
 use crate::error::Result;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::Config;
-use crate::format::weights::WeightFiles;
 use crate::watch::Watch;
 
 pub struct Model {
@@ -22,8 +22,8 @@ pub struct Model {
     lengths: Vec<Vec<usize>>,
     /// The depths at which [`Model::states`] looks in on each row.
     pub taps: Vec<usize>,
-    /// For each row, its unit-RMS hidden states at the taps that it has passed.
-    tapped: Vec<Vec<f32>>,
+    /// For each sequence, the token last started at each position.
+    tokens: Vec<Vec<u32>>,
 }
 
 impl Model {
@@ -37,7 +37,7 @@ impl Model {
             places,
             lengths: Vec::new(),
             taps: Vec::new(),
-            tapped: vec![Vec::new(); MAX_ROWS],
+            tokens: Vec::new(),
         };
         model.allocate_cache(1, context)?;
         Ok(model)
@@ -46,6 +46,7 @@ impl Model {
     pub fn allocate_cache(&mut self, sequences: usize, context: usize) -> Result<()> {
         self.backend.allocate_cache(sequences, context)?;
         self.lengths = vec![vec![0; self.config.layers]; sequences];
+        self.tokens = vec![Vec::new(); sequences];
         self.context = context;
         Ok(())
     }
@@ -64,7 +65,8 @@ impl Model {
 
     pub fn start_row(&mut self, row: usize, token: u32, place: Place) -> Result<()> {
         self.places[row] = place;
-        self.tapped[row].clear();
+        self.tokens[place.sequence].truncate(place.position);
+        self.tokens[place.sequence].push(token);
         self.backend.embed(row, token, place)
     }
 
@@ -79,17 +81,22 @@ impl Model {
             self.backend.project_qkv(layer, rows.clone())?;
             self.backend.attend(layer, rows.clone())?;
             self.backend.feed_forward(layer, rows.clone())?;
-            if self.taps.contains(&(layer + 1)) {
-                rows.clone()
-                    .for_each(|row| self.tapped[row].extend(unit_rms(self.backend.hidden(row))));
+            if let Some(tap) = self.taps.iter().position(|&depth| depth == layer + 1) {
+                self.backend.tap(tap, rows.clone())?;
             }
         }
         Ok(())
     }
 
     /// A finished row's unit-RMS hidden states, end to end: at each tap, and then at the top.
-    pub fn states(&self, row: usize) -> Vec<f32> {
-        [&self.tapped[row][..], &unit_rms(self.backend.hidden(row))].concat()
+    pub fn states(&self, row: usize) -> Result<Vec<f32>> {
+        let taps = (0..self.taps.len()).map(Some).chain([None]);
+        let states = taps.map(|tap| Ok(unit_rms(&self.backend.state(tap, row)?)));
+        Ok(states.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn draw(&mut self, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
+        self.backend.draw(draws)
     }
 
     /// `[rows, vocab]`
@@ -102,36 +109,66 @@ impl Model {
         self.lengths[sequence].fill(length);
     }
 
-    /// Runs a prompt as sequence 0, a chunk at a time. Returns the row of its last token.
-    pub fn prefill(&mut self, prompt: &[u32], watch: &Watch) -> Result<usize> {
-        self.set_length(0, 0);
+    /// The tokens that a sequence holds in every layer.
+    pub fn cached(&self, sequence: usize) -> &[u32] {
+        let (lengths, tokens) = (&self.lengths[sequence], &self.tokens[sequence]);
+        &tokens[..lengths.iter().copied().fold(tokens.len(), usize::min)]
+    }
+
+    /// Keeps what a sequence's cache shares with `prefix`, and returns how many positions that is.
+    /// A row's result depends on nothing but its context, so reuse never changes a reply.
+    pub fn keep_shared(&mut self, sequence: usize, prefix: &[u32]) -> usize {
+        let shared = shared_length(self.cached(sequence), prefix);
+        self.set_length(sequence, shared);
+        shared
+    }
+
+    /// Starts rows from `first_row` on, for the next positions of a sequence.
+    pub fn start_rows(&mut self, first_row: usize, tokens: &[u32], place: Place) -> Result<()> {
+        (0..).zip(tokens).try_for_each(|(offset, &token)| {
+            self.start_row(
+                first_row + offset,
+                token,
+                Place { position: place.position + offset, ..place },
+            )
+        })
+    }
+
+    /// Runs a prompt as sequence 0 after its first `cached` tokens, a chunk at a time. Returns the
+    /// row of its last token.
+    pub fn prefill(&mut self, prompt: &[u32], cached: usize, watch: &Watch) -> Result<usize> {
+        self.set_length(0, cached);
+        let rest = &prompt[cached..];
         // Even chunks, because a short last one would read all the weights for a few rows.
-        let chunk_size = prompt.len().div_ceil(prompt.len().div_ceil(MAX_ROWS));
-        for (index, chunk) in prompt.chunks(chunk_size).enumerate() {
-            for (row, &token) in chunk.iter().enumerate() {
-                self.start_row(
-                    row,
-                    token,
-                    Place { sequence: 0, position: index * chunk_size + row },
-                )?;
-            }
+        let chunk_size = rest.len().div_ceil(rest.len().div_ceil(MAX_ROWS));
+        for (index, chunk) in rest.chunks(chunk_size).enumerate() {
+            self.start_rows(
+                0,
+                chunk,
+                Place { sequence: 0, position: cached + index * chunk_size },
+            )?;
             for layer in 0..self.config.layers {
                 watch.check()?;
                 self.forward(layer..layer + 1, 0..chunk.len())?;
             }
         }
-        Ok((prompt.len() - 1) % chunk_size)
+        Ok((rest.len() - 1) % chunk_size)
     }
+}
+
+pub fn shared_length(a: &[u32], b: &[u32]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 /// Identifies a model whatever its folder is called. It hashes the norm weights at bf16 precision,
 /// because conversion to another type or to a quantised file leaves those as they are.
-pub fn fingerprint(config: &Config, files: &WeightFiles) -> Result<String> {
+pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
+    let config = &checkpoint.config;
     let layers =
         (0..config.layers).map(|layer| format!("model.layers.{layer}.input_layernorm.weight"));
     let mut hash = Sha256::new();
     for name in layers.chain(["model.norm.weight".to_owned()]) {
-        for weight in files.vector(&name, config.hidden_size)? {
+        for weight in checkpoint.vector(&name, config.hidden_size)? {
             hash.update(half::bf16::from_f32(weight).to_le_bytes());
         }
     }

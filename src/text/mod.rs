@@ -1,5 +1,6 @@
 //! Between text and token ids.
 
+mod gguf;
 pub mod stream;
 pub mod template;
 #[cfg(test)]
@@ -11,12 +12,15 @@ use serde::Deserialize;
 
 use self::template::ChatTemplate;
 use crate::error::{Error, Result, refuse};
-use crate::format::config::Config;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
+use crate::format::gguf::Metadata;
 use crate::format::prompts::Message;
 
 /// Tokens that end a turn, although some checkpoints' configs leave them out.
 const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
+/// A GGUF file names one end token, and these are the others that its model's config would list.
+const TEXT_ENDS: [&str; 3] = ["<|end_of_text|>", "<|endoftext|>", "<|eom_id|>"];
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -55,23 +59,28 @@ struct NamedTemplate {
     template: String,
 }
 
-impl Tokenizer {
-    pub fn load(folder: &Path, config: &Config) -> Result<Self> {
-        let path = folder.join("tokenizer.json");
-        let json = read_text(&path, SETTINGS_LIMIT)?;
-        refuse_placeholder(&path, json.as_bytes())?;
-        let damaged = |error| Error::file(&path, format!("{error}. Download the file again."));
-        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(damaged)?;
-        // A tokenizer saved during fine-tuning would silently cut or pad prompts.
-        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+/// What a model's files say beside the vocabulary.
+pub struct TextSettings {
+    pub begin: Option<String>,
+    pub end: Option<String>,
+    pub template: Option<String>,
+}
 
+impl TextSettings {
+    pub fn from_gguf(metadata: &Metadata) -> Self {
+        let [begin, end] = ["bos", "eos"].map(|kind| gguf::special_token(metadata, kind));
+        let template = metadata.get("tokenizer.chat_template").and_then(|source| source.as_str());
+        Self { begin, end, template: template.map(str::to_owned) }
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
         let settings_path = folder.join("tokenizer_config.json");
         let settings: StoredSettings = read_optional_json(&settings_path)?.unwrap_or_default();
         let [begin, end] = [settings.bos_token, settings.eos_token].map(|token| {
             token.map(|(StoredToken::Text(content) | StoredToken::Detailed { content })| content)
         });
         let template_path = folder.join("chat_template.jinja");
-        let source = match settings.chat_template {
+        let template = match settings.chat_template {
             _ if template_path.exists() => Some(read_text(&template_path, SETTINGS_LIMIT)?),
             None => None,
             Some(StoredTemplates::One(source)) => Some(source),
@@ -82,14 +91,40 @@ impl Tokenizer {
                 Some(default.ok_or_else(|| Error::file(&settings_path, problem))?.template)
             }
         };
-        let named_ends = end.iter().map(String::as_str).chain(TURN_ENDS);
+        Ok(Self { begin, end, template })
+    }
+}
+
+impl Tokenizer {
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
+        let Checkpoint { path, config, headers, .. } = checkpoint;
+        let (path, json, settings) = match &headers.gguf {
+            Some(metadata) => {
+                let json =
+                    gguf::tokenizer_json(metadata).map_err(|problem| Error::file(path, problem))?;
+                (path.clone(), json, TextSettings::from_gguf(metadata))
+            }
+            None => {
+                let file = path.join("tokenizer.json");
+                (file.clone(), read_text(&file, SETTINGS_LIMIT)?, TextSettings::read(path)?)
+            }
+        };
+        refuse_placeholder(&path, json.as_bytes())?;
+        let damaged = |error| Error::file(&path, format!("{error}. Download the file again."));
+        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(damaged)?;
+        // A tokenizer saved during fine-tuning would silently cut or pad prompts.
+        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+
+        let TextSettings { begin, end, template } = settings;
+        let text_ends = TEXT_ENDS.into_iter().filter(|_| headers.gguf.is_some());
+        let named_ends = end.iter().map(String::as_str).chain(TURN_ENDS).chain(text_ends);
         let mut end_tokens: Vec<u32> =
             named_ends.filter_map(|name| inner.token_to_id(name)).collect();
         end_tokens.extend(&config.end_tokens);
         let spellings = (0..config.vocab_size as u32).filter_map(|id| inner.id_to_token(id));
         Ok(Self {
             begin_token: begin.as_deref().and_then(|name| inner.token_to_id(name)),
-            template: source.map(|source| ChatTemplate::new(source, begin, end)),
+            template: template.map(|source| ChatTemplate::new(source, begin, end)),
             end_tokens,
             embedding_rows: config.vocab_size,
             longest_token: spellings.map(|spelling| spelling.len()).max().unwrap_or(1).max(1),

@@ -10,7 +10,7 @@ use crate::error::Result;
 /// Carries a `T` with each token, and gives it back with the token's text once that is certain.
 pub struct TextStream<'a, T> {
     tokenizer: &'a Tokenizer,
-    stop_texts: &'a [String],
+    stop_texts: Vec<String>,
     /// The tokenizer's own streaming state: recent ids, and the part of them already decoded.
     window: Vec<u32>,
     decoded: String,
@@ -21,10 +21,10 @@ pub struct TextStream<'a, T> {
 }
 
 impl<'a, T> TextStream<'a, T> {
-    pub fn new(tokenizer: &'a Tokenizer, stop_texts: &'a [String]) -> Self {
+    pub fn new(tokenizer: &'a Tokenizer, stop_texts: &[String]) -> Self {
         Self {
             tokenizer,
-            stop_texts,
+            stop_texts: stop_texts.to_vec(),
             window: Vec::new(),
             decoded: String::new(),
             decoded_ids: 0,

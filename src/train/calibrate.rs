@@ -2,12 +2,12 @@
 
 use super::pack::Packed;
 use super::store::Store;
+use crate::backend::sampling::Sampler;
 use crate::draft::lookup::lookup;
-use crate::draft::{Heads, Probe};
+use crate::draft::{Heads, Seen};
 use crate::error::Result;
 use crate::format::calibration::{LEVELS, Level};
 use crate::model::Model;
-use crate::model::sampling::Sampler;
 use crate::watch::{Unit, Watch};
 
 /// A threshold that fewer tokens pass would be luck.
@@ -60,7 +60,7 @@ fn read_held_out(
             packed.supervised[index].iter().enumerate().filter(|(_, supervised)| **supervised)
         {
             if row == 0 {
-                heads.restart_chain(&store.state(record, position - 1)?.hidden);
+                heads.restart_after(0, &store.state(record, position - 1)?.hidden);
             }
             let state = store.state(record, position)?;
             let (context, label) =
@@ -72,8 +72,9 @@ fn read_held_out(
             for (head, &depth) in depths.iter().enumerate().rev() {
                 let recorded = depths[..head].iter().filter(|&&depth| depth > 0).count();
                 let hidden = &state.hidden[recorded * width..][..width];
-                let probe = Probe { model, row, hidden, context, sampler: &Sampler::GREEDY };
-                let Some(guess) = heads.probe(head, &probe) else { continue };
+                let seen =
+                    Seen { model, sequence: 0, drafts: row, context, sampler: &Sampler::GREEDY };
+                let Some(guess) = heads.probe(head, &seen, hidden) else { continue };
                 chains |=
                     head == 0 && guess.token == label && guess.probability > CHAIN_PROBABILITY;
                 token[head] = Some(Reading {

@@ -54,7 +54,7 @@ impl Data {
         goal: &Goal,
         watch: &Watch,
     ) -> Result<Store> {
-        let Engine { model, tokenizer, identity, .. } = engine;
+        let Engine { model, tokenizer, identity, plan, .. } = engine;
         let depths = [exit_depths, &[model.config().layers]].concat();
         std::fs::create_dir_all(folder).writing(folder)?;
         let identity = format!("{} {depths:?} {}", identity.fingerprint, self.description);
@@ -76,9 +76,9 @@ impl Data {
             Ok(Some(Given { prompt: tokenizer.encode_chat(&prompt.messages, false)?, reply }))
         };
         let context = model.context();
-        let taps = std::mem::replace(&mut model.taps, exit_depths.to_vec());
+        model.taps = exit_depths.to_vec();
         let mut harvest =
-            Harvest::new(model, tokenizer, self.prompts.is_some().then_some(&given), &store)?;
+            Harvest::new(model, tokenizer, self.prompts.is_some().then_some(&given), &store, plan)?;
         if goal.for_calibration {
             harvest.for_calibration();
         }
@@ -101,7 +101,6 @@ impl Data {
             }
         };
         harvest.finish(&mut store)?;
-        model.taps = taps;
         model.allocate_cache(1, context)?;
         outcome.map(|()| store)
     }

@@ -171,7 +171,7 @@ impl Fit<'_> {
 impl<'a> Deck<'a> {
     fn new(store: &'a Store, held_out: bool) -> Self {
         let mut records = store.split(held_out);
-        fastrand::shuffle(&mut records);
+        fastrand::Rng::with_seed(0).shuffle(&mut records);
         Self { records, dealt: AtomicUsize::new(0) }
     }
 

@@ -6,12 +6,12 @@ use std::time::Instant;
 use super::openers;
 use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
+use crate::backend::sampling::{Sampler, top};
 use crate::backend::{MAX_ROWS, Place};
 use crate::error::{Result, refuse};
 use crate::format::prompts::{Message, Role};
-use crate::hardware;
 use crate::model::Model;
-use crate::model::sampling::{Sampler, top};
+use crate::model::placement::Plan;
 use crate::text::Tokenizer;
 
 /// Enough rows for arithmetic, not memory, to be the limit.
@@ -43,8 +43,6 @@ pub struct Harvest<'a> {
     /// The template's text before and after a user's words.
     frame: (String, String),
     chats: Vec<Option<Chat>>,
-    /// For each sequence of the cache, the tokens that it holds.
-    cached: Vec<Vec<u32>>,
     started: usize,
     /// The prompts that an earlier run has dealt with.
     stored_earlier: HashSet<Vec<u32>>,
@@ -69,6 +67,7 @@ impl<'a> Harvest<'a> {
         tokenizer: &'a Tokenizer,
         source: Source<'a>,
         store: &Store,
+        plan: &Plan,
     ) -> Result<Self> {
         const MARK: &str = "\u{e000}";
         let framed = match tokenizer.template() {
@@ -79,8 +78,7 @@ impl<'a> Harvest<'a> {
             refuse!("the model's chat template leaves out the user's words. Check the template.");
         };
         let context = CONTEXT.min(model.config().max_positions);
-        let affordable = hardware::total_memory() / 4 / model.config().cache_bytes(context);
-        let sequences = (affordable as usize).clamp(1, MOST_CHATS_AT_ONCE);
+        let sequences = plan.sequences_that_fit(context).min(MOST_CHATS_AT_ONCE);
         model.allocate_cache(sequences, context)?;
         Ok(Self {
             model,
@@ -89,7 +87,6 @@ impl<'a> Harvest<'a> {
             hold_out_all: false,
             frame: (before.to_owned(), after.to_owned()),
             chats: (0..sequences).map(|_| None).collect(),
-            cached: vec![Vec::new(); sequences],
             // Chats finish out of order, so the model's own go on from past any that was under way.
             started: match source {
                 None if !store.records.is_empty() => store.records.len() + MOST_CHATS_AT_ONCE,
@@ -120,7 +117,6 @@ impl<'a> Harvest<'a> {
             return Ok(false);
         }
         self.model.forward(0..self.model.config().layers, 0..places.len())?;
-        let mut hidden: Vec<_> = (0..places.len()).map(|row| self.model.states(row)).collect();
 
         let wants_logits = |row: &usize| {
             let Place { sequence, position } = places[*row];
@@ -130,14 +126,16 @@ impl<'a> Harvest<'a> {
         let rows: Vec<usize> = (0..places.len()).filter(wants_logits).collect();
         let vocab_size = self.model.config().vocab_size;
         let mut drawn = Vec::new();
-        for (&row, logits) in rows.iter().zip(self.model.logits(&rows)?.chunks_exact(vocab_size)) {
+        let states = rows.iter().map(|&row| self.model.states(row)).collect::<Result<Vec<_>>>()?;
+        for ((&row, hidden), logits) in
+            rows.iter().zip(states).zip(self.model.logits(&rows)?.chunks_exact(vocab_size))
+        {
             let Place { sequence, position } = places[row];
             let Some(chat) = &mut self.chats[sequence] else { continue };
             let Some(token) = chat.sampler().pick(logits, position + 1) else {
                 refuse!("the model's logits are not numbers. Download its weights again.");
             };
             if chat.is_recorded(position) {
-                let hidden = std::mem::take(&mut hidden[row]);
                 State { top: top(logits, TEACHER_TOP), hidden }.append_to(&mut chat.states);
             }
             if position + 1 == chat.tokens.len() || position + 2 == chat.limit {
@@ -167,11 +165,7 @@ impl<'a> Harvest<'a> {
                 }
                 // The cache keeps what this chat shares with the last: the system prompt, at least.
                 let reusable = chat.prompt_length.unwrap_or(chat.tokens.len()).saturating_sub(2);
-                let cached = &mut self.cached[sequence];
-                let shared =
-                    cached.iter().zip(&chat.tokens[..reusable]).take_while(|(a, b)| a == b);
-                cached.truncate(shared.count());
-                self.model.set_length(sequence, cached.len());
+                self.model.keep_shared(sequence, &chat.tokens[..reusable]);
                 self.chats[sequence] = Some(chat).filter(|chat| chat.fits(self.model.context()));
             }
         }
@@ -220,12 +214,10 @@ impl<'a> Harvest<'a> {
         let mut places = Vec::new();
         for (sequence, chat) in self.chats.iter().enumerate() {
             let Some(chat) = chat else { continue };
-            let cached = &mut self.cached[sequence];
-            let waiting = cached.len()..chat.tokens.len().min(chat.limit - 1);
+            let waiting = self.model.cached(sequence).len()..chat.tokens.len().min(chat.limit - 1);
             for position in waiting.take(MAX_ROWS - places.len()) {
                 let place = Place { sequence, position };
                 self.model.start_row(places.len(), chat.tokens[position], place)?;
-                cached.push(chat.tokens[position]);
                 places.push(place);
             }
         }
@@ -263,7 +255,7 @@ impl<'a> Harvest<'a> {
 
     fn save(&mut self, sequence: usize, store: &mut Store) -> Result<()> {
         let Some(mut chat) = self.chats[sequence].take() else { return Ok(()) };
-        chat.tokens.truncate(self.cached[sequence].len() + 1);
+        chat.tokens.truncate(self.model.cached(sequence).len() + 1);
         let Some(prompt_length) = chat.prompt_length.filter(|&length| length < chat.tokens.len())
         else {
             return Ok(());

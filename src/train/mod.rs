@@ -24,7 +24,6 @@ pub use self::data::Data;
 use self::{
     data::Goal, fit::Fit, network::Network, objective::Objective, store::Store, survey::Survey,
 };
-use crate::draft::Heads;
 use crate::draft::compact::input_count;
 use crate::draft::shortlist::{Shortlist, Spread};
 use crate::engine::Engine;
@@ -33,7 +32,7 @@ use crate::format::calibration::{Calibration, Metric};
 use crate::format::compact::{self, Card, CompactFile, CompactWriter, DataCard, HeadCard};
 use crate::format::config::Config;
 use crate::format::files::write_atomically;
-use crate::watch::{Unit, Watch};
+use crate::watch::{Progress, Unit, Watch};
 
 /// Under the output folder. A run that is stopped resumes from it.
 const WORK_FOLDER: &str = "dssd-work";
@@ -104,7 +103,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let path = job.out.join(compact::FILE);
     let uncalibrated = tensors.to_bytes(&card)?;
     let file = CompactFile::parse(&uncalibrated, &path)?;
-    let mut heads = Heads::from_compact(&file, &engine.identity, &engine.model, &engine.processor)?;
+    let mut heads = engine.heads_loader().compact(&file)?;
     let agreements = calibrate::calibrate(&mut heads, &store, &engine.model, watch)?;
     card.record_calibration(&heads.calibration, &agreements);
     write_atomically(&path, &file.with_card(&card)?)?;
@@ -159,7 +158,14 @@ fn fit_heads(
                 "Fitting the head at depth {}: held-out agreement {agreement:.2}",
                 head.depth
             );
-            watch.report(&label, (spent + elapsed).as_secs(), job.time.as_secs(), Unit::Seconds)
+            let (done, total) = ((spent + elapsed).as_secs(), job.time.as_secs());
+            watch.report_all(Progress {
+                label,
+                done,
+                total,
+                unit: Unit::Seconds,
+                agreement: Some((head.depth, agreement)),
+            })
         };
         Fit { store, model, survey: &survey, objective: &objective, exit }.run(
             &network,

@@ -11,10 +11,10 @@ use candle_core::{Device, Result, Tensor};
 use super::network::Pass;
 use crate::backend::cpu::Isa;
 use crate::backend::cpu::math::{add_scaled, dot, exponentiate};
+use crate::backend::sampling::argmax;
 use crate::draft::compact::EXTRAS;
 use crate::draft::shortlist::{CUES, Scorer, Shortlist, context_cues};
 use crate::model::Model;
-use crate::model::sampling::argmax;
 
 /// Under 1, because a draft is wanted to be the model's best token, not a typical one.
 const LABEL_TEMPERATURE: f32 = 0.5;

@@ -9,11 +9,13 @@ use super::calibrate::calibrate;
 use super::data::{Data, Goal};
 use super::survey::Survey;
 use crate::draft::bundled;
+use crate::draft::origin::Origin;
 use crate::engine::Engine;
 use crate::error::{IoContext, Result, refuse};
 use crate::format::calibration::{self, StoredCalibration};
 use crate::format::compact::{self, CompactFile};
-use crate::format::files::{copy_atomically, write_atomically};
+use crate::format::exits::{self, Exits};
+use crate::format::files::{copy_atomically, write_atomically, write_json};
 use crate::format::published;
 use crate::watch::Watch;
 
@@ -60,7 +62,9 @@ pub fn recalibrate(
         refuse!("the data gave no replies to calibrate on. Give prompts of under 1,000 tokens.");
     }
     if shortlist && engine.heads.read_whole_vocabulary() {
-        engine.heads.restrict(Survey::new(&store, true, &engine.model)?.commonest)?;
+        engine
+            .heads
+            .restrict(Survey::new(&store, true, &engine.model)?.commonest, &engine.model)?;
     }
     let agreements = calibrate(&mut engine.heads, &store, &engine.model, watch)?;
     save(engine, &agreements, held_out_tokens, out)?;
@@ -75,26 +79,40 @@ fn save(engine: &Engine, agreements: &[f32], held_out_tokens: usize, out: &Path)
         card.data.held_out_tokens = held_out_tokens;
         write_atomically(&out.join(compact::FILE), &file.with_card(&card)?)
     };
-    let Some(folder) = &engine.heads_folder else {
-        return bundled::find(&engine.identity.fingerprint)?.map_or(Ok(()), save_compact);
+    let folder = match &engine.heads_origin {
+        Origin::Folder(folder) => Some(folder),
+        Origin::Own(_) => None,
+        _ => return bundled::find(&engine.identity.fingerprint)?.map_or(Ok(()), save_compact),
     };
-    let compact_path = folder.join(compact::FILE);
-    if compact_path.exists() {
-        return save_compact(CompactFile::parse(
-            &std::fs::read(&compact_path).reading(&compact_path)?,
-            &compact_path,
-        )?);
+    if let Some(path) = folder.map(|folder| folder.join(compact::FILE)).filter(|path| path.exists())
+    {
+        return save_compact(CompactFile::parse(&std::fs::read(&path).reading(&path)?, &path)?);
     }
-    let config = out.join(published::CONFIG_FILE);
-    if config.exists() && published::PublishedConfig::read(out).is_err() {
-        refuse!(
-            "{} belongs to something else, and would be replaced. Choose another --out.",
-            config.display()
-        );
+    let published = folder.filter(|folder| folder.join(published::WEIGHTS_FILE).exists());
+    // Other heads in `out` would be loaded in place of these, or lose their thresholds.
+    let foreign = match published {
+        Some(_) if published::PublishedConfig::read(out).is_ok() => {
+            vec![compact::FILE, exits::FILE]
+        }
+        Some(_) => vec![compact::FILE, exits::FILE, published::CONFIG_FILE],
+        None => vec![compact::FILE, published::WEIGHTS_FILE],
+    };
+    if let Some(path) = foreign.iter().map(|name| out.join(name)).find(|path| path.exists()) {
+        refuse!("{} belongs to something else. Choose another --out.", path.display());
     }
-    for name in [published::WEIGHTS_FILE, published::CONFIG_FILE] {
-        copy_atomically(&folder.join(name), &out.join(name))?;
+    match published {
+        Some(folder) => [published::WEIGHTS_FILE, published::CONFIG_FILE]
+            .iter()
+            .try_for_each(|name| copy_atomically(&folder.join(name), &out.join(name)))?,
+        None => {
+            let exits = Exits {
+                version: exits::VERSION,
+                base_model: engine.identity.name.clone(),
+                fingerprint: engine.identity.fingerprint.clone(),
+                depths: engine.heads.depths.clone(),
+            };
+            write_json(&out.join(exits::FILE), &exits)?;
+        }
     }
-    let json = serde_json::json!(engine.heads.calibration.to_stored());
-    write_atomically(&out.join(calibration::FILE), format!("{json:#}\n").as_bytes())
+    write_json(&out.join(calibration::FILE), &engine.heads.calibration.to_stored())
 }

@@ -13,13 +13,13 @@ use super::recalibrate::recalibrate;
 use super::store::Store;
 use super::survey::Survey;
 use super::{Data, Job, openers, train};
+use crate::backend::sampling::top;
 use crate::draft::shortlist::Shortlist;
 use crate::engine::Engine;
 use crate::engine::generate::Drafting;
 use crate::error::Error;
 use crate::format::prompts::Prompt;
 use crate::measure::compare::is_identical;
-use crate::model::sampling::top;
 use crate::testing::*;
 use crate::watch::Watch;
 
@@ -191,7 +191,7 @@ fn threshold_is_the_highest_that_keeps_the_level_among_tokens_that_reach_the_hea
 
 #[test]
 fn openers_are_expanded_and_none_is_a_benchmark_prompt() {
-    let benchmark = include_str!("../../benches/prompts.jsonl");
+    let benchmark = include_str!("../../assets/prompts.jsonl");
     let mut random = fastrand::Rng::with_seed(0);
     for opener in (0..3000).map(|_| openers::draw(&mut random)) {
         assert!(!opener.contains(['{', '|', '}']), "{opener}");

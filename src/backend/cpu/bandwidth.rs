@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use super::Processor;
 use super::kernel::Line;
-use super::matrix::Lines;
+use super::lines::Lines;
 use crate::error::Result;
 
 /// Well past any processor's caches.
-const BYTES: usize = 768 << 20;
+pub const BYTES: usize = 768 << 20;
 const LINES_PER_TASK: usize = 4096;
 
 pub struct ReadTest(Lines);

@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::kernel::{GROUP, Line};
 use super::lanes::LANES;
-use super::matrix::Lines;
+use super::lines::Lines;
 use crate::backend::Place;
 use crate::error::Result;
 use crate::format::config::Config;

@@ -73,6 +73,14 @@ pub fn exponentiate(scores: &mut [f32]) -> (f32, f32) {
     (max, reduce(scores, 0.0, |sum, value| sum + value))
 }
 
+/// Of the softmax, with entropy in nats. Both are NaN if a logit is.
+#[inline(always)]
+pub fn entropy_and_top_probability(logits: &[f32]) -> (f32, f32) {
+    let mut weights = logits.to_vec();
+    let (max, total) = exponentiate(&mut weights);
+    (total.ln() + max - dot(&weights, logits) / total, total.recip())
+}
+
 fn inverse_rms(values: &[f32], eps: f32) -> f32 {
     (dot(values, values) / values.len() as f32 + eps).sqrt().recip()
 }

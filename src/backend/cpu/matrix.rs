@@ -1,89 +1,125 @@
 //! A weight matrix, packed once into the kernel's panels.
 
-use candle_core::DType;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use memmap2::MmapMut;
 
 use super::Processor;
+use super::integer::RoundedRows;
 use super::kernel::{Element, GROUP, Line, Product};
 use super::lanes::LANES;
+use super::lines::Lines;
 use super::math::sigmoid;
 use super::pool::Disjoint;
-use crate::error::{Error, Result};
+use super::tiles::Tiling;
+use crate::backend::blueprint::MatrixPlan;
+use crate::error::Result;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::encoding::Encoding;
 
 /// Rows that pass over a pair of panels together: few enough to stay in the second-level cache.
 const ROW_BLOCK: usize = 60;
 
-/// Zeroed cache lines that take up memory only once they are written.
-pub struct Lines(MmapMut);
-
-impl Lines {
-    pub fn zeroed(count: usize) -> Result<Self> {
-        let bytes = count.saturating_mul(size_of::<Line>());
-        MmapMut::map_anon(bytes).map(Self).map_err(|error| {
-            Error::Request(format!(
-                "cannot allocate {bytes} bytes: {error}. Use a smaller model or context."
-            ))
-        })
-    }
-
-    /// For memory that is read whole at every step, where page-table walks would cost bandwidth.
-    pub fn in_huge_pages(count: usize) -> Result<Self> {
-        let lines = Self::zeroed(count)?;
-        #[cfg(target_os = "linux")]
-        lines.0.advise(memmap2::Advice::HugePage).ok();
-        Ok(lines)
-    }
-
-    pub fn get(&self) -> &[Line] {
-        bytemuck::cast_slice(&self.0)
-    }
-
-    pub fn get_mut(&mut self) -> &mut [Line] {
-        bytemuck::cast_slice_mut(&mut self.0)
-    }
-}
-
-/// What becomes of a product.
-#[derive(Clone, Copy, PartialEq)]
+/// What becomes of a product. The CUDA kernels number these in the same order.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Write {
     Replace,
     Add,
     /// The first half of the outputs gates the second: `silu(first) * second`, half as wide.
     Gated,
+    /// The same for halves that are matrices of their own: what is there gates the product.
+    GatedByResults,
 }
 
-/// `[outputs, inputs]`. Each half of the outputs is one run of panels, and the kernel takes a
+/// The columns of the results that a matrix writes to.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub write: Write,
+    pub first: usize,
+    /// Of a whole row of results.
+    pub width: usize,
+}
+
+impl Window {
+    /// For matrices with these many outputs, which stand for one.
+    pub fn side_by_side(outputs: &[usize], write: Write) -> impl Iterator<Item = Self> {
+        let total: usize = outputs.iter().sum();
+        (0..outputs.len()).map(move |index| match (write, outputs.len(), index) {
+            (Write::Gated, 1, _) => Self { write, first: 0, width: total / 2 },
+            (Write::Gated, _, 0) => Self { write: Write::Replace, first: 0, width: total / 2 },
+            (Write::Gated, ..) => Self { write: Write::GatedByResults, first: 0, width: total / 2 },
+            _ => Self { write, first: outputs[..index].iter().sum(), width: total },
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    Plain(Element),
+    Tiled(Tiling),
+}
+
+impl Layout {
+    fn of(encoding: Encoding) -> Self {
+        match (Tiling::of(encoding), encoding) {
+            (Some(tiling), _) => Self::Tiled(tiling),
+            (_, Encoding::Bf16) => Self::Plain(Element::Bf16),
+            (_, Encoding::F16) => Self::Plain(Element::F16),
+            _ => Self::Plain(Element::F32),
+        }
+    }
+
+    pub fn lines_per_panel(self, inputs: usize) -> usize {
+        match self {
+            Self::Plain(element) => inputs.div_ceil(element.inputs_per_line()),
+            Self::Tiled(tiling) => tiling.panel_bytes(inputs).div_ceil(size_of::<Line>()),
+        }
+    }
+
+    fn lines(self, outputs: usize, inputs: usize) -> usize {
+        2 * outputs.div_ceil(2).div_ceil(LANES) * self.lines_per_panel(inputs)
+    }
+}
+
+/// `[outputs, inputs]`. Each half of the outputs is one run of panels, and a kernel takes a
 /// panel from each, so a thread reads two unbroken streams.
 pub struct Matrix {
-    element: Element,
+    pub layout: Layout,
     outputs: usize,
-    inputs: usize,
+    pub inputs: usize,
     lines: Lines,
-    /// One factor an output, for 8-bit weights only.
-    scales: Vec<f32>,
+    /// One factor an output, for [`Element::I8`] only.
+    pub scales: Vec<f32>,
 }
 
 impl Matrix {
-    pub fn zeroed(dtype: DType, outputs: usize, inputs: usize) -> Result<Self> {
-        let element = match dtype {
-            DType::BF16 => Element::Bf16,
-            DType::F16 => Element::F16,
-            _ => Element::F32,
-        };
-        Self::allocate(element, outputs, inputs)
+    pub fn bytes_for(encoding: Encoding, outputs: usize, inputs: usize) -> usize {
+        Layout::of(encoding).lines(outputs, inputs) * size_of::<Line>()
     }
 
-    fn allocate(element: Element, outputs: usize, inputs: usize) -> Result<Self> {
-        let panels = 2 * outputs.div_ceil(2).div_ceil(LANES);
-        let lines = Lines::in_huge_pages(panels * inputs.div_ceil(element.inputs_per_line()))?;
-        Ok(Self { element, outputs, inputs, lines, scales: Vec::new() })
+    pub fn zeroed(encoding: Encoding, outputs: usize, inputs: usize) -> Result<Self> {
+        Self::allocate(Layout::of(encoding), outputs, inputs)
+    }
+
+    pub fn for_plan(plan: &MatrixPlan) -> Result<Self> {
+        Self::zeroed(plan.encoding, plan.outputs(), plan.inputs)
+    }
+
+    fn allocate(layout: Layout, outputs: usize, inputs: usize) -> Result<Self> {
+        let lines = Lines::in_huge_pages(layout.lines(outputs, inputs))?;
+        Ok(Self { layout, outputs, inputs, lines, scales: Vec::new() })
     }
 
     /// From row-major 8-bit weights with one scale an output.
     pub fn from_i8(processor: &Processor, weights: &[i8], scales: &[f32]) -> Result<Self> {
-        let mut matrix = Self::allocate(Element::I8, scales.len(), weights.len() / scales.len())?;
-        matrix.fill(processor, 0, bytemuck::cast_slice(weights));
+        let inputs = weights.len() / scales.len();
+        let mut matrix = Self::allocate(Layout::Plain(Element::I8), scales.len(), inputs)?;
+        matrix.each_row(processor, 0..scales.len(), &|output, panel, lane| {
+            scatter::<1>(panel, lane, bytemuck::cast_slice(&weights[output * inputs..][..inputs]));
+            Ok(())
+        })?;
         matrix.scales = scales.to_vec();
         Ok(matrix)
     }
@@ -100,16 +136,17 @@ impl Matrix {
         self.outputs.div_ceil(2)
     }
 
-    fn groups(&self) -> usize {
+    /// How many pairs of panels there are.
+    pub fn groups(&self) -> usize {
         self.half().div_ceil(LANES)
     }
 
     fn lines_per_panel(&self) -> usize {
-        self.inputs.div_ceil(self.element.inputs_per_line())
+        self.layout.lines_per_panel(self.inputs)
     }
 
     /// The outputs in a panel: sixteen, or fewer at the end of a half.
-    fn outputs_of(&self, panel: usize) -> std::ops::Range<usize> {
+    fn outputs_of(&self, panel: usize) -> Range<usize> {
         let half_start = panel / self.groups() * self.half();
         let end = (half_start + self.half()).min(self.outputs);
         let start = (half_start + panel % self.groups() * LANES).min(end);
@@ -120,34 +157,80 @@ impl Matrix {
         &self.lines()[panel * self.lines_per_panel()..][..self.lines_per_panel()]
     }
 
-    /// Packs row-major weights of this matrix's type as the outputs from `first_output` on.
-    pub fn fill(&mut self, processor: &Processor, first_output: usize, source: &[u8]) {
-        let (element, per_panel) = (self.element, self.lines_per_panel());
-        let row_bytes = self.inputs * element.bytes();
-        let given = first_output..first_output + source.len() / row_bytes;
+    pub fn fill_from(
+        &mut self,
+        checkpoint: &Checkpoint,
+        plan: &MatrixPlan,
+        processor: &Processor,
+    ) -> Result<()> {
+        let mut first = 0;
+        for part in &plan.parts {
+            let (stored, bytes) = checkpoint.tensor(&part.name, &[part.outputs, plan.inputs])?;
+            let length = stored.bytes(plan.inputs);
+            let row = |output| &bytes[part.stored_row(output) * length..][..length];
+            self.fill(processor, first..first + part.outputs, [stored, plan.encoding], row)?;
+            first += part.outputs;
+        }
+        Ok(())
+    }
+
+    /// Packs some outputs. `row` counts from the first of them, and gives weights in the `stored`
+    /// type, which become the matrix's `own`.
+    pub fn fill<'a>(
+        &mut self,
+        processor: &Processor,
+        outputs: Range<usize>,
+        [stored, own]: [Encoding; 2],
+        row: impl Fn(usize) -> &'a [u8] + Sync,
+    ) -> Result<()> {
+        let (layout, first) = (self.layout, outputs.start);
+        assert_eq!(layout, Layout::of(own));
+        self.each_row(processor, outputs, &|output, panel, lane| {
+            let row = stored.convert(row(output - first), own)?;
+            match layout {
+                Layout::Plain(Element::F16) => scatter::<2>(panel, lane, &row),
+                Layout::Plain(_) => scatter::<4>(panel, lane, &row),
+                Layout::Tiled(tiling) => {
+                    tiling.pack(own, bytemuck::cast_slice_mut(panel), lane, &row)
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `write` with each of these outputs, its panel and its lane.
+    fn each_row(
+        &mut self,
+        processor: &Processor,
+        outputs: Range<usize>,
+        write: &(impl Fn(usize, &mut [Line], usize) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let (per_panel, failure) = (self.lines_per_panel(), OnceLock::new());
         let panels: Vec<_> = (0..2 * self.groups()).map(|panel| self.outputs_of(panel)).collect();
         let lines = Disjoint::new(self.lines.get_mut());
         processor.pool.run(panels.len(), &|panel| {
             // SAFETY: each task takes the lines of its own panel.
             let lines = unsafe { lines.part(panel * per_panel..(panel + 1) * per_panel) };
-            for (lane, output) in panels[panel].clone().enumerate() {
-                if given.contains(&output) {
-                    let row = &source[(output - first_output) * row_bytes..][..row_bytes];
-                    match element {
-                        Element::Bf16 | Element::F32 => scatter::<4>(lines, lane, row),
-                        Element::F16 => scatter::<2>(lines, lane, row),
-                        Element::I8 => scatter::<1>(lines, lane, row),
-                    }
-                }
+            let mut given =
+                panels[panel].clone().enumerate().filter(|(_, output)| outputs.contains(output));
+            if let Err(error) = given.try_for_each(|(lane, output)| write(output, lines, lane)) {
+                failure.get_or_init(|| error);
             }
         });
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// One output's weights: for an embedding table, a token's vector.
     pub fn row(&self, output: usize) -> Vec<f32> {
         let within = output % self.half();
         let panel = self.panel(output / self.half() * self.groups() + within / LANES);
-        let indices = (0..self.inputs).map(|input| self.element.index(within % LANES, input));
+        let element = match self.layout {
+            Layout::Plain(element) => element,
+            Layout::Tiled(tiling) => {
+                return tiling.unpack(bytemuck::cast_slice(panel), within % LANES);
+            }
+        };
+        let indices = (0..self.inputs).map(|input| element.index(within % LANES, input));
         fn gather<T: bytemuck::Pod + Into<f32>>(
             panel: &[Line],
             indices: impl Iterator<Item = usize>,
@@ -156,7 +239,7 @@ impl Matrix {
             let weights: &[T] = bytemuck::cast_slice(panel);
             indices.map(|index| weights[index].into() * scale).collect()
         }
-        match self.element {
+        match element {
             Element::Bf16 => gather::<bf16>(panel, indices, 1.0),
             Element::F16 => gather::<f16>(panel, indices, 1.0),
             Element::F32 => gather::<f32>(panel, indices, 1.0),
@@ -164,35 +247,76 @@ impl Matrix {
         }
     }
 
+    /// Plain weights as a GPU takes them: f16, in lines of `[output][2 inputs]`, less any scales.
+    pub fn to_f16_pairs(&self, processor: &Processor) -> Vec<f16> {
+        let per_panel = self.inputs.next_multiple_of(2) * LANES;
+        let mut halves = vec![f16::ZERO; 2 * self.groups() * per_panel];
+        let targets = Disjoint::new(&mut halves);
+        processor.pool.run(2 * self.groups(), &|panel| {
+            let bytes: &[u8] = bytemuck::cast_slice(self.panel(panel));
+            let mut weights = match self.layout {
+                Layout::Plain(Element::Bf16) => Encoding::Bf16.widen(bytes),
+                Layout::Plain(Element::F16) => Encoding::F16.widen(bytes),
+                Layout::Plain(Element::F32) => Encoding::F32.widen(bytes),
+                _ => bytes.iter().map(|byte| byte.cast_signed().into()).collect(),
+            };
+            weights.resize(per_panel, 0.0);
+            if self.layout != Layout::Plain(Element::Bf16) {
+                for line in weights.as_chunks_mut::<GROUP>().0 {
+                    *line = std::array::from_fn(|at| line[at % 2 * LANES + at / 2]);
+                }
+            }
+            // SAFETY: each task takes its own panel.
+            unsafe { targets.part(panel * per_panel..(panel + 1) * per_panel) }
+                .convert_from_f32_slice(&weights);
+        });
+        halves
+    }
+
     /// Multiplies `rows`, `[count, inputs]`, into `results`, `[count, outputs]`.
     pub fn apply(&self, processor: &Processor, rows: &[f32], write: Write, results: &mut [f32]) {
-        let width = if write == Write::Gated { self.half() } else { self.outputs };
-        let count = rows.len() / self.inputs;
+        for window in Window::side_by_side(&[self.outputs], write) {
+            self.apply_through(processor, rows, window, results);
+        }
+    }
+
+    pub fn apply_through(
+        &self,
+        processor: &Processor,
+        rows: &[f32],
+        window: Window,
+        results: &mut [f32],
+    ) {
+        let (count, Window { write, first, width }) = (rows.len() / self.inputs, window);
+        let own_width = if write == Write::Gated { self.half() } else { self.outputs };
         let results = Disjoint::new(&mut results[..count * width]);
+        let rounded = match self.layout {
+            Layout::Plain(_) => None,
+            Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
+        };
         processor.pool.run(count.div_ceil(ROW_BLOCK) * self.groups(), &|task| {
             let (first_row, group) = (task / self.groups() * ROW_BLOCK, task % self.groups());
             let panels = [group, self.groups() + group];
             let mut sums = [[0.0; GROUP]; ROW_BLOCK];
             let sums = &mut sums[..ROW_BLOCK.min(count - first_row)];
-            let product = Product {
-                element: self.element,
-                panels: panels.map(|panel| self.panel(panel)),
-                inputs: self.inputs,
-                rows: &rows[first_row * self.inputs..],
-                row_stride: self.inputs,
-            };
-            product.run(processor.isa, sums);
+            let lines = panels.map(|panel| self.panel(panel));
+            if let Layout::Plain(element) = self.layout {
+                let (inputs, rows) = (self.inputs, &rows[first_row * self.inputs..]);
+                Product { element, panels: lines, inputs, rows, row_stride: inputs }
+                    .run(processor.isa, sums);
+            } else if let Some(rounded) = &rounded {
+                rounded.multiply(processor.isa, lines.map(bytemuck::cast_slice), first_row, sums);
+            }
             let outputs = panels.map(|panel| self.outputs_of(panel));
             processor.isa.vectorise(
                 #[inline(always)]
                 || {
                     for (row, sums) in (first_row..).zip(sums) {
                         let targets = outputs.clone().map(|outputs| {
-                            let kept = if outputs.start < width { outputs } else { 0..0 };
+                            let kept = if outputs.start < own_width { outputs } else { 0..0 };
+                            let start = row * width + first;
                             // SAFETY: only this task has these outputs of this row.
-                            unsafe {
-                                results.part(row * width + kept.start..row * width + kept.end)
-                            }
+                            unsafe { results.part(start + kept.start..start + kept.end) }
                         });
                         self.finish(sums, &outputs, write, targets);
                     }
@@ -205,12 +329,12 @@ impl Matrix {
     fn finish(
         &self,
         sums: &mut [f32; GROUP],
-        outputs: &[std::ops::Range<usize>; 2],
+        outputs: &[Range<usize>; 2],
         write: Write,
         targets: [&mut [f32]; 2],
     ) {
         let sums = sums.as_chunks_mut::<LANES>().0;
-        if self.element == Element::I8 {
+        if !self.scales.is_empty() {
             for (sums, outputs) in sums.iter_mut().zip(outputs) {
                 let scales = &self.scales[outputs.clone()];
                 sums.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
@@ -222,10 +346,13 @@ impl Matrix {
             }
         }
         for (target, sums) in targets.into_iter().zip(sums) {
-            if write == Write::Add {
-                target.iter_mut().zip(sums).for_each(|(result, sum)| *result += *sum);
-            } else {
-                target.copy_from_slice(&sums[..target.len()]);
+            let pairs = target.iter_mut().zip(&*sums);
+            match write {
+                Write::Add => pairs.for_each(|(result, sum)| *result += sum),
+                Write::GatedByResults => {
+                    pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
+                }
+                Write::Replace | Write::Gated => target.copy_from_slice(&sums[..target.len()]),
             }
         }
     }

@@ -3,27 +3,33 @@
 mod attention;
 pub mod bandwidth;
 mod cache;
+mod integer;
 mod isa;
 mod kernel;
 mod lanes;
+mod lines;
 pub mod math;
 mod matrix;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod tiles;
 mod weights;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::cache::SEGMENT;
 pub use self::isa::Isa;
-pub use self::matrix::{Matrix, Write};
+pub use self::matrix::{Layout, Matrix, Window, Write};
+pub use self::weights::Norms;
 use self::{attention::Attention, cache::Cache, math::rms_norm, pool::Pool, weights::Weights};
+use super::blueprint::Blueprint;
 use super::rope::Rope;
 use super::{Backend, MAX_ROWS, Place};
 use crate::error::{Error, Result};
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::Config;
-use crate::format::weights::WeightFiles;
 use crate::watch::Watch;
 
 /// The threads and the instruction set that kernels run on. Clones share the threads.
@@ -52,7 +58,7 @@ impl Processor {
 pub struct CpuBackend {
     config: Config,
     processor: Processor,
-    weights: Weights,
+    pub(super) weights: Weights,
     rope: Rope,
     cache: Cache,
     attention: Attention,
@@ -60,7 +66,9 @@ pub struct CpuBackend {
     /// `[MAX_ROWS, head_dim / 2]` sines and cosines.
     angles: Vec<(f32, f32)>,
     /// `[MAX_ROWS, hidden]`
-    hidden: Vec<f32>,
+    pub(super) hidden: Vec<f32>,
+    /// The same for each tap.
+    tapped: Vec<Vec<f32>>,
     // The scratch below is indexed from a call's first row, not from row 0.
     normed: Vec<f32>,
     qkv: Vec<f32>,
@@ -70,16 +78,19 @@ pub struct CpuBackend {
 }
 
 impl CpuBackend {
+    /// Holds the model's first `layers` layers.
     pub fn load(
-        config: &Config,
-        files: &WeightFiles,
+        checkpoint: &Checkpoint,
+        blueprint: &Blueprint,
+        layers: usize,
         processor: &Processor,
         watch: &Watch,
     ) -> Result<Self> {
-        let weights = Weights::load(config, files, processor, watch)?;
+        let config = &checkpoint.config;
+        let weights = Weights::load(checkpoint, blueprint, 0..layers, processor, watch)?;
         let scratch = |width: usize| vec![0.0; MAX_ROWS * width];
         Ok(Self {
-            config: config.clone(),
+            config: Config { layers, ..config.clone() },
             processor: processor.clone(),
             weights,
             rope: Rope::new(config),
@@ -88,6 +99,7 @@ impl CpuBackend {
             places: vec![Place::default(); MAX_ROWS],
             angles: vec![(0.0, 1.0); MAX_ROWS * config.head_dim / 2],
             hidden: scratch(config.hidden_size),
+            tapped: Vec::new(),
             normed: scratch(config.hidden_size),
             qkv: scratch((config.query_heads + 2 * config.kv_heads) * config.head_dim),
             mixed: scratch(config.query_heads * config.head_dim),
@@ -130,15 +142,8 @@ impl Backend for CpuBackend {
         format!("cpu ({}, threads: {})", self.processor.isa.name(), self.processor.threads())
     }
 
-    fn weight_bytes_per_step(&self) -> u64 {
-        let layers = self.weights.layers.iter();
-        let matrices = layers.flat_map(|layer| {
-            [&layer.qkv_proj, &layer.o_proj, &layer.gate_up_proj, &layer.down_proj]
-        });
-        matrices
-            .chain([self.weights.output()])
-            .map(|matrix| size_of_val(matrix.lines()) as u64)
-            .sum()
+    fn cpu_layers(&self) -> usize {
+        self.config.layers
     }
 
     fn allocate_cache(&mut self, sequences: usize, positions: usize) -> Result<()> {
@@ -157,7 +162,7 @@ impl Backend for CpuBackend {
 
     fn project_qkv(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
         let layer = &self.weights.layers[layer];
-        let norm = (&layer.input_layernorm[..], self.config.norm_eps);
+        let norm = (&layer.norms.input_layernorm[..], self.config.norm_eps);
         let normed = normalise(&self.hidden, rows, norm, &mut self.normed);
         layer.qkv_proj.apply(&self.processor, normed, Write::Replace, &mut self.qkv);
         Ok(())
@@ -166,13 +171,13 @@ impl Backend for CpuBackend {
     fn attend(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
         let Config { query_heads, kv_heads, head_dim, norm_eps, .. } = self.config;
         let (weights, span) = (&self.weights.layers[layer], self.span(&rows));
-        let projections = self.qkv.chunks_exact_mut(weights.qkv_proj.outputs());
+        let projections = self.qkv.chunks_exact_mut((query_heads + 2 * kv_heads) * head_dim);
         for (index, (row, qkv)) in rows.clone().zip(projections).enumerate() {
             let angles = &self.angles[row * head_dim / 2..][..head_dim / 2];
             let (queries_and_keys, values) = qkv.split_at_mut((query_heads + kv_heads) * head_dim);
             for (head, vector) in queries_and_keys.chunks_exact_mut(head_dim).enumerate() {
                 let kv_head = head.checked_sub(query_heads);
-                if let Some([q_norm, k_norm]) = &weights.head_norms {
+                if let Some([q_norm, k_norm]) = &weights.norms.heads {
                     rms_norm(vector, if kv_head.is_some() { k_norm } else { q_norm }, norm_eps);
                 }
                 rotate(vector, angles);
@@ -194,7 +199,7 @@ impl Backend for CpuBackend {
     fn feed_forward(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
         let (layer, span) = (&self.weights.layers[layer], self.span(&rows));
         let gated = &mut self.gated[..rows.len() * self.config.intermediate_size];
-        let norm = (&layer.post_attention_layernorm[..], self.config.norm_eps);
+        let norm = (&layer.norms.post_attention_layernorm[..], self.config.norm_eps);
         let normed = normalise(&self.hidden, rows, norm, &mut self.normed);
         layer.gate_up_proj.apply(&self.processor, normed, Write::Gated, gated);
         layer.down_proj.apply(&self.processor, gated, Write::Add, &mut self.hidden[span]);
@@ -205,20 +210,34 @@ impl Backend for CpuBackend {
         let norm = (&self.weights.norm[..], self.config.norm_eps);
         let normed = normalise(&self.hidden, rows.iter().copied(), norm, &mut self.normed);
         let logits = &mut self.logits[..rows.len() * self.config.vocab_size];
-        self.weights.output().apply(&self.processor, normed, Write::Replace, logits);
+        self.weights.lm_head.apply(&self.processor, normed, Write::Replace, logits);
         Ok(logits)
     }
 
-    fn hidden(&self, row: usize) -> &[f32] {
-        &self.hidden[self.span(&(row..row + 1))]
+    fn tap(&mut self, tap: usize, rows: Range<usize>) -> Result<()> {
+        let span = self.span(&rows);
+        self.tapped.resize_with(self.tapped.len().max(tap + 1), || vec![0.0; self.hidden.len()]);
+        self.tapped[tap][span.clone()].copy_from_slice(&self.hidden[span]);
+        Ok(())
+    }
+
+    fn state(&self, tap: Option<usize>, row: usize) -> Result<Vec<f32>> {
+        Ok(tap.map_or(&self.hidden, |tap| &self.tapped[tap])[self.span(&(row..row + 1))].to_vec())
     }
 
     fn embedding(&self, token: u32) -> Vec<f32> {
-        self.weights.embed_tokens.row(token as usize)
+        self.weights.embedding(token)
     }
 
     fn output_direction(&self, token: u32) -> Vec<f32> {
-        let row = self.weights.output().row(token as usize);
+        let row = self.weights.lm_head.row(token as usize);
         row.iter().zip(&self.weights.norm).map(|(weight, gain)| weight * gain).collect()
+    }
+
+    fn logits_of(&self, state: &[f32]) -> Vec<f32> {
+        let (mut normed, mut logits) = (state.to_vec(), vec![0.0; self.config.vocab_size]);
+        rms_norm(&mut normed, &self.weights.norm, self.config.norm_eps);
+        self.weights.lm_head.apply(&self.processor, &normed, Write::Replace, &mut logits);
+        logits
     }
 }

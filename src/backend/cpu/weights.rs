@@ -1,110 +1,126 @@
-//! A model's tensors, packed for the kernel at the precision they were stored in.
+//! A model's tensors, packed for the kernels.
+
+use std::ops::Range;
 
 use super::Processor;
-use super::matrix::Matrix;
-use crate::error::{Result, refuse};
-use crate::format::config::{Architecture, Config};
-use crate::format::weights::{StoredTensor, WeightFiles};
+use super::matrix::{Matrix, Window, Write};
+use crate::backend::blueprint::{Blueprint, MatrixPlan, StackPlan};
+use crate::error::Result;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::config::Architecture;
 use crate::watch::{Unit, Watch};
 
 pub struct Weights {
-    pub embed_tokens: Matrix,
+    /// Absent when tied to the output matrix.
+    embed_tokens: Option<Matrix>,
+    /// The first ones, if the rest are on a GPU.
     pub layers: Vec<Layer>,
     pub norm: Vec<f32>,
-    /// Absent when tied to the embedding table.
-    lm_head: Option<Matrix>,
+    pub lm_head: Matrix,
+}
+
+pub struct Norms {
+    pub input_layernorm: Vec<f32>,
+    /// Qwen3's `q_norm` and `k_norm`.
+    pub heads: Option<[Vec<f32>; 2]>,
+    pub post_attention_layernorm: Vec<f32>,
 }
 
 pub struct Layer {
-    pub input_layernorm: Vec<f32>,
-    pub qkv_proj: Matrix,
-    /// Qwen3's `q_norm` and `k_norm`.
-    pub head_norms: Option<[Vec<f32>; 2]>,
-    pub o_proj: Matrix,
-    pub post_attention_layernorm: Vec<f32>,
-    pub gate_up_proj: Matrix,
-    pub down_proj: Matrix,
+    pub norms: Norms,
+    pub qkv_proj: Stack,
+    pub o_proj: Stack,
+    pub gate_up_proj: Stack,
+    pub down_proj: Stack,
+}
+
+/// Matrices that read the same inputs, with their outputs side by side.
+pub struct Stack(Vec<Matrix>);
+
+impl Stack {
+    fn zeroed(plan: &StackPlan) -> Result<Self> {
+        plan.iter().map(Matrix::for_plan).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn apply(&self, processor: &Processor, rows: &[f32], write: Write, results: &mut [f32]) {
+        let outputs: Vec<usize> = self.0.iter().map(Matrix::outputs).collect();
+        for (matrix, window) in self.0.iter().zip(Window::side_by_side(&outputs, write)) {
+            matrix.apply_through(processor, rows, window, results);
+        }
+    }
+}
+
+impl Norms {
+    pub fn load(checkpoint: &Checkpoint, layer: usize) -> Result<Self> {
+        let config = &checkpoint.config;
+        let norm =
+            |name, size| checkpoint.vector(&format!("model.layers.{layer}.{name}.weight"), size);
+        Ok(Self {
+            input_layernorm: norm("input_layernorm", config.hidden_size)?,
+            heads: match config.architecture {
+                Architecture::Llama => None,
+                Architecture::Qwen3 => Some([
+                    norm("self_attn.q_norm", config.head_dim)?,
+                    norm("self_attn.k_norm", config.head_dim)?,
+                ]),
+            },
+            post_attention_layernorm: norm("post_attention_layernorm", config.hidden_size)?,
+        })
+    }
 }
 
 impl Weights {
+    /// Everything is allocated before anything is copied, so that adjoining allocations can share
+    /// huge pages.
     pub fn load(
-        config: &Config,
-        files: &WeightFiles,
+        checkpoint: &Checkpoint,
+        blueprint: &Blueprint,
+        layers: Range<usize>,
         processor: &Processor,
         watch: &Watch,
     ) -> Result<Self> {
-        let Config { hidden_size: hidden, intermediate_size: inner, head_dim, .. } = *config;
-        let (query_size, kv_size) = (config.query_heads * head_dim, config.kv_heads * head_dim);
-        // Everything is checked and allocated before anything is copied: a bad file fails at
-        // once, and adjoining allocations can share huge pages.
-        let mut sources: Vec<Vec<StoredTensor>> = Vec::new();
-        let mut stack = |prefix: &str, parts: &[(&str, usize)], inputs: usize| {
-            let tensor = |&(name, outputs): &(&str, usize)| {
-                files.tensor(&format!("{prefix}{name}.weight"), &[outputs, inputs])
-            };
-            let tensors = parts.iter().map(tensor).collect::<Result<Vec<_>>>()?;
-            let dtype = tensors[0].dtype;
-            if tensors.iter().any(|tensor| tensor.dtype != dtype) {
-                refuse!("the tensors under `{prefix}` mix types. Save the model in one type.");
-            }
-            sources.push(tensors);
-            Matrix::zeroed(dtype, parts.iter().map(|(_, outputs)| outputs).sum(), inputs)
+        let norms = layers.clone().map(|layer| Norms::load(checkpoint, layer));
+        let norms = norms.collect::<Result<Vec<_>>>()?;
+        let layer_plans = &blueprint.layers[layers];
+        let layer = |(norms, [qkv, o, gate_up, down]): (Norms, &[StackPlan; 4])| {
+            Ok(Layer {
+                norms,
+                qkv_proj: Stack::zeroed(qkv)?,
+                o_proj: Stack::zeroed(o)?,
+                gate_up_proj: Stack::zeroed(gate_up)?,
+                down_proj: Stack::zeroed(down)?,
+            })
         };
-
-        let embed_tokens = stack("model.", &[("embed_tokens", config.vocab_size)], hidden)?;
-        let lm_head = (!config.tied_embeddings)
-            .then(|| stack("", &[("lm_head", config.vocab_size)], hidden))
-            .transpose()?;
-        let mut layers = Vec::new();
-        for layer in 0..config.layers {
-            let attention = format!("model.layers.{layer}.self_attn.");
-            let mlp = format!("model.layers.{layer}.mlp.");
-            let norm =
-                |name, size| files.vector(&format!("model.layers.{layer}.{name}.weight"), size);
-            let qkv = [("q_proj", query_size), ("k_proj", kv_size), ("v_proj", kv_size)];
-            layers.push(Layer {
-                input_layernorm: norm("input_layernorm", hidden)?,
-                qkv_proj: stack(&attention, &qkv, hidden)?,
-                head_norms: match config.architecture {
-                    Architecture::Llama => None,
-                    Architecture::Qwen3 => Some([
-                        norm("self_attn.q_norm", head_dim)?,
-                        norm("self_attn.k_norm", head_dim)?,
-                    ]),
-                },
-                o_proj: stack(&attention, &[("o_proj", hidden)], query_size)?,
-                post_attention_layernorm: norm("post_attention_layernorm", hidden)?,
-                gate_up_proj: stack(&mlp, &[("gate_proj", inner), ("up_proj", inner)], hidden)?,
-                down_proj: stack(&mlp, &[("down_proj", hidden)], inner)?,
-            });
-        }
-        let norm = files.vector("model.norm.weight", hidden)?;
-        let mut weights = Self { embed_tokens, layers, norm, lm_head };
+        let mut weights = Self {
+            norm: checkpoint.vector("model.norm.weight", checkpoint.config.hidden_size)?,
+            embed_tokens: blueprint.embed_tokens.as_ref().map(Matrix::for_plan).transpose()?,
+            lm_head: Matrix::for_plan(&blueprint.lm_head)?,
+            layers: norms.into_iter().zip(layer_plans).map(layer).collect::<Result<_>>()?,
+        };
 
         // The largest tensors go first, and each is unmapped once packed, so that the copy in the
         // file never adds much to peak memory.
-        let total = sources.iter().flatten().map(|tensor| tensor.bytes.len() as u64).sum();
-        let mut done = 0;
-        for (matrix, tensors) in weights.matrices_in_load_order().zip(sources) {
-            let mut first_output = 0;
-            for tensor in tensors {
-                watch.report("Loading the model", done, total, Unit::Bytes)?;
-                matrix.fill(processor, first_output, &tensor.bytes);
-                first_output += tensor.shape[0];
-                done += tensor.bytes.len() as u64;
-            }
+        let tables = blueprint.embed_tokens.iter().chain([&blueprint.lm_head]);
+        let plans: Vec<&MatrixPlan> =
+            tables.chain(layer_plans.iter().flatten().flatten()).collect();
+        let (mut done, total) = (0, plans.iter().map(|plan| plan.bytes()).sum());
+        for (matrix, plan) in weights.matrices_in_load_order().zip(plans) {
+            watch.report("Loading the model", done, total, Unit::Bytes)?;
+            matrix.fill_from(checkpoint, plan, processor)?;
+            done += plan.bytes();
         }
         Ok(weights)
     }
 
     fn matrices_in_load_order(&mut self) -> impl Iterator<Item = &mut Matrix> {
-        let layers = self.layers.iter_mut().flat_map(|layer| {
+        let stacks = self.layers.iter_mut().flat_map(|layer| {
             [&mut layer.qkv_proj, &mut layer.o_proj, &mut layer.gate_up_proj, &mut layer.down_proj]
         });
-        std::iter::once(&mut self.embed_tokens).chain(&mut self.lm_head).chain(layers)
+        let tables = self.embed_tokens.iter_mut().chain([&mut self.lm_head]);
+        tables.chain(stacks.flat_map(|stack| &mut stack.0))
     }
 
-    pub fn output(&self) -> &Matrix {
-        self.lm_head.as_ref().unwrap_or(&self.embed_tokens)
+    pub fn embedding(&self, token: u32) -> Vec<f32> {
+        self.embed_tokens.as_ref().unwrap_or(&self.lm_head).row(token as usize)
     }
 }

@@ -4,7 +4,7 @@
 //! hash, not a stream, so a draw does not depend on how many drafts came before it, and a head can
 //! add the very noise that the full model will.
 
-use crate::backend::cpu::math;
+use super::cpu::math;
 
 /// Below this the noise is lost in the logits' rounding, so the temperature counts as zero.
 const GREEDY_BELOW: f32 = 1e-4;
@@ -66,7 +66,8 @@ impl Sampler {
         }
     }
 
-    fn key(&self, position: usize) -> u64 {
+    /// What the noise at a position is hashed from.
+    pub fn key(&self, position: usize) -> u64 {
         mix(mix(self.seed) ^ position as u64)
     }
 

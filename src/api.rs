@@ -1,0 +1,215 @@
+//! The library's public face. It has types of its own, so that the rest is free to change.
+
+use std::fmt;
+use std::ops::ControlFlow;
+
+use crate::decode;
+use crate::engine::generate::{self, Drafting, Framing, Request};
+use crate::engine::{Engine, LoadOptions, reply};
+use crate::format::prompts::Prompt;
+use crate::hub::Hub;
+use crate::measure::compare::{Case, Contest};
+use crate::watch::Watch;
+
+/// A model with its heads, on the best device that this machine has.
+pub struct Model(Engine);
+
+/// What went wrong. Its message names the cause and the remedy.
+#[derive(Debug)]
+pub struct Error(crate::error::Error);
+
+/// How to reply. Start from [`Settings::default`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The longest reply. The default is 256.
+    pub max_tokens: usize,
+    /// A system prompt, in place of the model's own.
+    pub system: Option<String>,
+    /// The default, 0, is greedy.
+    pub temperature: f32,
+    /// The same seed gives the same reply, with early exit or without.
+    pub seed: u64,
+    /// It changes the speed, and never the reply.
+    pub early_exit: EarlyExit,
+}
+
+/// When tokens are drafted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum EarlyExit {
+    /// Never: the full model alone.
+    Off,
+    /// Whenever that is expected to save time.
+    Auto,
+    /// Only where a head is right at least this often. The default is 0.75.
+    Accuracy(f32),
+}
+
+/// What happens to a reply, in order.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A guess at a coming token, after any that are still pending.
+    Drafted(Token),
+    /// The oldest pending draft was right.
+    Accepted,
+    /// The oldest pending draft was wrong, so all of them are dropped.
+    Rejected,
+    /// The reply's next token. The texts of these join to the reply.
+    Committed(Token),
+}
+
+/// A token, and where it left the model.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Token {
+    /// Its number in the model's vocabulary.
+    pub id: u32,
+    /// Empty if it ends inside a character: the token that completes one carries all of it.
+    pub text: String,
+    /// What chose it.
+    pub source: Source,
+    /// The layers that had run by then.
+    pub depth: usize,
+}
+
+/// What chose a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// A head, counted from 0.
+    Head(usize),
+    /// A match earlier in the text.
+    Lookup,
+    /// The full model.
+    Full,
+}
+
+/// A finished reply.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// All of it.
+    pub text: String,
+    /// Tokens after the first, over the time that they took.
+    pub tokens_per_second: f64,
+}
+
+/// Early exit against the full model.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// Whether every reply was the same both ways. Anything else is a bug.
+    pub identical: bool,
+    /// The ratio of the decode rates. Absent if no reply got past its first token.
+    pub speedup: Option<f64>,
+}
+
+impl Model {
+    /// Loads a catalogue name, a Hub id, `HUB_ID:Q4_K_M`, a folder or a GGUF file, downloading it
+    /// if need be, with the heads that are known for it.
+    pub fn load(name: &str) -> Result<Self, Error> {
+        let options = LoadOptions { model: name.to_owned(), ..LoadOptions::default() };
+        Engine::load(&options, &Hub::from_env(), &Watch::default()).map(Self).map_err(Error)
+    }
+
+    /// Answers a prompt, telling `on_event` of each step. If that breaks, the reply so far is returned.
+    pub fn generate(
+        &mut self,
+        prompt: &str,
+        settings: &Settings,
+        mut on_event: impl FnMut(Event) -> ControlFlow<()>,
+    ) -> Result<Reply, Error> {
+        let (case, watch) = (self.encode(&[prompt], settings)?.remove(0), Watch::default());
+        let reply = self.0.generate(&case.prompt, &settings.request(), &watch, &mut |event| {
+            if !watch.is_cancelled() && on_event(Event::of(event)).is_break() {
+                watch.cancel();
+            }
+        });
+        reply
+            .map(|reply| Reply {
+                text: reply.text,
+                tokens_per_second: reply.stats.tokens_per_second,
+            })
+            .map_err(Error)
+    }
+
+    /// Times each prompt with early exit and without, taking turns to go first.
+    pub fn compare(&mut self, prompts: &[&str], settings: &Settings) -> Result<Comparison, Error> {
+        let cases = self.encode(prompts, settings)?;
+        let result =
+            Contest { engine: &mut self.0, request: &settings.request(), watch: &Watch::default() }
+                .compare(&cases, 1, None);
+        result
+            .map(|result| Comparison { identical: result.identical, speedup: result.speedup })
+            .map_err(Error)
+    }
+
+    fn encode(&self, prompts: &[&str], settings: &Settings) -> Result<Vec<Case>, Error> {
+        let prompts = prompts.iter().map(|text| Prompt::from_text(text)).collect();
+        Case::encode_all(
+            prompts,
+            None,
+            (settings.system.as_deref(), Framing::Chat { thinking: false }),
+            &self.0,
+        )
+        .map_err(Error)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let early_exit = EarlyExit::Accuracy(generate::DEFAULT_ACCURACY);
+        Self { max_tokens: 256, system: None, temperature: 0.0, seed: 0, early_exit }
+    }
+}
+
+impl Settings {
+    fn request(&self) -> Request {
+        let accuracy = match self.early_exit {
+            EarlyExit::Off => None,
+            EarlyExit::Auto => Some(generate::Accuracy::Auto),
+            EarlyExit::Accuracy(level) => Some(generate::Accuracy::Level(level)),
+        };
+        let mut request = Request::greedy(
+            self.max_tokens,
+            accuracy.map(|accuracy| Drafting { accuracy, lookup: true, ungated: false }),
+        );
+        (request.sampler.temperature, request.sampler.seed) = (self.temperature, self.seed);
+        request
+    }
+}
+
+impl Event {
+    fn of(event: reply::Event) -> Self {
+        let token = |reply::Token { id, text, source, depth, .. }| {
+            let source = match source {
+                decode::Source::Head(head) => Source::Head(head),
+                decode::Source::Lookup => Source::Lookup,
+                decode::Source::Full => Source::Full,
+            };
+            Token { id, text, source, depth }
+        };
+        match event {
+            reply::Event::Drafted(draft) => Self::Drafted(token(draft)),
+            reply::Event::Accepted => Self::Accepted,
+            reply::Event::Rejected => Self::Rejected,
+            reply::Event::Committed(own) => Self::Committed(token(own)),
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Model").field(&self.0.identity.name).finish()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl std::error::Error for Error {}

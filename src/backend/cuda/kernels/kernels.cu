@@ -1,0 +1,16 @@
+// Every kernel, as one module. Each takes one struct, which `../launch.rs` mirrors.
+//
+// `tests/cuda/compile.sh` turns this into `kernels.ptx`, and `tests/cuda/driver.cpp` runs the same
+// source on a CPU. That emulator needs every warp operation to be reached by all 32 lanes.
+
+#ifdef __CUDACC__
+#include "instructions.cuh"
+#endif
+
+#include "reduce.cuh"
+
+#include "attention.cuh"
+#include "bandwidth.cuh"
+#include "heads.cuh"
+#include "product.cuh"
+#include "sampling.cuh"

@@ -1,0 +1,86 @@
+//! `dssd bench`, `dssd check` and `dssd synthetic`: the commands for trying a machine out.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::Context;
+use super::terminal::{print, print_json};
+use super::values::count;
+use crate::error::{Result, refuse};
+use crate::measure::check;
+use crate::measure::machine::{self, Summary};
+use crate::measure::synthetic::{KnownShape, Mix};
+
+#[derive(clap::Args)]
+pub struct BenchArgs {
+    /// How many tokens are cached
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    position: usize,
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = count(10_000))]
+    repeats: usize,
+}
+
+#[derive(clap::Args)]
+pub struct SyntheticArgs {
+    shape: KnownShape,
+    #[arg(long = "type", value_name = "TYPE", default_value = "BF16", ignore_case = true)]
+    mix: Mix,
+    /// The GGUF file to write
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+pub fn synthetic(args: &SyntheticArgs, context: &Context) -> Result<()> {
+    args.shape.shape().write(&args.out, &|tensor, layer| args.mix.encoding(tensor, layer))?;
+    if context.json {
+        print_json(&json!({"path": args.out.to_string_lossy()}))
+    } else {
+        print(&format!("Wrote {}\n", args.out.display()))
+    }
+}
+
+pub fn check(context: &Context) -> Result<()> {
+    let findings = check::check(&context.options, &context.terminal.watch)?;
+    context.terminal.clear_progress();
+    let passed = findings.iter().all(|finding| finding.passed);
+    if context.json {
+        print_json(&json!({"passed": passed, "findings": findings}))?;
+    } else {
+        for finding in &findings {
+            print(&format!(
+                "{:<7}{:<9.1e}{}\n",
+                if finding.passed { "ok" } else { "FAILED" },
+                finding.error,
+                finding.check
+            ))?;
+        }
+    }
+    if !passed {
+        refuse!(
+            "the GPU gave wrong results, which is a bug in dssd. Use --device cpu, and please report this."
+        );
+    }
+    Ok(())
+}
+
+pub fn bench(args: &BenchArgs, context: &Context) -> Result<()> {
+    let mut engine = context.load(false)?;
+    let report =
+        machine::measure(&mut engine, args.position, args.repeats, &context.terminal.watch)?;
+    context.terminal.clear_progress();
+    if context.json {
+        return print_json(&report);
+    }
+    let line = |name: &str, Summary { median, range: [low, high] }| {
+        print(&format!("{name:<20} {median:>7.2}  ({low:.2} to {high:.2})\n"))
+    };
+    print(&format!("{}, {}\n", report.processor, report.device))?;
+    line("memory read, GB/s", report.read_gigabytes_per_second)?;
+    line("plain steps/s", report.steps_per_second)?;
+    line("share of bandwidth", report.bandwidth_share)?;
+    (1..)
+        .zip(report.row_costs)
+        .skip(1)
+        .try_for_each(|(rows, cost)| line(&format!("cost of {rows} rows"), cost))
+}

@@ -1,0 +1,90 @@
+//! What to load, and how.
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::blueprint::Precision;
+use crate::backend::cpu::Processor;
+use crate::backend::cuda::{CudaBackend, Gpu};
+use crate::error::{Error, Result, refuse};
+use crate::format::config::Config;
+use crate::hardware;
+use crate::hub::catalogue;
+
+/// A model's own maximum can mean a cache of many gigabytes.
+const DEFAULT_CONTEXT: usize = 8192;
+pub const MOST_THREADS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Device {
+    #[default]
+    Auto,
+    Cpu,
+    Cuda,
+}
+
+/// The window saves these, but not those that hold for one model only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadOptions {
+    /// A catalogue name, a Hub id, `HUB_ID:Q4_K_M`, a folder or a GGUF file.
+    pub model: String,
+    /// A folder, a Hub id, `own:8,16` or `none`. Unset means the heads known for the model.
+    #[serde(skip)]
+    pub heads: Option<String>,
+    pub device: Device,
+    pub precision: Precision,
+    pub threads: Option<usize>,
+    #[serde(skip)]
+    pub context: Option<usize>,
+    /// Plan for no more free VRAM than this.
+    #[serde(skip)]
+    pub vram: Option<u64>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            model: catalogue::DEFAULT_MODEL.to_owned(),
+            heads: None,
+            device: Device::Auto,
+            precision: Precision::Native,
+            threads: None,
+            context: None,
+            vram: None,
+        }
+    }
+}
+
+impl LoadOptions {
+    pub fn processor(&self) -> Result<Processor> {
+        let threads = self.threads.unwrap_or_else(hardware::usable_cores);
+        if !(1..=MOST_THREADS).contains(&threads) {
+            refuse!("{threads} threads is outside 1 to {MOST_THREADS}. Use one for each core.");
+        }
+        Processor::new(threads)
+    }
+
+    /// The GPU to use or else, inside, why there is none. Only `cuda` makes that an error.
+    pub fn gpu(&self, config: Option<&Config>) -> Result<Result<Gpu, String>> {
+        let open = || config.map_or(Ok(()), CudaBackend::supports).and_then(|()| Gpu::open());
+        match self.device {
+            Device::Cpu => Ok(Err("the CPU was asked for".into())),
+            Device::Cuda => open().map(Ok),
+            Device::Auto => match open() {
+                Err(Error::Gpu(why)) => Ok(Err(why)),
+                opened => opened.map(Ok),
+            },
+        }
+    }
+
+    pub fn context_for(&self, config: &Config) -> Result<usize> {
+        let most = config.max_positions;
+        match self.context {
+            None => Ok(most.min(DEFAULT_CONTEXT)),
+            Some(context) if (2..=most).contains(&context) => Ok(context),
+            Some(context) => refuse!(
+                "a context of {context} tokens is outside this model's range. Use 2 to {most}."
+            ),
+        }
+    }
+}

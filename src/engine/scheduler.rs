@@ -1,0 +1,67 @@
+//! Who gets a sequence of the cache, and whose prompt is read in the next step. It sees only counts.
+
+use crate::backend::MAX_ROWS;
+
+/// While replies are flowing a step reads only this much of prompts, so that they keep flowing.
+const PROMPT_ROWS_BESIDE_REPLIES: usize = 32;
+
+/// A sequence that no request is using, and what its cache holds of a new prompt.
+#[derive(Clone, Copy, Debug)]
+pub struct Vacancy {
+    pub sequence: usize,
+    pub cached: usize,
+    pub shared: usize,
+}
+
+/// `vacancies` come longest unused first. A prompt takes over a cache that it mostly continues, as
+/// a chat's next turn does. Sharing just a system prompt is no reason to evict another chat.
+pub fn choose_sequence(vacancies: &[Vacancy]) -> Option<usize> {
+    let continued = vacancies.iter().filter(|vacancy| 2 * vacancy.shared > vacancy.cached);
+    continued
+        .max_by_key(|vacancy| vacancy.shared)
+        .or(vacancies.first())
+        .map(|vacancy| vacancy.sequence)
+}
+
+/// How many of each prompt's `unread` tokens the next step reads, beside `decoding` replies. The
+/// oldest prompt is sure of a quarter of the rows, so it cannot starve. Then the shortest go first.
+pub fn share_prompt_rows(unread: &[usize], decoding: usize) -> Vec<usize> {
+    let mut rows =
+        if decoding == 0 { MAX_ROWS } else { PROMPT_ROWS_BESIDE_REPLIES.min(MAX_ROWS - decoding) };
+    let mut shares = vec![0; unread.len()];
+    let mut shortest_first: Vec<usize> = (0..unread.len()).collect();
+    shortest_first.sort_by_key(|&prompt| unread[prompt]);
+    let oldest = (!unread.is_empty()).then_some((0, rows / 4));
+    for (prompt, most) in
+        oldest.into_iter().chain(shortest_first.into_iter().map(|prompt| (prompt, MAX_ROWS)))
+    {
+        let more = (unread[prompt] - shares[prompt]).min(most).min(rows);
+        shares[prompt] += more;
+        rows -= more;
+    }
+    shares
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chat_returns_to_its_cache_and_a_new_one_takes_the_longest_unused() {
+        let vacancy = |sequence, cached, shared| Vacancy { sequence, cached, shared };
+        assert_eq!(
+            choose_sequence(&[vacancy(2, 0, 0), vacancy(0, 300, 20), vacancy(1, 200, 190)]),
+            Some(1)
+        );
+        assert_eq!(choose_sequence(&[vacancy(2, 0, 0), vacancy(0, 300, 20)]), Some(2));
+        assert_eq!(choose_sequence(&[]), None);
+    }
+
+    #[test]
+    fn a_long_prompt_neither_blocks_short_ones_nor_starves() {
+        assert_eq!(share_prompt_rows(&[6000, 50, 10], 0), [60, 50, 10]);
+        assert_eq!(share_prompt_rows(&[6000, 50, 10], 3), [8, 14, 10]);
+        assert_eq!(share_prompt_rows(&[5], 63), [5]);
+        assert!(share_prompt_rows(&[], 4).is_empty());
+    }
+}

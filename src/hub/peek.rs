@@ -1,0 +1,142 @@
+//! A model's headers, from the disk or by ranged requests, with none of its weights.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::download::Client;
+use super::{Hub, Location};
+use crate::error::{IoContext, Result};
+use crate::format::checkpoint::Headers;
+use crate::format::files::{SETTINGS_LIMIT, write_atomically};
+use crate::format::{gguf, safetensors};
+use crate::watch::Watch;
+
+/// Each request asks for a quarter of what has been read, so little is fetched past a header.
+const SMALLEST_RANGE: u64 = 64 << 10;
+
+pub struct Peek {
+    pub headers: Headers,
+    /// The model on this machine or, for a remote one, a folder with its small files.
+    pub path: PathBuf,
+    pub is_local: bool,
+    _small_files: Option<TempDir>,
+}
+
+/// A remote file, from its first byte on.
+struct Ranged<'a> {
+    client: &'a Client<'a>,
+    url: String,
+    offset: u64,
+    body: Box<dyn Read>,
+    /// Where the range that is being read ends, unless the server sent the whole file.
+    end: Option<u64>,
+}
+
+impl<'a> Ranged<'a> {
+    fn open(client: &'a Client, url: String) -> Result<Option<Self>> {
+        let mut file = Self { client, url, offset: 0, body: Box::new(std::io::empty()), end: None };
+        Ok(file.next_range()?.then_some(file))
+    }
+
+    fn next_range(&mut self) -> Result<bool> {
+        let end = self.offset + SMALLEST_RANGE.max(self.offset / 4);
+        let Some(response) = self.client.get(&self.url, Some(self.offset..end))? else {
+            return Ok(false);
+        };
+        let is_range = response.status() == 206;
+        (self.body, self.end) =
+            (Box::new(response.into_body().into_reader()), is_range.then_some(end));
+        if !is_range {
+            let skipped =
+                std::io::copy(&mut self.body.by_ref().take(self.offset), &mut std::io::sink());
+            skipped.reading(Path::new(&self.url))?;
+        }
+        Ok(true)
+    }
+}
+
+impl Read for Ranged<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.end == Some(self.offset) && !self.next_range().map_err(std::io::Error::other)? {
+            return Ok(0);
+        }
+        self.body.read(buffer).inspect(|&count| self.offset += count as u64)
+    }
+}
+
+impl Hub {
+    pub fn peek(&self, location: &Location, watch: &Watch) -> Result<Peek> {
+        let in_repo = |repo: &str| format!("{}/{repo}/resolve/main", self.endpoint);
+        match (self.local_model(location), location) {
+            (Some(path), _) => Peek::local(path),
+            (_, Location::Path(path)) => Peek::local(path.clone()),
+            (_, Location::Repo(repo)) => {
+                Peek::remote(&Client::new(self, repo, watch)?, &in_repo(repo), None, "")
+            }
+            (_, Location::Gguf { repo, tag }) => {
+                let client = Client::new(self, repo, watch)?;
+                Peek::remote(&client, &in_repo(repo), Some(client.files_with_tag(tag)?), "")
+            }
+            (_, Location::Url(url)) => {
+                let (address, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+                // A Hub page's address names the file with `blob`.
+                let is_hub = address.starts_with(&format!("{}/", self.endpoint));
+                let address = if is_hub {
+                    address.replacen("/blob/", "/resolve/", 1)
+                } else {
+                    address.to_owned()
+                };
+                let (base, name) = address.rsplit_once('/').unwrap_or_default();
+                let parts = (!name.ends_with(".safetensors")).then(|| gguf::part_names(name));
+                Peek::remote(&Client::new(self, &address, watch)?, base, parts, query)
+            }
+        }
+    }
+}
+
+impl Peek {
+    fn local(path: PathBuf) -> Result<Self> {
+        Ok(Self { headers: Headers::open(&path)?, path, is_local: true, _small_files: None })
+    }
+
+    /// Without `gguf_parts`, it is a model in safetensors, with its settings beside it.
+    fn remote(
+        client: &Client,
+        base: &str,
+        gguf_parts: Option<Vec<String>>,
+        query: &str,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir().writing(&std::env::temp_dir())?;
+        let (url, is_gguf) = (|name: &str| format!("{base}/{name}{query}"), gguf_parts.is_some());
+        let small_files = [
+            "config.json",
+            "tokenizer_config.json",
+            "chat_template.jinja",
+            safetensors::INDEX_FILE,
+        ];
+        for name in small_files.into_iter().filter(|_| !is_gguf) {
+            if let Some(file) = Ranged::open(client, url(name))? {
+                let mut bytes = Vec::new();
+                file.take(SETTINGS_LIMIT).read_to_end(&mut bytes).reading(Path::new(&url(name)))?;
+                write_atomically(&folder.path().join(name), &bytes)?;
+            }
+        }
+        let names = match gguf_parts {
+            Some(parts) => parts,
+            None => safetensors::shard_names(folder.path())?.into_iter().collect(),
+        };
+        let open = |name: &String| {
+            let file = Ranged::open(client, url(name))?.ok_or_else(|| client.missing(name))?;
+            Ok((PathBuf::from(format!("{base}/{name}")), file))
+        };
+        let headers = Headers::read(Path::new(base), is_gguf, names.iter().map(open))?;
+        Ok(Self {
+            headers,
+            path: folder.path().to_owned(),
+            is_local: false,
+            _small_files: Some(folder),
+        })
+    }
+}

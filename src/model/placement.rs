@@ -1,0 +1,255 @@
+//! The memory plan: what a model needs, and which of its layers go to the GPU.
+//!
+//! [`Needs::plan`] is a pure function. The loader carries its answer out, and `inspect` prints it.
+
+use serde::Serialize;
+
+use crate::backend::blueprint::{Blueprint, MatrixPlan};
+use crate::backend::{MAX_ROWS, cpu};
+use crate::format::config::Config;
+use crate::hardware::describe_size;
+
+/// A share of free VRAM is left to the display and to other programs.
+const VRAM_SHARE: f64 = 0.9;
+/// For kernels, graphs, scratch, and the driver's rounding of allocations.
+const VRAM_OVERHEAD: u64 = 512_000_000;
+pub const BUDGET_RULE: &str = "90% of free VRAM, less 512 MB, holds the output matrix and the heads, \
+                               and then layers with their cache, from the last one down";
+/// The program itself, and its tokenizer for each token of the vocabulary.
+const PROGRAM_BYTES: u64 = 22_000_000;
+const TOKENIZER_BYTES_PER_TOKEN: u64 = 500;
+/// The most rows in a round. Decoding takes logits for no more, and may pass the context by as many.
+pub const SPARE_POSITIONS: usize = 8;
+
+/// Free bytes. `vram` is absent when no GPU is to be used.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Room {
+    pub ram: u64,
+    pub vram: Option<u64>,
+}
+
+/// The sizes that a plan is made from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Needs {
+    config: Config,
+    pub layers: Vec<u64>,
+    output: u64,
+    /// 0 if it is tied to the output matrix.
+    embedding: u64,
+    heads: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub weights_bytes: u64,
+    pub heads_bytes: u64,
+    pub kv_bytes: u64,
+    /// With the program and its tokenizer.
+    pub scratch_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Plan {
+    pub context: usize,
+    /// The model's last ones.
+    pub gpu_layers: usize,
+    pub layers: usize,
+    pub fully_offloaded: bool,
+    pub fits: bool,
+    pub ram_bytes: u64,
+    pub vram_bytes: u64,
+    pub reason: String,
+    #[serde(skip)]
+    pub estimate: Estimate,
+    /// What a step reads on the CPU and on the GPU, with an empty cache.
+    #[serde(skip)]
+    pub step_bytes: [u64; 2],
+    #[serde(skip)]
+    pub room: Room,
+    #[serde(skip)]
+    config: Config,
+}
+
+/// A cache is allocated in whole segments.
+fn layer_cache_bytes(config: &Config, context: usize) -> u64 {
+    config.cache_bytes((context + SPARE_POSITIONS).next_multiple_of(cpu::SEGMENT))
+        / config.layers as u64
+}
+
+fn vram_budget(free: u64) -> u64 {
+    ((free as f64 * VRAM_SHARE) as u64).saturating_sub(VRAM_OVERHEAD)
+}
+
+impl Needs {
+    pub fn new(config: &Config, blueprint: &Blueprint, heads: u64) -> Self {
+        Self {
+            config: config.clone(),
+            layers: (0..config.layers).map(|layer| blueprint.layer_bytes(layer)).collect(),
+            output: blueprint.lm_head.bytes(),
+            embedding: blueprint.embed_tokens.as_ref().map_or(0, MatrixPlan::bytes),
+            heads,
+        }
+    }
+
+    pub fn plan(&self, context: usize, room: Room) -> Plan {
+        let (layers, cache) = (self.layers.len(), layer_cache_bytes(&self.config, context));
+        let budget = room.vram.map_or(0, vram_budget);
+        // Heads in 8 bits are held in 16 on a GPU.
+        let top_bytes = |count: usize| {
+            let weights: u64 = self.layers[layers - count..].iter().sum();
+            self.output + 2 * self.heads + weights + count as u64 * cache
+        };
+        let gpu_layers = (1..=layers).take_while(|&count| top_bytes(count) <= budget).count();
+        let cpu_layers = layers - gpu_layers;
+        let [cpu_weights, gpu_weights]: [u64; 2] =
+            [&self.layers[..cpu_layers], &self.layers[cpu_layers..]]
+                .map(|layers| layers.iter().sum());
+
+        let (tables, scratch) = (self.output + self.embedding, self.scratch_bytes(context));
+        let (weights_bytes, kv_bytes) = (tables + cpu_weights + gpu_weights, layers as u64 * cache);
+        // The tables and the heads are in RAM wherever the layers are.
+        let ram_bytes = tables + self.heads + scratch + cpu_weights + cpu_layers as u64 * cache;
+        let [has, all, one] = [budget, top_bytes(layers), top_bytes(1)].map(describe_size);
+        let reason = match (room.vram, gpu_layers, cpu_layers) {
+            (None, ..) => format!("All {layers} layers run on the CPU."),
+            (_, 0, _) => format!(
+                "All {layers} layers run on the CPU: the GPU's budget is {has}, and its first layer would need {one}."
+            ),
+            (.., 0) => format!(
+                "All {layers} layers run on the GPU: they need {all} of its budget of {has}."
+            ),
+            _ => format!(
+                "The last {gpu_layers} of {layers} layers run on the GPU: its budget is {has}, and all would need {all}."
+            ),
+        };
+        Plan {
+            context,
+            gpu_layers,
+            layers,
+            fully_offloaded: cpu_layers == 0,
+            fits: ram_bytes <= room.ram,
+            ram_bytes,
+            vram_bytes: if gpu_layers > 0 { top_bytes(gpu_layers) + VRAM_OVERHEAD } else { 0 },
+            reason,
+            estimate: Estimate {
+                weights_bytes,
+                heads_bytes: self.heads,
+                kv_bytes,
+                scratch_bytes: scratch,
+                total_bytes: weights_bytes + self.heads + kv_bytes + scratch,
+            },
+            step_bytes: match gpu_layers {
+                0 => [cpu_weights + self.output, 0],
+                _ => [cpu_weights, gpu_weights + self.output],
+            },
+            room,
+            config: self.config.clone(),
+        }
+    }
+
+    /// The longest context under this one that fits, by halving.
+    pub fn context_that_fits(&self, context: usize, room: Room) -> Option<usize> {
+        let shorter = (8..context.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
+        shorter.into_iter().find(|&context| self.plan(context, room).fits)
+    }
+
+    /// A whole prefill chunk's activations and partial attention sums, and a round's logits.
+    fn scratch_bytes(&self, context: usize) -> u64 {
+        let Config {
+            hidden_size,
+            intermediate_size,
+            query_heads,
+            kv_heads,
+            head_dim,
+            vocab_size,
+            ..
+        } = self.config;
+        let attention =
+            (3 * query_heads + 2 * kv_heads + query_heads * context.div_ceil(cpu::SEGMENT))
+                * head_dim;
+        let floats = MAX_ROWS * (4 * hidden_size + 2 * intermediate_size + attention)
+            + SPARE_POSITIONS * vocab_size;
+        PROGRAM_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab_size as u64 + 4 * floats as u64
+    }
+}
+
+impl Estimate {
+    pub fn parts(&self) -> [(&'static str, u64); 4] {
+        [
+            ("weights", self.weights_bytes),
+            ("heads", self.heads_bytes),
+            ("cache", self.kv_bytes),
+            ("scratch", self.scratch_bytes),
+        ]
+    }
+}
+
+impl Plan {
+    /// How many sequences of this length the cache may hold: the planned cache, and half of what
+    /// the plan leaves free.
+    pub fn sequences_that_fit(&self, context: usize) -> usize {
+        let [planned, each] =
+            [self.context, context].map(|context| layer_cache_bytes(&self.config, context));
+        let within = |layers: usize, spare: u64| {
+            (spare / 2).checked_div(layers as u64).map_or(u64::MAX, |more| (planned + more) / each)
+        };
+        let spare_vram = self
+            .room
+            .vram
+            .map_or(0, |free| (vram_budget(free) + VRAM_OVERHEAD).saturating_sub(self.vram_bytes));
+        let on_cpu =
+            within(self.layers - self.gpu_layers, self.room.ram.saturating_sub(self.ram_bytes));
+        on_cpu.min(within(self.gpu_layers, spare_vram)).max(1) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fixture;
+
+    const GB: u64 = 1_000_000_000;
+
+    /// Llama-3-8B at 16 bits.
+    fn needs() -> Needs {
+        let tiny = Config::read(&fixture("tiny-llama3")).unwrap();
+        let config = Config { layers: 32, kv_heads: 8, head_dim: 128, ..tiny };
+        Needs {
+            config,
+            layers: vec![436_207_616; 32],
+            output: 1_050_673_152,
+            embedding: 1_050_673_152,
+            heads: 0,
+        }
+    }
+
+    #[test]
+    fn layers_fill_the_budget_with_their_cache_and_the_rest_stay_on_the_cpu() {
+        let plan = |vram| needs().plan(8184, Room { ram: 16 * GB, vram });
+        // 7.2 - 0.512 - 1.051 GB leaves room for 12.0 layers of 436.2 + 33.6 MB, less a little.
+        assert_eq!(
+            [None, Some(GB), Some(8 * GB), Some(80 * GB)].map(|vram| plan(vram).gpu_layers),
+            [0, 0, 12, 32]
+        );
+        assert_eq!(plan(None).estimate.kv_bytes, 1 << 30);
+        assert!(!plan(None).fits && plan(Some(8 * GB)).fits && plan(Some(80 * GB)).fully_offloaded);
+        assert!(plan(Some(8 * GB)).reason.contains("last 12 of 32"));
+        for vram in (0..30).map(|gigabytes| gigabytes * GB) {
+            assert!(plan(Some(vram)).vram_bytes <= vram / 10 * 9);
+        }
+    }
+
+    #[test]
+    fn a_shorter_context_is_offered_only_if_it_fits() {
+        let room = |ram| Room { ram, vram: None };
+        assert_eq!(needs().context_that_fits(131_072, room(17 * GB)), Some(4096));
+        assert_eq!(needs().context_that_fits(131_072, room(16 * GB)), None);
+    }
+
+    #[test]
+    fn more_sequences_take_half_of_what_is_left() {
+        let plan = needs().plan(8184, Room { ram: 26 * GB, vram: None });
+        assert_eq!([8184, 1016].map(|context| plan.sequences_that_fit(context)), [5, 40]);
+    }
+}
