@@ -1,39 +1,33 @@
-"""Time dssd's full model and llama.cpp in turns, on the same prompts and threads.
+"""Time dssd's full model, dssd on Auto and llama.cpp in turns, on the same file, prompts and threads.
 
-    against_llama_cpp.py DSSD MODEL FILE.gguf [--rounds N] [--limit N] [--threads N]
+    against_llama_cpp.py DSSD MODEL FILE.gguf [--rounds N] [--limit N] [--threads N] [--max-tokens N]
 
-Make the GGUF file with llama_cpp_peer.py, which also says what to install.
+MODEL may be that same file. Make it with llama_cpp_peer.py, which also says what to install.
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-HERE = Path(__file__).parent
+from common import PROMPTS, ROOT, run_json, spread
+
 RATES = ["tokens_per_second", "prefill_tokens_per_second"]
 
 
-def run(command: list[object]) -> dict:
-    return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
-
-
 def one_round(args: argparse.Namespace, prompts: Path, ours_first: bool) -> tuple[dict, dict]:
-    shared = ["--max-tokens", 128, "--threads", args.threads]
-    ours = [args.dssd, "compare", "--full", "--json", "--model", args.model, "--prompts", prompts, *shared]
-    theirs = [sys.executable, HERE / "llama_cpp_peer.py", "time", args.gguf, prompts, *shared]
-    if ours_first:
-        return run(ours)["full"], run(theirs)
-    their_rates = run(theirs)
-    return run(ours)["full"], their_rates
+    shared = ["--max-tokens", args.max_tokens, "--threads", args.threads]
+    ours = [args.dssd, "compare", "--accuracy", "auto", "--json", "--model", args.model, "--prompts", prompts]
+    theirs = [sys.executable, ROOT / "benches/llama_cpp_peer.py", "time", args.gguf, prompts]
+    turn = 1 if ours_first else -1
+    our_rates, their_rates = [run_json([*command, *shared]) for command in [ours, theirs][::turn]][::turn]
+    return our_rates, their_rates
 
 
 def main(args: argparse.Namespace) -> None:
-    lines = (HERE.parent / "assets/prompts.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = PROMPTS.read_text(encoding="utf-8").splitlines()
     rounds = []
     with tempfile.TemporaryDirectory() as folder:
         prompts = Path(folder) / "prompts.jsonl"
@@ -43,10 +37,11 @@ def main(args: argparse.Namespace) -> None:
             prompts.write_text("\n".join(chosen), encoding="utf-8")
             rounds.append(one_round(args, prompts, ours_first=number % 2 == 0))
     for rate in RATES:
-        ours, theirs = (statistics.median(pair[side][rate] for pair in rounds) for side in (0, 1))
-        ratios = sorted(pair[0][rate] / pair[1][rate] for pair in rounds)
-        spread = f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        print(f"{rate}: dssd {ours:.1f}, llama.cpp {theirs:.1f}, {spread}")
+        pairs = [(ours["full"][rate], theirs[rate]) for ours, theirs in rounds]
+        medians = [statistics.median(side) for side in zip(*pairs, strict=True)]
+        ratios = spread(ours / theirs for ours, theirs in pairs)
+        print(f"{rate}: dssd {medians[0]:.1f}, llama.cpp {medians[1]:.1f}, {ratios}")
+    print(f"Auto over dssd's full model: {spread(ours['speedup'] for ours, _ in rounds)}")
 
 
 if __name__ == "__main__":
@@ -57,4 +52,5 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--limit", type=int, default=2, help="prompts in each round")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--max-tokens", type=int, default=128)
     main(parser.parse_args())

@@ -7,15 +7,19 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::backend::sampling::Sampler;
-use crate::engine::generate::{Accuracy, Drafting, Request};
-use crate::engine::reply::Reply;
-use crate::engine::{Engine, LoadOptions};
+use crate::decode::Source;
+use crate::engine::generate::{Accuracy, Drafting, Framing, Request};
+use crate::engine::reply::{Reply, Token};
+use crate::engine::{Device, Engine, LoadOptions};
 use crate::error::Result;
+use crate::format::prompts::Prompt;
 use crate::hub::Hub;
 use crate::watch::Watch;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];
+/// The cache is f16 where the oracles' is f32.
+pub const LOGIT_TOLERANCE: f32 = 0.04;
+pub const AUTO: Drafting = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
 /// The fixtures' heads are made to fire at this level, and to be wrong often.
 pub const EAGER: Drafting =
     Drafting { accuracy: Accuracy::Level(0.6), lookup: true, ungated: true };
@@ -58,6 +62,16 @@ pub fn copy_of(name: &str) -> TempDir {
     copy
 }
 
+pub fn cases(name: &str) -> Vec<Expected> {
+    expected(&format!("{name}/expected.json"))
+}
+
+pub fn damage(original: &[u8], edits: &[(usize, u8)]) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    edits.iter().for_each(|&(at, byte)| bytes[at % original.len()] = byte);
+    bytes
+}
+
 /// Sets the keys of `changes` in a JSON file. A null removes one.
 pub fn edit_json(folder: &Path, file: &str, changes: Value) {
     let path = folder.join(file);
@@ -74,7 +88,9 @@ pub fn edit_json(folder: &Path, file: &str, changes: Value) {
 pub fn offline_hub() -> Hub {
     Hub::from_variables(|name| match name {
         "HF_HUB_OFFLINE" => Some("1".into()),
-        "HF_HOME" => Some(fixture("no-cache").to_string_lossy().into()),
+        "HF_HOME" | "HOME" | "OLLAMA_MODELS" | "LLAMA_CACHE" => {
+            Some(fixture("no-cache").to_string_lossy().into())
+        }
         _ => None,
     })
 }
@@ -82,7 +98,13 @@ pub fn offline_hub() -> Hub {
 pub fn options(model: &Path, heads: Option<&Path>) -> LoadOptions {
     let name = |path: &Path| path.to_string_lossy().into_owned();
     let heads = Some(heads.map_or("none".into(), name));
-    LoadOptions { model: name(model), heads, threads: Some(1), ..LoadOptions::default() }
+    LoadOptions {
+        model: name(model),
+        heads,
+        threads: Some(1),
+        device: Device::Cpu,
+        ..LoadOptions::default()
+    }
 }
 
 pub fn load(options: &LoadOptions) -> Result<Engine> {
@@ -95,7 +117,31 @@ pub fn engine(name: &str) -> Engine {
 }
 
 pub fn request(max_tokens: usize, drafting: Option<Drafting>) -> Request {
-    Request { max_tokens, stop_texts: Vec::new(), sampler: Sampler::GREEDY, drafting }
+    Request::greedy(max_tokens, drafting)
+}
+
+pub fn token(text: &str) -> Token {
+    let (uncertainty, rejected, looks) = (Some(0.25), None, Vec::new());
+    Token { id: 7, text: text.into(), source: Source::Full, depth: 2, uncertainty, rejected, looks }
+}
+
+/// A reply may part from transformers' only where two logits all but tie.
+#[track_caller]
+pub fn assert_follows_transformers(
+    engine: &mut Engine,
+    case: &Expected,
+    drafting: Option<Drafting>,
+) -> Reply {
+    // transformers was not told to switch thinking off.
+    let messages = Prompt::from_text(&case.prompt).messages;
+    let prompt = engine.encode(&messages, Framing::Chat { thinking: true }).unwrap();
+    assert_eq!(prompt, case.prompt_ids);
+    let reply = generate(engine, &prompt, &request(case.gaps.len(), drafting));
+    let actual = ids(&reply);
+    if let Some(step) = (0..case.gaps.len()).find(|&step| actual.get(step) != case.ids.get(step)) {
+        assert!(case.gaps[step] < 0.05, "step {step} of {:?}", case.prompt);
+    }
+    reply
 }
 
 pub fn generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Reply {
@@ -107,7 +153,7 @@ pub fn ids(reply: &Reply) -> Vec<u32> {
 }
 
 pub fn first_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
-    let row = engine.model.prefill(prompt, &Watch::default()).unwrap();
+    let row = engine.model.prefill(prompt, 0, &Watch::default()).unwrap();
     engine.model.logits(&[row]).unwrap().to_vec()
 }
 

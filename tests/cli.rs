@@ -187,7 +187,11 @@ fn failures_exit_1_and_bad_usage_exits_2() {
     assert_fails(run("generate --model no-such-model Hello", &[]), 1, "no-such-model");
     assert_fails(run("generate --json Hello", &[]), 1, "HF_HUB_OFFLINE");
     assert_fails(run(&format!("generate {TINY}"), &[""]), 1, "empty");
-    assert_fails(run(&format!("generate {TINY} --device cuda Hello"), &[]), 1, "--device cpu");
+    assert_fails(
+        run(&format!("generate {TINY} --device cuda --vram 0 Hello"), &[]),
+        1,
+        "--device cpu",
+    );
     assert_fails(run(&format!("generate {TINY} --context 9999 Hello"), &[]), 1, "512");
     for flag in [
         "--accuracy 75",
@@ -196,6 +200,7 @@ fn failures_exit_1_and_bad_usage_exits_2() {
         "--top-p 2",
         "--threads 0",
         "--max-tokens 0",
+        "--vram much",
     ] {
         assert_fails(
             run(&format!("generate {TINY} {flag} Hello"), &[]),
@@ -242,4 +247,67 @@ fn downloads_go_through_the_proxy_in_the_environment() {
     });
     assert_fails(command.output().unwrap(), 1, "any proxy");
     assert!(first_line.try_recv().unwrap().starts_with(&format!("CONNECT {hub}")));
+}
+
+#[test]
+fn every_command_with_json_prints_one_object() {
+    let commands = [
+        ("lens Hello --max-tokens 3", "text tokens"),
+        ("sweep --max-tokens 3", "version settings verdict"),
+        ("inspect", "metadata architecture tokenizer estimate plan most_tokens_per_second"),
+        (
+            "tune --ttft none --tpot none --concurrency 2 --request-rate 500 --max-tokens 3",
+            "concurrency request_rate early_exit full",
+        ),
+    ];
+    for (command, fields) in commands {
+        assert_has(&json(run(&format!("{command} {TINY} --json"), &[])), fields);
+    }
+    assert!(String::from_utf8(run("completions bash", &[]).stdout).unwrap().contains("--accuracy"));
+}
+
+#[test]
+fn limits_that_cannot_be_met_exit_1_with_the_best_figures_and_no_profile() {
+    let folder = tempfile::tempdir().unwrap();
+    let profile = folder.path().join("profile.json");
+    let output =
+        run(&format!("tune {TINY} --tpot 1e-9 --max-tokens 3 --out"), &[profile.to_str().unwrap()]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("The closest was concurrency 1"));
+    assert!(output.status.code() == Some(1) && !profile.exists());
+    for limit in ["0", "-1", "NaN"] {
+        assert_fails(run("tune --ttft", &[limit]), 2, "over 0");
+    }
+}
+
+#[test]
+#[cfg(all(unix, feature = "server"))]
+fn serve_applies_a_profile_and_ends_cleanly_on_a_signal() {
+    let home = tempfile::tempdir().unwrap();
+    let flags = "serve --port 0 --profile tests/fixtures/profile-v1.json";
+    let mut server = dssd(flags, &[], home.path()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(server.stderr.take().unwrap()))
+        .map(Result::unwrap);
+    lines.find(|line| line.starts_with("Serving tiny-llama3")).unwrap();
+    Command::new("kill").arg(server.id().to_string()).status().unwrap();
+    assert!(server.wait().unwrap().success());
+}
+
+#[test]
+#[cfg(unix)]
+fn an_export_that_is_cut_short_leaves_the_old_file_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("plot.svg");
+    std::fs::write(&plot, "old").unwrap();
+    // Past the size limit a write kills the process or, with that signal ignored, fails.
+    for (signal, code) in [("''", Some(1)), ("-", None)] {
+        let script = format!(
+            r#"trap {signal} XFSZ; ulimit -c 0; ulimit -f 1; exec "$0" sweep --open tests/fixtures/saved-run-v1.json --out "$1""#
+        );
+        let output = Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_dssd")])
+            .arg(&plot)
+            .output()
+            .unwrap();
+        assert_eq!((output.status.code(), std::fs::read(&plot).unwrap()), (code, b"old".into()));
+    }
 }

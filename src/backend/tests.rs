@@ -1,9 +1,10 @@
+use super::blueprint::{Blueprint, Precision};
 use super::cpu::{CpuBackend, Isa, Processor};
 use super::reference::Reference;
 use super::rope::Rope;
 use super::{MAX_ROWS, Place};
+use crate::format::checkpoint::Checkpoint;
 use crate::format::config::{Config, Llama3Scaling};
-use crate::format::weights::WeightFiles;
 use crate::model::Model;
 use crate::testing::{MODELS, assert_close, expected, fixture};
 use crate::watch::Watch;
@@ -12,24 +13,33 @@ fn cpu_model(name: &str, threads: usize, isa: Isa) -> Model {
     let config = Config::read(&fixture(name)).unwrap();
     let mut processor = Processor::new(threads).unwrap();
     processor.isa = isa;
-    let files = WeightFiles::open(&fixture(name)).unwrap();
-    let backend = CpuBackend::load(&config, &files, &processor, &Watch::default()).unwrap();
+    let checkpoint = Checkpoint::open(&fixture(name)).unwrap();
+    let blueprint =
+        Blueprint::new(&config, &checkpoint.headers.tensors, Precision::Native).unwrap();
+    let backend =
+        CpuBackend::load(&checkpoint, &blueprint, config.layers, &processor, &Watch::default())
+            .unwrap();
     Model::new(config, Box::new(backend), 600).unwrap()
 }
 
-fn reference_model(name: &str) -> Model {
+pub(super) fn reference_model(name: &str) -> Model {
     let config = Config::read(&fixture(name)).unwrap();
     let backend = Reference::load(&config, &fixture(name)).unwrap();
     Model::new(config, Box::new(backend), 600).unwrap()
 }
 
-fn random_tokens(count: usize) -> Vec<u32> {
+pub(super) fn random_tokens(count: usize) -> Vec<u32> {
     let mut random = fastrand::Rng::with_seed(count as u64);
     (0..count).map(|_| random.u32(..384)).collect()
 }
 
 /// Every position's logits after the first `layers` layers, fed `chunk` rows at a time.
-fn all_logits(model: &mut Model, tokens: &[u32], chunk: usize, layers: usize) -> Vec<f32> {
+pub(super) fn all_logits(
+    model: &mut Model,
+    tokens: &[u32],
+    chunk: usize,
+    layers: usize,
+) -> Vec<f32> {
     model.set_length(0, 0);
     let mut logits = Vec::new();
     for (index, tokens) in tokens.chunks(chunk).enumerate() {
@@ -49,7 +59,7 @@ fn reference_gives_transformers_logits() {
     for name in MODELS {
         let (mut model, case) =
             (reference_model(name), &expected(&format!("{name}/expected.json"))[0]);
-        let row = model.prefill(&case.prompt_ids, &Watch::default()).unwrap();
+        let row = model.prefill(&case.prompt_ids, 0, &Watch::default()).unwrap();
         assert_close(model.logits(&[row]).unwrap(), &case.first_logits, 3e-4);
     }
 }

@@ -38,7 +38,6 @@ struct Scripted {
     cache: Vec<Vec<u64>>,
     /// State, position and depth.
     rows: Vec<(u64, usize, usize)>,
-    logits: Vec<f32>,
     /// Each layer run: its layer, position and input.
     work: Vec<(usize, usize, u64)>,
     /// In plain steps, by the cost table.
@@ -66,7 +65,6 @@ impl Scripted {
             costs: Costs { rows: CHEAP_ROWS, layer: 0.11, probes: vec![0.015; depths.len()] },
             cache: vec![Vec::new(); LAYERS],
             rows: vec![(0, 0, 0); 16],
-            logits: Vec::new(),
             work: Vec::new(),
             time: 0.0,
         }
@@ -136,19 +134,18 @@ impl Target for Scripted {
         Some(Guess { token, probability, uncertainty: chance(1) })
     }
 
-    fn logits(&mut self, rows: Range<usize>) -> Result<&[f32]> {
+    fn draw(&mut self, rows: Range<usize>, first: usize) -> Result<Vec<Option<u32>>> {
         self.time += (1.0 - LAYERS as f32 * self.costs.layer) * self.costs.rows[rows.len() - 1];
         assert!(self.rows[rows.clone()].iter().all(|row| row.2 == LAYERS));
-        self.logits = self.rows[rows]
-            .iter()
-            .flat_map(|&(state, position, _)| self.logits_of(state, position))
-            .collect();
-        Ok(&self.logits)
+        let pick =
+            |(&(state, own, _), position)| self.sampler.pick(&self.logits_of(state, own), position);
+        Ok(self.rows[rows].iter().zip(first..).map(pick).collect())
     }
 
-    fn keep(&mut self, row: usize, length: usize) {
+    fn keep(&mut self, row: usize, length: usize) -> Result<()> {
         assert_eq!(self.rows[row].1 + 1, length);
         self.cache.iter_mut().for_each(|cache| cache.truncate(length));
+        Ok(())
     }
 
     fn costs(&mut self, _: usize) -> Result<Costs> {
@@ -186,8 +183,6 @@ fn decode(
     (0..LAYERS).for_each(|layer| model.run_layer(layer, 0..PROMPT.len()).unwrap());
     let mut decoder = Decoder {
         policy: Policy::new(rule, &model.depths, lookup),
-        sampler: model.sampler,
-        target: model,
         end_tokens: &[END],
         tokens: PROMPT.to_vec(),
         limit: (PROMPT.len() + limit, StopReason::Length),
@@ -196,6 +191,7 @@ fn decode(
     let mut listener = |step| {
         match step {
             Step::Drafted(_) => drafted += 1,
+            Step::Looked(_) => {}
             Step::Committed { exit, rejected } => {
                 committed.push((exit, rejected));
                 return Ok((Some(exit.token) == stop_token).then_some(StopReason::Stop));
@@ -203,17 +199,11 @@ fn decode(
         }
         Ok(None)
     };
-    let mut stopped = decoder.first_token(PROMPT.len() - 1, &mut listener).unwrap();
+    let mut stopped = decoder.first_token(&mut model, PROMPT.len() - 1, &mut listener).unwrap();
     while stopped.is_none() {
-        stopped = decoder.round(&mut listener).unwrap();
+        stopped = decoder.round(&mut model, &mut listener).unwrap();
     }
-    Outcome {
-        committed,
-        drafted,
-        reason: stopped.unwrap(),
-        model: decoder.target,
-        policy: decoder.policy,
-    }
+    Outcome { committed, drafted, reason: stopped.unwrap(), model, policy: decoder.policy }
 }
 
 /// The model says `truth`, and one ungated head at depth 2 drafts `drafts`.

@@ -59,6 +59,12 @@ impl Engine {
             plan_that_fits(options, &checkpoint, options.room(gpu.as_ref().ok()), &|precision| {
                 heads_origin.bytes(config, &identity.fingerprint, precision)
             })?;
+        if options.device == Device::Cuda && plan.gpu_layers == 0 {
+            let budget = describe_size(plan.vram_budget());
+            return Err(Error::Gpu(format!(
+                "no layer fits in the GPU's budget of {budget}. Free its memory, or use a smaller --context or --precision"
+            )));
+        }
         let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
         let cpu = CpuBackend::load(
             &checkpoint,
@@ -132,7 +138,7 @@ impl Engine {
 }
 
 /// Refuses a model that does not fit, with the precision or the context that would.
-fn plan_that_fits(
+pub(super) fn plan_that_fits(
     options: &LoadOptions,
     checkpoint: &Checkpoint,
     room: Room,

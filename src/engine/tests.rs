@@ -1,49 +1,25 @@
 use std::ops::Range;
+use std::sync::mpsc;
 
 use serde_json::json;
 
+use super::batch::{self, Order, QUEUE_LIMIT};
 use super::generate::{Accuracy, Drafting, Framing, Request};
 use super::reply::{Event, Reply};
 use super::session::Session;
-use super::{Engine, LoadOptions};
+use super::writer::policy;
+use super::{Engine, LoadOptions, Precision};
 use crate::backend::sampling::Sampler;
 use crate::decode::round::Decoder;
 use crate::decode::{Costs, Source, Step, StopReason, Target};
-use crate::draft::{Guess, Probe};
-use crate::error::Result;
+use crate::draft::{Guess, Seen};
+use crate::error::{Error, Result};
 use crate::format::prompts::Prompt;
 use crate::hub::Hub;
 use crate::measure::compare::is_identical;
 use crate::measure::stock::Stock;
 use crate::testing::*;
 use crate::watch::Watch;
-
-/// The cache is f16 where the oracles' is f32.
-const LOGIT_TOLERANCE: f32 = 0.04;
-const AUTO: Drafting = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
-
-fn cases(name: &str) -> Vec<Expected> {
-    expected(&format!("{name}/expected.json"))
-}
-
-/// A reply may part from transformers' only where two logits all but tie.
-fn assert_follows_transformers(
-    engine: &mut Engine,
-    case: &Expected,
-    drafting: Option<Drafting>,
-) -> Reply {
-    // transformers was not told to switch thinking off.
-    let prompt = engine
-        .encode(&Prompt::from_text(&case.prompt).messages, Framing::Chat { thinking: true })
-        .unwrap();
-    assert_eq!(prompt, case.prompt_ids);
-    let reply = generate(engine, &prompt, &request(case.gaps.len(), drafting));
-    let actual = ids(&reply);
-    if let Some(step) = (0..case.gaps.len()).find(|&step| actual.get(step) != case.ids.get(step)) {
-        assert!(case.gaps[step] < 0.05, "step {step} of {:?}", case.prompt);
-    }
-    reply
-}
 
 #[test]
 fn prompts_replies_logits_and_head_entropies_follow_transformers() {
@@ -66,13 +42,14 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
             assert_eq!(heads.depths, [2, 4, 5]);
             for (head, layers) in [0..2, 2..4, 4..5].into_iter().enumerate() {
                 model.forward(layers, 0..1).unwrap();
-                let (hidden, context) = (model.backend().hidden(0), &case.prompt_ids);
-                let guess = heads
-                    .probe(
-                        head,
-                        &Probe { model, row: 0, hidden, context, sampler: &Sampler::GREEDY },
-                    )
-                    .unwrap();
+                let seen = Seen {
+                    model,
+                    sequence: 0,
+                    drafts: 0,
+                    context: &case.prompt_ids,
+                    sampler: &Sampler::GREEDY,
+                };
+                let guess = heads.probe_row(head, &seen, 0).unwrap().unwrap();
                 assert_eq!(guess.token, case.first_heads[head].id);
                 assert_close(&[guess.uncertainty], &[case.first_heads[head].entropy], 0.01);
             }
@@ -84,7 +61,7 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
 fn logits_agree_with_candle_transformers() {
     for name in MODELS {
         let (mut engine, case) = (engine(name), &cases(name)[0]);
-        let mut stock = Stock::load(&engine.folder, engine.model.config(), 64).unwrap();
+        let mut stock = Stock::load(&engine.path, engine.model.config(), 64).unwrap();
         let mut tokens = case.prompt_ids.clone();
         assert_close(
             &first_logits(&mut engine, &tokens),
@@ -116,7 +93,7 @@ fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
     assert!(accepted.iter().all(|&count| count > 0), "{accepted:?}");
     let prompt = &cases[0].prompt_ids;
     let theirs =
-        Stock::load(&engine.folder, engine.model.config(), 64).unwrap().logits(prompt, 0).unwrap();
+        Stock::load(&engine.path, engine.model.config(), 64).unwrap().logits(prompt, 0).unwrap();
     assert_close(&first_logits(&mut engine, prompt), &theirs, LOGIT_TOLERANCE);
 }
 
@@ -145,19 +122,17 @@ impl Target for Recorder<'_> {
         self.session.probe(head, row, context)
     }
 
-    fn logits(&mut self, rows: Range<usize>) -> Result<&[f32]> {
+    fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
         self.first_row = rows.start;
-        let logits = self.session.logits(rows.clone())?;
+        let logits = self.session.model.logits(&rows.clone().collect::<Vec<_>>())?;
         self.latest =
             logits.chunks(logits.len() / rows.len()).map(bytemuck::pod_collect_to_vec).collect();
-        Ok(logits)
+        self.session.draw(rows, position)
     }
-
-    fn keep(&mut self, row: usize, length: usize) {
+    fn keep(&mut self, row: usize, length: usize) -> Result<()> {
         self.kept.extend(self.latest.drain(..=row - self.first_row));
-        self.session.keep(row, length);
+        self.session.keep(row, length)
     }
-
     fn costs(&mut self, position: usize) -> Result<Costs> {
         self.session.costs(position)
     }
@@ -170,13 +145,12 @@ fn logits_behind_reply(
     sampler: Sampler,
     drafting: Option<Drafting>,
 ) -> (Vec<Vec<u32>>, [usize; 2]) {
-    let (policy, watch) = (engine.policy(drafting).0, Watch::default());
-    let mut session = Session::new(engine, sampler, &watch).0;
-    let row = session.prefill(prompt).unwrap();
-    let target = Recorder { session, latest: Vec::new(), first_row: 0, kept: Vec::new() };
+    let (policy, watch) = (policy(&engine.heads, drafting).0, Watch::default());
+    let session = Session::new(engine, sampler, drafting.is_some(), &watch);
+    let row = session.model.prefill(prompt, 0, &watch).unwrap();
+    let mut target = Recorder { session, latest: Vec::new(), first_row: 0, kept: Vec::new() };
     let limit = (usize::MAX, StopReason::Length);
-    let mut decoder =
-        Decoder { target, policy, sampler, end_tokens: &[], tokens: prompt.to_vec(), limit };
+    let mut decoder = Decoder { policy, end_tokens: &[], tokens: prompt.to_vec(), limit };
     let mut counts = [0, 0];
     let mut listener = |step| {
         if let Step::Committed { exit, rejected } = step {
@@ -185,11 +159,11 @@ fn logits_behind_reply(
         }
         Ok(None)
     };
-    decoder.first_token(row, &mut listener).unwrap();
-    while decoder.target.kept.len() < 70 {
-        decoder.round(&mut listener).unwrap();
+    decoder.first_token(&mut target, row, &mut listener).unwrap();
+    while target.kept.len() < 70 {
+        decoder.round(&mut target, &mut listener).unwrap();
     }
-    (decoder.target.kept[..70].to_vec(), counts)
+    (target.kept[..70].to_vec(), counts)
 }
 
 #[test]
@@ -331,7 +305,7 @@ fn nearest_level_is_used_and_no_calibration_means_auto() {
     let heads = copy_of("tiny-qwen3/heads");
     std::fs::remove_file(heads.path().join("calibration.json")).unwrap();
     let mut engine = load(&options(&fixture("tiny-qwen3"), Some(heads.path()))).unwrap();
-    assert!(engine.notes[0].contains("no calibration"));
+    assert!(engine.notes()[0].contains("no calibration"));
     let reply = generate(&mut engine, &prompt, &asked);
     assert!(reply.accuracy.is_none() && is_identical(&reply, &calibrated));
 }
@@ -401,5 +375,192 @@ fn heads_that_give_nan_draft_nothing_and_change_nothing() {
         let drafting = Some(Drafting { lookup: false, ..drafting });
         let reply = assert_follows_transformers(&mut engine, &cases("tiny-qwen3")[0], drafting);
         assert_eq!(reply.stats.drafted, 0);
+    }
+}
+
+#[test]
+fn gguf_files_follow_transformers_and_take_the_same_heads() {
+    let files = [
+        ("tiny-llama3", "tiny-llama3-00002-of-00002", "tiny-llama3/heads"),
+        ("tiny-qwen3", "tiny-qwen3", "heads-v1"),
+    ];
+    for (name, file, heads) in files {
+        let mut engine =
+            load(&options(&fixture(&format!("gguf/{file}.gguf")), Some(&fixture(heads)))).unwrap();
+        for case in cases(name) {
+            assert_close(
+                &first_logits(&mut engine, &case.prompt_ids),
+                &case.first_logits,
+                LOGIT_TOLERANCE,
+            );
+            assert!(assert_follows_transformers(&mut engine, &case, Some(EAGER)).stats.drafted > 0);
+        }
+    }
+}
+
+#[test]
+fn quantised_weights_are_smaller_and_near_and_keep_early_exit_exact() {
+    let (case, native) =
+        (&cases("tiny-qwen3")[0], engine("tiny-qwen3").plan.estimate.weights_bytes);
+    for (precision, share, tolerance) in [(Precision::Q8, 0.6, 0.1), (Precision::Q4, 0.35, 0.7)] {
+        let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
+        let mut engine = load(&LoadOptions { precision, ..options }).unwrap();
+        assert!((engine.plan.estimate.weights_bytes as f32) < share * native as f32);
+        let (logits, wanted) = (first_logits(&mut engine, &case.prompt_ids), &case.first_logits);
+        let error: f32 = logits.iter().zip(wanted).map(|(a, b)| (a - b).powi(2)).sum();
+        assert!(
+            error < tolerance * tolerance * wanted.iter().map(|logit| logit * logit).sum::<f32>()
+        );
+        let [full, early] = [None, Some(EAGER)].map(|drafting| {
+            logits_behind_reply(&mut engine, &case.prompt_ids, Sampler::GREEDY, drafting).0
+        });
+        assert!(full == early, "{precision:?}");
+    }
+}
+
+#[test]
+fn the_models_own_head_drafts_with_no_training() {
+    let own = |heads: &str| {
+        load(&LoadOptions { heads: Some(heads.into()), ..options(&fixture("tiny-qwen3"), None) })
+    };
+    let mut engine = own("own:5,3").unwrap();
+    assert_eq!(engine.heads.depths, [3, 5]);
+    let thresholds = vec![None, Some(f32::INFINITY)];
+    engine.heads.calibration.levels =
+        vec![crate::format::calibration::Level { accuracy: 0.6, thresholds }];
+    assert!(
+        assert_follows_transformers(&mut engine, &cases("tiny-qwen3")[0], Some(EAGER)).heads[1]
+            .accepted
+            > 0
+    );
+    for heads in ["own:0", "own:6", "own:x", "own:"] {
+        assert_refused(own(heads), &["depths 1 to 5"]);
+    }
+}
+
+#[test]
+fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
+    let folder = copy_of("tiny-qwen3");
+    edit_json(folder.path(), "config.json", json!({"max_position_embeddings": 1 << 24}));
+    let (checkpoint, options) = (
+        crate::format::checkpoint::Checkpoint::open(folder.path()).unwrap(),
+        options(folder.path(), None),
+    );
+    let room = crate::model::placement::Room { ram: 500_000_000, vram: None };
+    let plan = |context| {
+        super::load::plan_that_fits(
+            &LoadOptions { context, ..options.clone() },
+            &checkpoint,
+            room,
+            &|_| Ok(0),
+        )
+    };
+    assert_eq!(plan(None).unwrap().context, 8192);
+    assert_refused(plan(Some(1 << 24)), &["500 MB is free", "It would fit with --context"]);
+}
+
+/// Hands every order in before the batch starts, and gives each one's end with its number, in the
+/// order in which they ended.
+fn batch_of(
+    engine: &mut Engine,
+    sequences: usize,
+    orders: Vec<(Vec<u32>, Request, Watch)>,
+) -> Vec<(usize, Result<Reply>)> {
+    let ((desk, queue), (ends, ended)) = (batch::desk(), mpsc::channel());
+    for (number, (prompt, request, watch)) in orders.into_iter().enumerate() {
+        let ends = ends.clone();
+        let on_end = Box::new(move |reply| ends.send((number, reply)).unwrap());
+        desk.submit(Order { prompt, request, watch, on_event: Box::new(drop), on_end });
+    }
+    drop(desk);
+    engine.run_batch(queue, (sequences, true), &Watch::default(), &|_| {}).unwrap();
+    ended.try_iter().collect()
+}
+
+#[test]
+fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
+    let mut engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap();
+    let (mut random, text) =
+        (fastrand::Rng::with_seed(0), cases("tiny-qwen3")[2].prompt_ids.repeat(3));
+    let mut order = |number: usize| {
+        let sampler =
+            Sampler { temperature: (number % 2) as f32, seed: number as u64, ..Sampler::GREEDY };
+        let request = request(random.usize(1..40), [None, Some(EAGER), Some(AUTO)][number % 3]);
+        (
+            text[..random.usize(1..300)].to_vec(),
+            Request { sampler, reuse_cache: true, ..request },
+            Watch::default(),
+        )
+    };
+    let orders: Vec<_> = (0..70).map(&mut order).collect();
+    let alone = |(prompt, request, _): &(Vec<u32>, Request, Watch)| {
+        generate(
+            &mut engine,
+            prompt,
+            &Request { drafting: None, reuse_cache: false, ..request.clone() },
+        )
+    };
+    let wanted: Vec<Reply> = orders.iter().map(alone).collect();
+    for sequences in [1, 3, 64] {
+        let ends = batch_of(&mut engine, sequences, orders.clone());
+        let replies: Vec<_> =
+            ends.into_iter().map(|(number, reply)| (number, reply.unwrap())).collect();
+        assert_eq!(replies.len(), orders.len());
+        assert!(replies.iter().all(|(number, reply)| is_identical(reply, &wanted[*number])));
+        assert!(replies.iter().any(|(_, reply)| reply.stats.accepted > 0));
+        assert!(replies.iter().any(|(_, reply)| reply.stats.cached_tokens > 0));
+    }
+}
+
+#[test]
+fn a_long_prompt_holds_no_short_reply_up() {
+    let order = |length| (vec![9; length], request(3, None), Watch::default());
+    let ends = batch_of(&mut engine("tiny-qwen3"), 2, vec![order(480), order(5)]);
+    assert_eq!(ends.iter().map(|end| end.0).collect::<Vec<_>>(), [1, 0]);
+}
+
+#[test]
+fn a_full_queue_refuses_and_a_client_that_left_gets_no_work() {
+    let left = Watch::default();
+    left.cancel();
+    let ends = batch_of(
+        &mut engine("tiny-qwen3"),
+        1,
+        vec![(vec![9], request(3, None), left); QUEUE_LIMIT + 1],
+    );
+    assert!(matches!(ends[0], (QUEUE_LIMIT, Err(Error::Busy(_)))));
+    assert_eq!(
+        ends.iter().filter(|end| matches!(end.1, Err(Error::Cancelled))).count(),
+        QUEUE_LIMIT
+    );
+}
+
+#[test]
+fn a_client_that_leaves_in_prefill_or_in_its_reply_frees_its_sequence_within_a_step() {
+    for (length, most_tokens) in [(480, 0), (5, 3)] {
+        let (mut engine, (desk, queue), (ends, ended)) =
+            (engine("tiny-qwen3"), batch::desk(), mpsc::channel());
+        let (watch, steps) = (Watch::default(), std::cell::Cell::new(0));
+        let on_end = Box::new(move |reply| ends.send(reply).unwrap());
+        desk.submit(Order {
+            prompt: vec![9; length],
+            request: request(400, None),
+            watch: watch.clone(),
+            on_event: Box::new(drop),
+            on_end,
+        });
+        drop(desk);
+        let leave_in_step_3 = |load: batch::Load| {
+            steps.set(steps.get() + load.running);
+            if steps.get() == 3 {
+                watch.cancel();
+            }
+        };
+        engine.run_batch(queue, (1, false), &Watch::default(), &leave_in_step_3).unwrap();
+        let reply = ended.try_recv().unwrap().unwrap();
+        assert_eq!(
+            (steps.get(), reply.tokens.len(), reply.stop_reason),
+            (3, most_tokens, StopReason::Cancelled)
+        );
     }
 }

@@ -6,12 +6,14 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::calibration::{Calibration, Metric};
+use super::checkpoint::{Checkpoint, Headers};
 use super::compact::{Card, CompactFile, FILE};
 use super::config::Config;
 use super::files::{expand_home, write_atomically};
+use super::gguf;
 use super::prompts::{Prompt, Role, parse_prompts};
 use super::published::StateDict;
-use crate::draft::Heads;
+use crate::draft::origin::Origin;
 use crate::error::Result;
 use crate::testing::*;
 
@@ -46,7 +48,7 @@ fn weights_in_any_float_type_give_the_same_logits() {
     };
     assert_eq!(convert(DType::F32).unwrap(), wanted);
     assert_close(&convert(DType::F16).unwrap(), &wanted, 0.01);
-    assert_refused(convert(DType::F64), &["F64", "BF16, F16 or F32"]);
+    assert_refused(convert(DType::F64), &["F64", "F32, F16, BF16"]);
 }
 
 #[test]
@@ -244,12 +246,6 @@ fn a_failed_write_leaves_nothing_behind() {
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
-fn damage(original: &[u8], edits: &[(usize, u8)]) -> Vec<u8> {
-    let mut bytes = original.to_vec();
-    edits.iter().for_each(|&(at, byte)| bytes[at % original.len()] = byte);
-    bytes
-}
-
 #[test]
 fn damaged_headers_load_or_are_refused_without_a_panic() {
     let (model, heads, engine) =
@@ -272,7 +268,7 @@ fn damaged_headers_load_or_are_refused_without_a_panic() {
         std::fs::write(&path, damage(&original, &edits)).unwrap();
         let outcome = match file {
             0 | 1 => logits(folder.path()).map(drop),
-            _ => Heads::load(folder.path(), &engine.identity, &engine.model, &engine.processor).map(drop),
+            _ => engine.heads_loader().load(&Origin::Folder(folder.path().into())).map(drop),
         };
         std::fs::write(&path, original).unwrap();
         prop_assert!(outcome.err().is_none_or(|error| error.to_string().contains("a copy ") || error.to_string().contains("made for")));
@@ -287,4 +283,69 @@ proptest! {
         let file: String = texts.iter().map(|text| format!("{}{newline}", json!({"prompt": text}))).collect();
         prop_assert_eq!(parse_prompts(&file).unwrap(), texts.iter().map(|text| Prompt::from_text(text)).collect::<Vec<_>>());
     }
+}
+
+fn gguf_header(tensors: u64, keys: u64, rest: &[&[u8]]) -> Result<gguf::Header> {
+    let start = [&b"GGUF\x03\0\0\0"[..], &tensors.to_le_bytes(), &keys.to_le_bytes()].concat();
+    gguf::read_header(&[start, rest.concat()].concat()[..], Path::new("a.gguf"))
+}
+
+#[test]
+fn absurd_gguf_headers_are_refused_with_their_limit() {
+    let text = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
+    let (array, huge) = (9u32.to_le_bytes(), u64::MAX.to_le_bytes());
+    assert_refused(gguf_header(65_537, 0, &[]), &["65,536"]);
+    assert_refused(gguf_header(0, u64::MAX, &[]), &["65,536"]);
+    assert_refused(gguf_header(0, 1, &[&huge]), &["256 MiB"]);
+    assert_refused(gguf_header(0, 1, &[&(200u64 << 20).to_le_bytes()]), &["truncated"]);
+    assert_refused(
+        gguf_header(0, 1, &[&text("a"), &array, &[0; 4], &4_000_001u64.to_le_bytes()]),
+        &["4 million"],
+    );
+    let nested = [&array[..], &1u64.to_le_bytes()].concat().repeat(10_000);
+    assert_refused(gguf_header(0, 1, &[&text("a"), &array, &nested]), &["nested too deeply"]);
+    assert_refused(
+        gguf_header(0, 1, &[&text("general.alignment"), &[4, 0, 0, 0], &[0; 4]]),
+        &["alignment"],
+    );
+    assert_refused(
+        gguf_header(1, 0, &[&text("t"), &[2, 0, 0, 0], &huge, &huge, &[0; 12]]),
+        &["`t`", "impossible shape"],
+    );
+    assert_refused(gguf::read_header(&b"<html>"[..], Path::new("a.gguf")), &["HTML page"]);
+}
+
+#[test]
+fn a_split_gguf_needs_all_its_parts_and_a_cut_one_says_so() {
+    let folder = copy_of("gguf");
+    let [first, second] =
+        [1, 2].map(|part| folder.path().join(format!("tiny-llama3-0000{part}-of-00002.gguf")));
+    let bytes = std::fs::read(&second).unwrap();
+    std::fs::write(&second, &bytes[..bytes.len() - 40]).unwrap();
+    assert_refused(Checkpoint::open(&first), &["00002-of-00002", "truncated"]);
+    std::fs::remove_file(&second).unwrap();
+    assert_refused(Headers::open(&first), &["00002-of-00002"]);
+    std::fs::rename(&first, folder.path().join("renamed.gguf")).unwrap();
+    assert_refused(Headers::open(&folder.path().join("renamed.gguf")), &["one of 2 parts"]);
+}
+
+#[test]
+fn damaged_gguf_headers_run_or_are_refused_without_a_panic() {
+    let (original, folder) =
+        (std::fs::read(fixture("gguf/tiny-qwen3.gguf")).unwrap(), tempfile::tempdir().unwrap());
+    let tensors = Headers::open(&fixture("gguf/tiny-qwen3.gguf")).unwrap().tensors.by_name;
+    let end = tensors.values().map(|info| info.offset as usize).min().unwrap();
+    let byte = prop_oneof![0..16u8, any::<u8>()];
+    let edits =
+        proptest::collection::vec((prop_oneof![0..600usize, 0..end, end - 3500..end], byte), 1..3);
+    // PROPTEST_CASES makes this a longer run.
+    proptest!(seeded(ProptestConfig::default().cases), |(edits in edits)| {
+        let path = folder.path().join("a.gguf");
+        std::fs::write(&path, damage(&original, &edits)).unwrap();
+        let reply = load(&options(&path, None)).and_then(|mut engine| {
+            let prompt = engine.tokenizer.encode_raw("Hi")?;
+            engine.generate(&prompt, &request(1, None), &Default::default(), &mut drop)
+        });
+        prop_assert!(reply.err().is_none_or(|error| error.to_string().ends_with('.')));
+    });
 }

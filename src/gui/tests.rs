@@ -22,9 +22,13 @@ fn settings() -> Settings {
 }
 
 fn open(settings: Settings) -> Window {
+    open_at(settings, None)
+}
+
+fn open_at(settings: Settings, home: Option<std::path::PathBuf>) -> Window {
     let builder = Harness::builder().with_size([1000.0, 700.0]).allow_missing_glyphs();
-    let mut window =
-        builder.build_eframe(|creation| App::new(&creation.egui_ctx, settings, offline_hub()));
+    let mut window = builder
+        .build_eframe(|creation| App::new(&creation.egui_ctx, settings, offline_hub(), home));
     finish(&mut window);
     window
 }
@@ -40,7 +44,13 @@ fn wait_until(window: &mut Window, condition: impl Fn(&App) -> bool) {
 }
 
 fn finish(window: &mut Window) {
-    wait_until(window, |app| app.state.activity == Activity::Idle);
+    // A view may ask for work of its own on seeing a result.
+    for _ in 0..2 {
+        wait_until(window, |app| {
+            app.state.activity == Activity::Idle && app.state.run.replay.is_none()
+        });
+        window.step();
+    }
     window.run();
 }
 
@@ -54,11 +64,12 @@ fn shows(window: &Window, text: &str) -> bool {
 }
 
 fn token(text: &str, source: Source) -> Token {
-    Token { id: 7, text: text.into(), source, depth: 2, uncertainty: Some(0.25), rejected: None }
+    Token { source, ..crate::testing::token(text) }
 }
 
 fn feed(window: &mut Window, events: impl IntoIterator<Item = Event>) {
-    events.into_iter().for_each(|event| window.state_mut().state.run.early_exit.apply(event));
+    window.state_mut().state.run.shown = vec![Side::EarlyExit];
+    events.into_iter().for_each(|event| window.state_mut().state.run.early_exit.apply(0.0, event));
     window.run();
 }
 
@@ -90,9 +101,9 @@ fn compare_shows_both_replies_and_says_so_when_early_exit_is_slower() {
     window.key_press_modifiers(Modifiers::COMMAND, Key::Enter);
     finish(&mut window);
     assert_eq!(window.query_all_by_label_contains("Token 1: ").count(), 2);
-    assert!(shows(&window, "Replies: identical") && shows(&window, "Mean exit depth: 6.0"));
+    assert!(shows(&window, "Replies: identical") && shows(&window, "mean exit depth 6.0"));
 
-    for (side, rate) in [(Side::EarlyExit, 30.0), (Side::Full, 60.0)] {
+    for (side, seconds) in [(Side::EarlyExit, 2.0), (Side::Full, 1.0)] {
         window
             .state_mut()
             .state
@@ -102,7 +113,7 @@ fn compare_shows_both_replies_and_says_so_when_early_exit_is_slower() {
             .as_mut()
             .unwrap()
             .stats
-            .tokens_per_second = rate;
+            .decode_seconds = seconds;
     }
     window.run();
     assert!(shows(&window, "Speedup: 0.50×") && shows(&window, "wasted drafts"));
@@ -200,10 +211,10 @@ fn errors_say_what_to_do_and_another_model_can_then_be_loaded() {
     assert!(
         shows(&window, "HF_HUB_OFFLINE is set. Unset it") && shows(&window, "724 MB · to download")
     );
-    window.get_by_label("Folder or Hub id").focus();
+    window.get_by_label("Folder, file or Hub id").focus();
     window.run();
     window
-        .get_by_label("Folder or Hub id")
+        .get_by_label("Folder, file or Hub id")
         .type_text(copy_of("tiny-qwen3").keep().to_str().unwrap());
     window.run();
     click(&mut window, "Load");
@@ -240,4 +251,176 @@ fn settings_of_version_1_open_whole() {
         saved.as_object().unwrap().iter().all(|(key, value)| reopened[key] == *value),
         "{reopened}"
     );
+}
+
+#[test]
+fn a_pinned_token_says_why_it_did_not_exit_and_arrows_move_the_pin() {
+    let mut window = open(Settings { max_tokens: 30, ..settings() });
+    click(&mut window, "Generate");
+    window.get_by_label_contains("Token 1: ").click();
+    finish(&mut window);
+    assert!(shows(&window, "the first token comes with the prompt"));
+    let is_held_back = |token: &Token| {
+        token.looks.iter().any(|look| look.outcome == crate::decode::Outcome::OverThreshold)
+    };
+    let index = window.state().state.run.early_exit.tokens.iter().position(is_held_back).unwrap();
+    for _ in 0..index {
+        window.key_press(Key::ArrowRight);
+        finish(&mut window);
+    }
+    assert!(
+        shows(&window, &format!("Token {}, ", index + 1))
+            && shows(&window, "is over its threshold of")
+    );
+    assert!(window.state().state.run.lenses.contains_key(&index));
+}
+
+#[test]
+fn legend_highlights_rejected_drafts_stay_and_a_replay_ends_as_the_run_did() {
+    let mut window = open(Settings { compare: true, ..settings() });
+    click(&mut window, "Generate");
+    window.get_by_label_contains("Lookup: ").click();
+    assert!(!shows(&window, "Rejected draft"));
+    click(&mut window, "Rejected");
+    assert!(
+        shows(&window, "Rejected draft")
+            && window.state().state.run.highlight == Some(Source::Lookup)
+    );
+    click(&mut window, "Timeline");
+    assert!(shows(&window, "which ends the round"));
+    let tokens = window.state().state.run.early_exit.tokens.clone();
+    window.get_by_label("Slow motion").click();
+    window.run_steps(4);
+    assert!(
+        shows(&window, "Replay: ")
+            && window.state().state.run.early_exit.tokens.len() < tokens.len()
+    );
+    click(&mut window, "Race");
+    assert_eq!(window.state().state.run.early_exit.tokens, tokens);
+}
+
+#[test]
+fn a_recorded_run_plays_with_no_model_and_is_labelled() {
+    let mut window = open(Settings::default());
+    click(&mut window, "Replay a recorded run");
+    assert!(shows(&window, "This run was recorded with") && shows(&window, "Replies: identical"));
+}
+
+#[test]
+fn a_chat_reuses_its_cache_and_an_overlong_one_loses_nothing() {
+    let mut window = open(Settings { max_tokens: 10, ..settings() });
+    let ask = |window: &mut Window, prompt: &str| {
+        window.state_mut().settings.prompt = prompt.into();
+window.run();
+        click(window, "Generate");
+        window.state().state.run.early_exit.finished.clone()
+    };
+    let (first, second) = (ask(&mut window, "One").unwrap(), ask(&mut window, "Two").unwrap());
+    assert!(
+        second.prompt_ids.starts_with(&first.prompt_ids)
+            && second.stats.cached_tokens >= first.prompt_ids.len()
+    );
+    click(&mut window, "Regenerate");
+    assert_eq!(window.state().state.run.early_exit.text, second.text);
+    assert!(
+        ask(&mut window, &"~".repeat(500)).is_none()
+            && shows(&window, "outgrown the context of 512")
+    );
+    assert_eq!(window.state().state.chat.len(), 2);
+    click(&mut window, "New chat");
+    assert_eq!(ask(&mut window, "One").unwrap().text, first.text);
+}
+
+#[test]
+fn thinking_is_folded_away_until_asked_for() {
+    let mut window = open(settings());
+    feed(
+        &mut window,
+        ["<think>", "hm", "</think>", "\n\n", "Yes"]
+            .map(|text| Event::Committed(token(text, Source::Full))),
+    );
+    assert!(shows(&window, "Token 5: Yes") && !shows(&window, "Token 2: hm"));
+    click(&mut window, "Thinking: 4 tokens");
+    assert!(shows(&window, "Token 2: hm"));
+}
+
+#[test]
+fn layers_tab_maps_the_reply_and_keys_choose_a_cell() {
+    let mut window = open(Settings { max_tokens: 10, ..settings() });
+    click(&mut window, "Generate");
+    click(&mut window, "Layers");
+    assert!(shows(&window, "Heat map of 10 tokens") && shows(&window, "entropy"));
+    for key in [Key::ArrowRight].into_iter().chain([Key::ArrowUp; 6]) {
+        window.key_press(key);
+        window.run();
+    }
+    assert!(shows(&window, "Token 2, ") && shows(&window, "After layer 6: rank 1"));
+}
+
+#[test]
+fn benchmark_tab_gives_a_verdict_exports_and_reopens_with_no_model() {
+    let home = tempfile::tempdir().unwrap();
+    let mut window =
+        open_at(Settings { benchmark_tokens: 6, ..settings() }, Some(home.path().into()));
+    click(&mut window, "Benchmark");
+    click(&mut window, "Run benchmark");
+    assert!(shows(&window, "Plot: Speedup against accuracy"));
+    let view = &mut window.state_mut().state.benchmark;
+    view.export_name = home.path().join("plot").to_string_lossy().into();
+    let (verdict, saved) = (view.sweep.clone().unwrap().verdict, view.saved[0].clone());
+    click(&mut window, "Export SVG");
+    assert!(std::fs::read_to_string(home.path().join("plot.svg")).unwrap().starts_with("<svg"));
+
+    let mut window = open_at(Settings::default(), Some(home.path().into()));
+    click(&mut window, "Benchmark");
+    click(&mut window, "Saved runs");
+    click(&mut window, saved.file_stem().unwrap().to_str().unwrap());
+    assert!(shows(&window, &verdict));
+}
+
+#[test]
+fn training_from_the_window_draws_curves_and_puts_the_heads_to_use() {
+    let (home, load) = (tempfile::tempdir().unwrap(), options(&fixture("tiny-qwen3"), None));
+    let mut window =
+        open_at(Settings { load, training_minutes: 0.03, ..settings() }, Some(home.path().into()));
+    click(&mut window, "Train heads");
+    assert!(shows(&window, "6 layers, 3 heads") && shows(&window, "Plot: Held-out agreement"));
+    assert!(shows(&window, "It fits: ") && shows(&window, "All 6 layers run on the CPU"));
+    window.state_mut().settings.training_minutes = 100.0;
+    window.get_by_label("Train new heads").click();
+    wait_until(&mut window, |app| app.state.progress.is_some());
+    click(&mut window, "Cancel");
+    assert!(shows(&window, "6 layers, 3 heads") && !shows(&window, "Error"));
+}
+
+#[test]
+fn serve_tab_shows_a_requests_tokens_and_the_tuners_plot() {
+    let mut window = open(Settings { port: 0, tpot: 1e-9, ..settings() });
+    click(&mut window, "Serve");
+    window.get_by_label("Serve the loaded model").click();
+    wait_until(&mut window, |app| app.state.serve.address.is_some());
+    let url = format!("http://{}/v1/completions", window.state().state.serve.address.unwrap());
+    let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    client.post(url).send(r#"{"prompt": "Hello", "max_tokens": 5}"#).unwrap();
+    wait_until(&mut window, |app| app.state.serve.requests.values().any(|request| request.2));
+    assert!(shows(&window, "Request 1, done: Hello") && shows(&window, "Token 5: "));
+    click(&mut window, "Serve the loaded model");
+    click(&mut window, "Tune");
+    assert!(shows(&window, "No load meets these limits") && shows(&window, "Plot: Time per token"));
+}
+
+#[test]
+fn switching_models_in_mid_reply_fifty_times_leaves_a_working_window() {
+    let mut window = open(Settings { max_tokens: 400, ..settings() });
+    for name in crate::testing::MODELS.iter().cycle().take(50) {
+        window.state_mut().act(super::actions::Action::Generate);
+        wait_until(&mut window, |app| !app.state.run.early_exit.tokens.is_empty());
+        window.state_mut().settings.load = options(&fixture(name), None);
+        window.state_mut().act(super::actions::Action::Load);
+        wait_until(&mut window, |app| app.state.activity == Activity::Idle);
+        assert!(
+            window.state().state.error.is_none()
+                && window.state().state.run.early_exit.tokens.is_empty()
+        );
+    }
 }

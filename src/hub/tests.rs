@@ -36,6 +36,7 @@ struct Script {
     fault: Fault,
     /// Each request's line and headers, in lower case.
     requests: Vec<String>,
+    bytes_sent: usize,
 }
 
 struct Mock {
@@ -65,7 +66,17 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
         )
     };
 
-    let folder = if target.contains("/heads/") { "tiny-qwen3/heads" } else { "tiny-qwen3" };
+    if target.starts_with("/api/models/") {
+        let names = [1, 2].map(|part| serde_json::json!({"rfilename": format!("tiny-llama3-0000{part}-of-00002.gguf")}));
+        let listing = serde_json::json!({"siblings": names}).to_string();
+        head(200, listing.len(), String::new())?;
+        return stream.write_all(listing.as_bytes());
+    }
+    let folder = match name {
+        _ if name.ends_with(".gguf") => "gguf",
+        _ if target.contains("/heads/") => "tiny-qwen3/heads",
+        _ => "tiny-qwen3",
+    };
     let mut bytes = match (fault, std::fs::read(fixture(folder).join(name))) {
         (Fault::Everything(status) | Fault::Status(status), _) => {
             return head(status, 0, String::new());
@@ -90,15 +101,19 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
     let git_hash = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
         .chain_update(&bytes)
         .finalize();
-    let range = request
-        .lines()
-        .find_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok());
-    let start: usize = range.filter(|_| fault != Fault::IgnoreRange).unwrap_or(0);
+    let range =
+        request.lines().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
+    let range = range.filter(|_| fault != Fault::IgnoreRange);
+    let start: usize = range.map_or(0, |(start, _)| start.parse().unwrap());
+    bytes.truncate(
+        range.and_then(|(_, last)| last.parse().ok()).map_or(usize::MAX, |last: usize| last + 1),
+    );
     head(
-        if start > 0 { 206 } else { 200 },
+        if range.is_some() { 206 } else { 200 },
         bytes.len() - start,
         format!("{facts}ETag: W/\"{git_hash:x}\"\r\n"),
     )?;
+    script.lock().unwrap().bytes_sent += if is_get { bytes.len() - start } else { 0 };
     match fault {
         Fault::Corrupt => bytes[CUT] ^= 1,
         Fault::Drop | Fault::Stall => bytes.truncate(CUT),
@@ -143,7 +158,7 @@ impl Mock {
     }
 
     fn download_watched(&self, fault: Fault, watch: &Watch) -> Result<PathBuf> {
-        *self.script.lock().unwrap() = Script { fault, requests: Vec::new() };
+        *self.script.lock().unwrap() = Script { fault, ..Script::default() };
         self.hub(&[]).model(&Location::Repo(REPO.into()), watch)
     }
 
@@ -175,7 +190,7 @@ fn download_lands_in_pythons_layout_and_then_needs_no_network() {
             .ends_with(format!("snapshots/{COMMIT}/chat_template.jinja"))
     );
     assert!(mock.download(Fault::Everything(500)).is_ok() && !mock.saw("http"));
-    assert_eq!(mock.hub(&[("HF_HUB_OFFLINE", "1")]).cached_models(), [REPO]);
+    assert!(mock.hub(&[("HF_HUB_OFFLINE", "1")]).cached_model(REPO).is_some());
 }
 
 #[test]
@@ -285,9 +300,84 @@ fn names_are_folders_or_hub_ids_and_nothing_else() {
         Location::Repo(REPO.into())
     );
     assert_refused(Location::parse("../no/such/folder"), &["../no/such/folder", "not a folder"]);
-    assert_refused(Location::parse("owner/tiny:Q4_K_M"), &["GGUF"]);
+    assert_eq!(
+        Location::parse("hf.co/owner/tiny:Q4_K_M").unwrap(),
+        Location::Gguf { repo: REPO.into(), tag: "Q4_K_M".into() }
+    );
     assert_refused(
         Location::parse(fixture("tiny-qwen3/config.json").to_str().unwrap()),
         &["is a file"],
+    );
+}
+
+#[test]
+fn a_remote_model_is_inspected_from_little_more_than_its_header() {
+    let mock = Mock::new();
+    let url = Location::Url(format!("{}owner/tiny/blob/main/tiny-qwen3.gguf", mock.endpoint));
+    for (location, local) in
+        [(url, "gguf/tiny-qwen3.gguf"), (Location::Repo(REPO.into()), "tiny-qwen3")]
+    {
+        mock.script.lock().unwrap().bytes_sent = 0;
+        let remote = mock.hub(&[]).peek(&location, &Watch::default()).unwrap().headers.tensors;
+        let local = crate::format::checkpoint::Headers::open(&fixture(local)).unwrap().tensors;
+        assert_eq!(remote.by_name, local.by_name);
+        assert!(local.total_bytes() > 400_000 && mock.script.lock().unwrap().bytes_sent < 70_000);
+    }
+    assert!(!mock.home.path().join("hub").exists());
+}
+
+#[test]
+fn a_tag_downloads_every_part_and_a_wrong_one_lists_the_files() {
+    let mock = Mock::new();
+    let fetch = |tag: &str, variables| {
+        mock.hub(variables).model(&Location::parse(&format!("{REPO}:{tag}"))?, &Watch::default())
+    };
+    assert_refused(fetch("Q4_K_M", &[]), &["Q4_K_M", "tiny-llama3-00001-of-00002.gguf"]);
+    let path = fetch("LLAMA3", &[]).unwrap();
+    assert_eq!(
+        crate::format::checkpoint::Checkpoint::open(&path).unwrap().shard_paths().count(),
+        2
+    );
+    assert_eq!(fetch("llama3", &[("HF_HUB_OFFLINE", "1")]).unwrap(), path);
+}
+
+#[test]
+fn a_tag_names_a_whole_type() {
+    let names =
+        ["m-BF16.gguf", "m-F16.gguf", "mmproj-Q8_0.gguf", "m-IQ4_XS.gguf"].map(String::from);
+    let found = |tag| super::location::files_with_tag(&names, tag).map(|parts| parts.concat());
+    assert_eq!(["f16", "Q8_0", "Q4_XS"].map(found), [Some("m-F16.gguf".into()), None, None]);
+}
+
+#[test]
+fn models_are_found_in_other_programs_caches() {
+    let mock = Mock::new();
+    mock.download(Fault::None).unwrap();
+    let manifest = r#"{"layers": [{"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:0a"}]}"#;
+    let files = [
+        ".lmstudio/models/owner/repo/studio.gguf",
+        ".lmstudio/models/owner/repo/mmproj-F16.gguf",
+        "ollama/manifests/registry.ollama.ai/library/qwen3/0.6b",
+        "ollama/blobs/sha256-0a",
+        "llama/cached.gguf",
+    ];
+    for name in files {
+        crate::format::files::write_atomically(&mock.home.path().join(name), manifest.as_bytes())
+            .unwrap();
+    }
+    let [home, ollama, llama] = ["", "ollama", "llama"]
+        .map(|name| mock.home.path().join(name).to_string_lossy().into_owned());
+    let found = mock
+        .hub(&[("HOME", &home), ("OLLAMA_MODELS", &ollama), ("LLAMA_CACHE", &llama)])
+        .found_models();
+    let found: Vec<_> = found.iter().map(|found| (found.name.as_str(), found.source)).collect();
+    assert_eq!(
+        found,
+        [
+            (REPO, "Hugging Face"),
+            ("studio.gguf", "LM Studio"),
+            ("qwen3:0.6b", "Ollama"),
+            ("cached.gguf", "llama.cpp")
+        ]
     );
 }

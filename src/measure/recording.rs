@@ -54,7 +54,7 @@ impl Recording {
         })
     }
 
-    #[cfg(feature = "gui")]
+    #[cfg(any(test, feature = "gui"))]
     pub fn open(path: &std::path::Path) -> Result<Self> {
         crate::format::files::read_versioned(path, "recording", VERSION)
     }

@@ -186,6 +186,10 @@ impl Estimate {
 }
 
 impl Plan {
+    pub fn vram_budget(&self) -> u64 {
+        self.room.vram.map_or(0, vram_budget)
+    }
+
     /// How many sequences of this length the cache may hold: the planned cache, and half of what
     /// the plan leaves free.
     pub fn sequences_that_fit(&self, context: usize) -> usize {

@@ -6,12 +6,12 @@ use serde_json::json;
 use super::Tokenizer;
 use super::stream::TextStream;
 use super::template::ChatTemplate;
-use crate::format::config::Config;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::prompts::{Message, Prompt, Role};
 use crate::testing::*;
 
 fn tokenizer(folder: &Path) -> Tokenizer {
-    Tokenizer::load(folder, &Config::read(folder).unwrap()).unwrap()
+    Tokenizer::load(&Checkpoint::open(folder).unwrap()).unwrap()
 }
 
 fn chat(tokenizer: &Tokenizer, thinking: bool) -> crate::error::Result<String> {
@@ -125,7 +125,7 @@ fn template_is_found_in_its_file_in_the_config_or_in_a_named_list() {
         "yes"
     );
     assert_eq!(with(json!(null)), "<|begin_of_text|>Hi");
-    assert!(load(&options(folder.path(), None)).unwrap().notes[0].starts_with("Completion mode"));
+    assert!(load(&options(folder.path(), None)).unwrap().notes()[0].starts_with("Completion mode"));
 }
 
 #[test]
@@ -153,4 +153,38 @@ fn streamed_text_is_the_text_up_to_the_first_stop() {
         let pieces = stream(&tokenizer, &tokenizer.encode(&text, false).unwrap(), std::slice::from_ref(&stop));
         prop_assert_eq!(pieces.concat(), text.split(&stop).next().unwrap());
     });
+}
+
+#[test]
+fn a_gguf_tokenizer_gives_the_ids_of_tokenizer_json() {
+    for (name, file) in
+        [("tiny-llama3", "tiny-llama3-00001-of-00002"), ("tiny-qwen3", "tiny-qwen3")]
+    {
+        let [own, wanted] =
+            [&format!("gguf/{file}.gguf"), name].map(|name| tokenizer(&fixture(name)));
+        assert!(wanted.end_tokens().iter().all(|end| own.end_tokens().contains(end)));
+        proptest!(seeded(60), |(text in r"( +|\n|[0-9]+|the|<\|eot_id\|>|<\|im_end\|>|\PC){1,20}")| {
+            prop_assert_eq!(own.encode_raw(&text).unwrap(), wanted.encode_raw(&text).unwrap());
+        });
+    }
+}
+
+#[test]
+fn each_gguf_pre_tokenizer_splits_as_its_family_does() {
+    let tokens = ["1", "2", "12", "a", "b", "ab", "<x>", "<y>", "Ã", "©"];
+    let encode = |pre: &str, text: &str| {
+        let metadata = json!({
+            "tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": pre, "tokenizer.ggml.tokens": tokens,
+            "tokenizer.ggml.merges": ["1 2"], "tokenizer.ggml.token_type": [1, 1, 1, 1, 1, 1, 3, 4, 1, 1],
+        });
+        let json = super::gguf::tokenizer_json(metadata.as_object().unwrap())?;
+        let encoding =
+            tokenizers::Tokenizer::from_bytes(json).unwrap().encode(text, false).unwrap();
+        Ok::<_, String>(encoding.get_tokens().join(" "))
+    };
+    // No merge makes `ab`, so only Llama 3 takes it whole.
+    assert_eq!(encode("llama-bpe", "ab1212<x><y>").unwrap(), "ab 12 1 2 <x> <y>");
+    assert_eq!(encode("qwen2", "ab12<y>e\u{301}").unwrap(), "a b 1 2 <y> Ã ©");
+    assert_eq!(encode("smollm", "ab12<x>").unwrap(), "a b 1 2 <x>");
+    assert!(encode("tekken", "").unwrap_err().contains("tekken"));
 }

@@ -11,6 +11,9 @@ pub(super) enum Level {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// AVX-512 with dot products of bytes.
+    #[cfg(target_arch = "x86_64")]
+    Vnni,
 }
 
 impl Isa {
@@ -20,7 +23,13 @@ impl Isa {
         let extensions = {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
-            [avx2.then_some(Level::Avx2), (avx2 && has!("avx512f")).then_some(Level::Avx512)]
+            let avx512 = avx2 && has!("avx512f");
+            let vnni = avx512 && has!("avx512bw") && has!("avx512vnni");
+            [
+                avx2.then_some(Level::Avx2),
+                avx512.then_some(Level::Avx512),
+                vnni.then_some(Level::Vnni),
+            ]
         };
         #[cfg(not(target_arch = "x86_64"))]
         let extensions = [None];
@@ -35,6 +44,14 @@ impl Isa {
         self.0
     }
 
+    pub(super) fn multiplies_bytes(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => true,
+            _ => false,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self.0 {
             Level::Portable => "portable",
@@ -42,6 +59,8 @@ impl Isa {
             Level::Avx2 => "AVX2",
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => "AVX-512 VNNI",
         }
     }
 
@@ -55,7 +74,7 @@ impl Isa {
             fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
                 body()
             }
-            // SAFETY: both other levels are built only after these features were detected.
+            // SAFETY: the other levels are built only after these features were detected.
             return unsafe { with_avx2(body) };
         }
         body()

@@ -106,7 +106,7 @@ impl Product<'_> {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => self.on_avx2::<S>(sums),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => self.on_avx512::<S>(sums),
+            Level::Avx512 | Level::Vnni => self.on_avx512::<S>(sums),
         }
     }
 

@@ -1,27 +1,94 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use candle_core::DType;
 use half::{bf16, f16};
 use proptest::prelude::*;
 
 use super::pool::Pool;
 use super::{Isa, Matrix, Processor, Write, math};
-use crate::testing::{assert_close, seeded};
+use crate::format::checkpoint::Headers;
+use crate::format::encoding::Encoding;
+use crate::testing::{assert_close, fixture, seeded};
 
 /// Weights that every type holds exactly.
 fn matrix(kind: usize, weights: &[i8], outputs: usize, processor: &Processor) -> Matrix {
     let values = weights.iter().map(|&weight| f32::from(weight) / 128.0);
     let (dtype, bytes): (_, Vec<u8>) = match kind {
-        0 => (DType::BF16, values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect()),
-        1 => (DType::F16, values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()),
-        2 => (DType::F32, values.flat_map(f32::to_le_bytes).collect()),
+        0 => {
+            (Encoding::Bf16, values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect())
+        }
+        1 => (Encoding::F16, values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()),
+        2 => (Encoding::F32, values.flat_map(f32::to_le_bytes).collect()),
         _ => return Matrix::from_i8(processor, weights, &vec![1.0 / 128.0; outputs]).unwrap(),
     };
-    let mut matrix = Matrix::zeroed(dtype, outputs, weights.len() / outputs).unwrap();
-    let (first, second) = bytes.split_at(outputs / 3 * (bytes.len() / outputs));
-    matrix.fill(processor, 0, first);
-    matrix.fill(processor, outputs / 3, second);
+    packed(dtype, &bytes, [outputs, weights.len() / outputs], processor)
+}
+
+/// In two parts, as a stack of tensors is.
+fn packed(
+    encoding: Encoding,
+    bytes: &[u8],
+    [outputs, inputs]: [usize; 2],
+    processor: &Processor,
+) -> Matrix {
+    let (mut matrix, length) =
+        (Matrix::zeroed(encoding, outputs, inputs).unwrap(), encoding.bytes(inputs));
+    for part in [0..outputs / 3, outputs / 3..outputs] {
+        let row = |output| &bytes[(part.start + output) * length..][..length];
+        matrix.fill(processor, part.clone(), [encoding; 2], row).unwrap();
+    }
     matrix
+}
+
+/// Three rows of 512 random weights in a block type, and the values that llama.cpp reads from them.
+fn block_sample(encoding: Encoding) -> (Vec<u8>, Vec<f32>) {
+    let path = fixture("gguf/blocks.gguf");
+    let (file, headers) = (std::fs::read(&path).unwrap(), Headers::open(&path).unwrap());
+    let bytes = |name: &str| {
+        let info = &headers.tensors.by_name[name];
+        &file[info.offset as usize..][..info.bytes as usize]
+    };
+    let name = encoding.name();
+    (bytes(name).to_vec(), Encoding::F32.widen(bytes(&format!("{name}.values"))))
+}
+
+#[test]
+fn every_block_type_unpacks_to_llama_cpps_values() {
+    for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
+        let (bytes, values) = block_sample(encoding);
+        let matrix = packed(encoding, &bytes, [3, 512], &Processor::new(1).unwrap());
+        assert_eq!(
+            (0..3).flat_map(|output| matrix.row(output)).collect::<Vec<_>>(),
+            values,
+            "{encoding:?}"
+        );
+    }
+}
+
+#[test]
+fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
+    let (mut random, outputs, count) = (fastrand::Rng::with_seed(0), 39, 67);
+    // Whole numbers with 127 in every tile lose nothing when a row is rounded to bytes.
+    let rows: Vec<f32> = (0..count * 512)
+        .map(|at| if at % 32 == 5 { 127.0 } else { random.i8(-127..).into() })
+        .collect();
+    for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
+        let (bytes, values) = block_sample(encoding);
+        let naive = |row| {
+            values.chunks(512).cycle().take(outputs).map(move |weights| math::dot(row, weights))
+        };
+        let naive: Vec<f32> = rows.chunks(512).flat_map(naive).collect();
+        for isa in Isa::available() {
+            let processor = Processor { isa, ..Processor::new(2).unwrap() };
+            let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
+            let (mut together, mut alone) = (vec![0.0; count * outputs], vec![0.0; outputs]);
+            matrix.apply(&processor, &rows, Write::Replace, &mut together);
+            assert_close(&together, &naive, 5e-4 * math::max(&naive));
+            for (row, wanted) in rows.chunks(512).zip(together.chunks(outputs)) {
+                matrix.apply(&processor, row, Write::Replace, &mut alone);
+                assert_eq!(alone, wanted, "{encoding:?} on {isa:?}");
+            }
+        }
+    }
 }
 
 proptest! {
@@ -66,8 +133,8 @@ fn every_finite_f16_is_widened_exactly() {
         (0..=u16::MAX).map(f16::from_bits).filter(|half| half.is_finite()).collect();
     for isa in Isa::available() {
         let processor = Processor { isa, ..Processor::new(1).unwrap() };
-        let mut matrix = Matrix::zeroed(DType::F16, halves.len(), 1).unwrap();
-        matrix.fill(&processor, 0, bytemuck::cast_slice(&halves));
+        let matrix =
+            packed(Encoding::F16, bytemuck::cast_slice(&halves), [halves.len(), 1], &processor);
         let mut widened = vec![0.0; halves.len()];
         matrix.apply(&processor, &[1.0], Write::Replace, &mut widened);
         assert!(widened.into_iter().eq(halves.iter().map(|half| half.to_f32())), "{isa:?}");
