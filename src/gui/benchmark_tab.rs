@@ -19,7 +19,7 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
         labelled(ui, "Tokens", DragValue::new(&mut settings.benchmark_tokens).range(2..=4096));
         labelled(ui, "Repeats", DragValue::new(&mut settings.benchmark_repeats).range(1..=100));
         ui.checkbox(&mut settings.benchmark_stock, "Stock candle")
-            .on_hover_text("Also time candle-transformers, in f32.");
+            .on_hover_text("Also time candle-transformers, in f32. Here its Qwen3 attention has one thread; `dssd sweep --stock` gives it all.");
         name_field(ui, &mut settings.benchmark_prompts, "Prompts file (optional)", 0.0);
     });
     if state.activity == Activity::Benchmarking {
@@ -55,7 +55,7 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
             hint(ui, &view.notice);
         }
     });
-    let height = (ui.available_height() / 2.0 - 70.0).clamp(230.0, 340.0);
+    let height = (ui.available_height() / 2.0 - 115.0).clamp(200.0, 340.0);
     ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
         plot::grid(ui, &view.charts, height);
         let stock = sweep

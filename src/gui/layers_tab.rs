@@ -18,7 +18,7 @@ const COLUMN: f32 = 20.0;
 const GUTTER: f32 = 74.0;
 /// Under the map, for the tokens' text.
 const FOOT: f32 = 84.0;
-const DETAIL_HEIGHT: f32 = 178.0;
+const DETAIL_HEIGHT: f32 = 142.0;
 /// From this rank down a cell is blank.
 const WORST_RANK: f32 = 300.0;
 

@@ -143,11 +143,8 @@ fn memory_bar(ui: &mut Ui, plan: &Plan) {
         for ((name, bytes), colour) in plan.estimate.parts().into_iter().zip(PART_COLOURS) {
             let part = Rect::from_x_y_ranges(left..=left + bytes as f32 * scale, bar.y_range());
             left = part.right();
-            let swatch = ui.allocate_space(vec2(12.0, 12.0)).1;
-            [part, swatch]
-                .into_iter()
-                .for_each(|rect| _ = ui.painter().rect_filled(rect, 0, colour));
-            hint(ui, format!("{name} {}   ", describe_size(bytes)));
+            ui.painter().rect_filled(part, 0, colour);
+            theme::swatch(ui, colour, &format!("{name} {}", describe_size(bytes)));
         }
     });
     if !plan.fits {

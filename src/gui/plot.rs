@@ -1,7 +1,7 @@
 //! A [`Chart`] in the window.
 
-use egui::{Color32, RichText, Ui};
-use egui_plot::{Bar, BarChart, Corner, GridMark, Legend, Line, LineStyle, Plot, PlotUi, Points};
+use egui::{FontId, RichText, Ui};
+use egui_plot::{AxisHints, Bar, BarChart, GridMark, Line, LineStyle, Plot, PlotUi, Points};
 
 use super::theme;
 use crate::measure::charts::{Chart, Series, Style};
@@ -23,19 +23,28 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
     theme::card(ui).inner_margin(8).show(ui, |ui| {
         ui.add(egui::Label::new(RichText::new(chart.title).small().strong()).truncate());
         ui.style_mut().override_text_style = Some(egui::TextStyle::Small);
+        ui.horizontal(|ui| {
+            ui.spacing_mut().item_spacing.x = 3.0;
+            for series in chart.legend() {
+                theme::swatch(ui, theme::rgb(series.colour), &series.name);
+            }
+        });
         let [[left, right], [low, high]] = chart.ranges();
-        let legend = Legend::default()
-            .position(Corner::LeftTop)
-            .text_style(egui::TextStyle::Small)
-            .follow_insertion_order(true)
-            .background_alpha(0.0);
-        let mut plot = Plot::new(chart.title)
+        let [mut x_axis, y_axis] = [
+            axis(AxisHints::new_x(), chart.x_label, 36.0),
+            axis(AxisHints::new_y(), chart.y_label, 44.0),
+        ];
+        let mut x_step = round_step(right - left);
+        if !chart.names.is_empty() {
+            (x_axis, x_step) = (x_axis.formatter(|mark, _| chart.name_at(mark.value)), 1.0);
+        }
+        let plot = Plot::new(chart.title)
             .height(height)
-            .legend(legend)
-            .x_axis_label(chart.x_label)
-            .y_axis_label(chart.y_label)
-            .y_axis_min_width(28.0)
-            .grid_spacing(12.0..=120.0)
+            .custom_x_axes(vec![x_axis])
+            .custom_y_axes(vec![y_axis])
+            .x_grid_spacer(|_| ticks([left, right], x_step))
+            .y_grid_spacer(|_| ticks([low, high], round_step(high - low)))
+            .grid_color(ui.visuals().weak_text_color().gamma_multiply(0.5))
             .show_grid([false, true])
             .show_background(false)
             .allow_drag(false)
@@ -43,15 +52,6 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
             .allow_scroll(false)
             .allow_boxed_zoom(false)
             .allow_axis_zoom_drag(false);
-        if !chart.names.is_empty() {
-            // A large step keeps every name at full strength, however close they stand.
-            let marks = |_| {
-                (0..chart.names.len())
-                    .map(|x| GridMark { value: x as f64, step_size: 100.0 })
-                    .collect()
-            };
-            plot = plot.x_grid_spacer(marks).x_axis_formatter(|mark, _| chart.name_at(mark.value));
-        }
         let drawn = plot.show(ui, |plot| {
             plot.set_plot_bounds_x(left..=right);
             plot.set_plot_bounds_y(low..=high);
@@ -61,8 +61,31 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
     });
 }
 
+/// 1, 2 or 5 times a power of ten. egui_plot steps by tens, which leaves a small plot one label.
+fn round_step(span: f64) -> f64 {
+    let power = 10f64.powf((span / 7.0).log10().floor());
+    [1.0, 2.0, 5.0]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|step| span / step <= 7.0)
+        .unwrap_or(10.0 * power)
+}
+
+fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32) -> AxisHints<'a> {
+    hints
+        .label(label)
+        .min_thickness(thickness)
+        .label_spacing(0.0..=1.0)
+        .tick_label_font(FontId::proportional(11.0))
+}
+
+fn ticks([low, high]: [f64; 2], step_size: f64) -> Vec<GridMark> {
+    let steps = (low / step_size).ceil() as i64..=(high / step_size).floor() as i64;
+    steps.take(100).map(|step| GridMark { value: step as f64 * step_size, step_size }).collect()
+}
+
 fn draw(plot: &mut PlotUi, series: &Series) {
-    let colour = Color32::from_rgb(series.colour[0], series.colour[1], series.colour[2]);
+    let colour = theme::rgb(series.colour);
     let points: Vec<[f64; 2]> = series.marks.iter().map(|mark| [mark.x, mark.y]).collect();
     let spans = series.marks.iter().filter_map(|mark| Some((mark.x, mark.span?)));
     match series.style {

@@ -1,7 +1,10 @@
 //! The model and the settings.
 
 use egui::text::LayoutJob;
-use egui::{ComboBox, DragValue, Grid, RichText, Slider, TextEdit, TextFormat, TextStyle, Ui};
+use egui::{
+    ComboBox, DragValue, Grid, RichText, Slider, TextEdit, TextFormat, TextStyle, ThemePreference,
+    Ui,
+};
 
 use super::actions::{Action, typed_name};
 use super::settings::Settings;
@@ -35,7 +38,16 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
             action = action.take().or(machine(ui, &mut settings.load, state))
         });
         ui.collapsing("Appearance", |ui| {
-            egui::global_theme_preference_buttons(ui);
+            let mut theme = ui.options(|options| options.theme_preference);
+            ui.horizontal(|ui| {
+                for choice in
+                    [ThemePreference::System, ThemePreference::Light, ThemePreference::Dark]
+                {
+                    if ui.selectable_value(&mut theme, choice, format!("{choice:?}")).clicked() {
+                        ui.set_theme(choice);
+                    }
+                }
+            });
             hint(
                 ui,
                 format!(

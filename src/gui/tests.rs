@@ -311,7 +311,7 @@ fn a_chat_reuses_its_cache_and_an_overlong_one_loses_nothing() {
     let mut window = open(Settings { max_tokens: 10, ..settings() });
     let ask = |window: &mut Window, prompt: &str| {
         window.state_mut().settings.prompt = prompt.into();
-window.run();
+        window.run();
         click(window, "Generate");
         window.state().state.run.early_exit.finished.clone()
     };

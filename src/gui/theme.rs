@@ -96,6 +96,14 @@ pub fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
     Color32::from_rgb(red, green, blue)
 }
 
+/// An entry of a legend.
+pub fn swatch(ui: &mut Ui, colour: Color32, name: &str) {
+    let square = ui.allocate_space(vec2(10.0, 10.0)).1;
+    ui.painter().rect_filled(square, 2, colour);
+    hint(ui, name);
+    ui.add_space(5.0);
+}
+
 pub fn wide_card<T>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> T) -> T {
     let card = card(ui).inner_margin(10).show(ui, |ui| {
         ui.take_available_width();

@@ -9,6 +9,8 @@ const MAIN: [u8; 3] = [0x2A, 0x9D, 0x8F];
 const GREY: [u8; 3] = [0x8A, 0x93, 0x9E];
 /// Lookup's own colour is too pale for a white ground.
 const GOLD: [u8; 3] = [0xD9, 0xA4, 0x00];
+/// A share of fewer drafts than this is luck, and is not plotted.
+const FEWEST_DRAFTS: usize = 10;
 /// Of the distance between two names.
 const BARS_WIDTH: f64 = 0.8;
 
@@ -73,7 +75,7 @@ impl Series {
 }
 
 impl Chart {
-    /// `[x, y]` ranges that hold everything, with room above for a legend.
+    /// `[x, y]` ranges that hold everything.
     pub fn ranges(&self) -> [[f64; 2]; 2] {
         let marks = || self.series.iter().flat_map(|series| &series.marks);
         let extent = |values: &mut dyn Iterator<Item = f64>| {
@@ -83,18 +85,15 @@ impl Chart {
         };
         let [left, right] = extent(&mut marks().map(|mark| mark.x));
         let [low, high] = extent(&mut marks().flat_map(|mark| mark.span.unwrap_or([mark.y; 2])));
-        let legend = self.series.iter().filter(|series| !series.name.is_empty()).count() as f64;
         let x = match self.names.len() {
             0 => [left - 0.04 * (right - left), right + 0.04 * (right - left)],
             count => [-0.5, count as f64 - 0.5],
         };
-        [
-            x,
-            [
-                if low == 0.0 { low } else { low - 0.06 * (high - low) },
-                high + (0.08 + 0.17 * legend) * (high - low),
-            ],
-        ]
+        [x, [if low == 0.0 { low } else { low - 0.06 * (high - low) }, high + 0.06 * (high - low)]]
+    }
+
+    pub fn legend(&self) -> impl Iterator<Item = &Series> {
+        self.series.iter().filter(|series| !series.name.is_empty())
     }
 
     /// The name at a whole x, and nothing between them.
@@ -159,7 +158,8 @@ fn agreement(sweep: &Sweep) -> Chart {
     let heads = sweep.of_kind(Kind::Level).next().map_or(&[][..], |setting| &setting.heads);
     let lines = heads.iter().enumerate().map(|(head, result)| {
         let mark = |setting: &Setting| {
-            Some(Mark::at(setting.accuracy?.into(), setting.heads.get(head)?.agreement?))
+            let result = setting.heads.get(head).filter(|result| result.drafts >= FEWEST_DRAFTS)?;
+            Some(Mark::at(setting.accuracy?.into(), result.agreement?))
         };
         let marks = sweep.of_kind(Kind::Level).filter_map(mark).collect();
         Series::line(&describe_depth(result.depth), Some(Source::Head(head)), marks)

@@ -146,6 +146,8 @@ fn wrap(paragraph: &str) -> Vec<String> {
 
 fn draw(chart: &Chart, area: &DrawingArea<SVGBackend, Shift>) -> Made<()> {
     let [[left, right], [low, high]] = chart.ranges();
+    // The legend stands inside the plot, above the data.
+    let high = high + 0.12 * chart.legend().count() as f64 * (high - low);
     let mut builder = ChartBuilder::on(area);
     builder
         .caption(chart.title, ("sans-serif", 20))
@@ -192,6 +194,7 @@ fn draw(chart: &Chart, area: &DrawingArea<SVGBackend, Shift>) -> Made<()> {
     }
     plot.configure_series_labels()
         .position(SeriesLabelPosition::UpperLeft)
+        .background_style(WHITE)
         .label_font(("sans-serif", 15))
         .draw()?;
     Ok(())

@@ -89,6 +89,8 @@ pub struct Setting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeadResult {
     pub depth: usize,
+    /// That were checked in a true context.
+    pub drafts: usize,
     /// Absent if it drafted nothing.
     pub agreement: Option<f64>,
     pub share_of_tokens: f64,
@@ -151,6 +153,7 @@ impl Tally {
         };
         let head = |(&depth, &counts): (&usize, &[usize; 2])| HeadResult {
             depth,
+            drafts: counts[0] + counts[1],
             agreement: right(counts),
             share_of_tokens: per(counts[0], self.decoded as f64),
         };

@@ -137,8 +137,10 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
         vocab: 300,
         is_tied: false,
     };
-    let mixed =
-        |tensor: &str, layer| Encoding::ALL[(tensor.bytes().map(usize::from).sum::<usize>() + layer) % Encoding::ALL.len()];
+    let mixed = |tensor: &str, layer| {
+        Encoding::ALL
+            [(tensor.bytes().map(usize::from).sum::<usize>() + layer) % Encoding::ALL.len()]
+    };
     shape.write(&path, &mixed).unwrap();
     let mut engine = load(&options).unwrap();
     assert_eq!(inspect().estimate, Some(engine.plan.estimate));

@@ -49,7 +49,7 @@ fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
 
         let mut on_cpu = load(&options(&fixture(name), Some(&fixture(heads)))).unwrap();
         let sampler = Sampler { temperature: 0.5, ..Sampler::GREEDY };
-        let sampled = Request { sampler, ..request(8, Some(EAGER)) };
+        let sampled = Request { sampler, ..request(14, Some(EAGER)) };
         let [own, wanted] = [&mut engine, &mut on_cpu].map(|engine| {
             let tokens = generate(engine, &case.prompt_ids, &sampled).tokens;
             tokens

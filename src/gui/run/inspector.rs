@@ -141,11 +141,12 @@ fn why(
 /// A title over `lines` best guesses. The reply's own token stands out.
 pub fn candidates(ui: &mut Ui, title: &str, reading: &Reading, own: u32, lines: usize) {
     ui.spacing_mut().item_spacing = vec2(6.0, 1.0);
-    ui.add(Label::new(RichText::new(title).small().strong()).truncate());
+    ui.add(Label::new(RichText::new(title).small().strong()).truncate())
+        .on_hover_text("Read again afterwards, from the true state. Within a chain of drafts a head had only its own prediction, so its uncertainty in the run can differ.");
     for line in 0..lines {
         let candidate = reading.top.get(line);
         let text = candidate.map_or(" ".into(), |best| {
-            format!("{:>3.0}% {}", 100.0 * best.probability, spell_out(&best.text))
+            format!("{:<5}{}", format!("{:.0}%", 100.0 * best.probability), spell_out(&best.text))
         });
         let text = RichText::new(text).monospace().size(12.5);
         let is_own = candidate.is_some_and(|best| best.id == own);

@@ -110,12 +110,12 @@ fn paint(ui: &Ui, Row { token, fate, .. }: &Row, column: Rect, exit: f32) {
         }),
         _ => {}
     }
-    let text: String = spell_out(
+    let mut text = spell_out(
         token.text.strip_prefix(' ').filter(|rest| !rest.is_empty()).unwrap_or(&token.text),
-    )
-    .chars()
-    .take(6)
-    .collect();
+    );
+    if text.chars().count() > 6 {
+        text = format!("{text:.5}…");
+    }
     let label = painter.text(
         pos2(column.center().x, column.bottom() + 2.0),
         Align2::CENTER_TOP,
