@@ -33,7 +33,7 @@ mod avx2;
 mod vnni;
 
 #[cfg(target_arch = "x86_64")]
-const PREFETCH_BYTES: usize = 1024;
+const PREFETCH_BYTES: usize = 4096;
 /// Under this many tiles, rounding is quicker than waking the other threads.
 const TILES_PER_TASK: usize = 256;
 
