@@ -12,7 +12,7 @@ use super::lanes::{LANES, Lanes, Portable};
 /// The outputs of one call: two panels, since a core reads two streams faster than one.
 pub const GROUP: usize = 2 * LANES;
 /// Far enough ahead to cover the latency of main memory.
-const PREFETCH_LINES: usize = 16;
+const PREFETCH_LINES: usize = 64;
 
 /// A cache line of a panel: its sixteen outputs' weights for one, two or four inputs.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
