@@ -12,12 +12,20 @@ const _: () = assert!(MAX_ROUND <= SPARE_POSITIONS, "measuring runs a round past
 
 /// Each row count is timed on this many layers. In all that is about two plain steps.
 const COST_SAMPLES: usize = 6;
+const CROWDED_ROWS: usize = 32;
 /// A measurement taken while the machine was busy must not last for ever.
 const COSTS_KEEP_FOR: Duration = Duration::from_secs(300);
 
 /// Attention makes rows dearer as the context grows, so there is a table for each doubling.
 #[derive(Default)]
-pub struct MeasuredCosts(HashMap<u32, (Instant, Costs)>);
+pub struct MeasuredCosts(HashMap<u32, Table>);
+
+struct Table {
+    measured: Instant,
+    alone: Costs,
+    /// What a row costs, in plain steps, among so many that arithmetic is the limit.
+    crowded_row: f32,
+}
 
 /// The others that share a step of the model.
 #[derive(Clone, Copy, Debug)]
@@ -30,19 +38,35 @@ pub struct Crowd {
 
 impl MeasuredCosts {
     pub fn forget_old(&mut self) {
-        self.0.retain(|_, (measured, _)| measured.elapsed() < COSTS_KEEP_FOR);
+        self.0.retain(|_, table| table.measured.elapsed() < COSTS_KEEP_FOR);
     }
 }
 
 impl Session<'_> {
     /// Measuring overwrites the first rows, so no round may be under way.
-    pub(super) fn costs_alone(&mut self, position: usize) -> Result<Costs> {
+    pub(super) fn costs_in_seat(&mut self, position: usize) -> Result<Costs> {
         let band = position.max(256).ilog2();
         if !self.costs.0.contains_key(&band) {
-            let costs = self.measure_costs(position - 1)?;
-            self.costs.0.insert(band, (Instant::now(), costs));
+            let (alone, crowded_row) =
+                (self.measure_costs(position - 1)?, self.measure_crowded_row()?);
+            self.costs.0.insert(band, Table { measured: Instant::now(), alone, crowded_row });
         }
-        Ok(self.costs.0[&band].1.clone())
+        let Table { alone, crowded_row, .. } = &self.costs.0[&band];
+        Ok(self
+            .seat
+            .crowd
+            .map_or_else(|| alone.clone(), |crowd| in_crowd(alone, *crowded_row, crowd)))
+    }
+
+    /// On the MLP alone, since that needs no room in the cache.
+    fn measure_crowded_row(&mut self) -> Result<f32> {
+        let mut fastest = [f32::INFINITY; 2];
+        for turn in 0..COST_SAMPLES {
+            let start = Instant::now();
+            self.model.rehearse_mlp(turn % self.layers(), [1, CROWDED_ROWS][turn % 2])?;
+            fastest[turn % 2] = fastest[turn % 2].min(start.elapsed().as_secs_f32());
+        }
+        Ok(fastest[1] / fastest[0].max(f32::MIN_POSITIVE) / CROWDED_ROWS as f32)
     }
 
     /// Times throwaway rows after the cached positions. Row counts take turns, so that a change in
@@ -97,9 +121,9 @@ fn without_spikes(times: [f32; MAX_ROUND]) -> [f32; MAX_ROUND] {
 
 /// Costs in a shared step, where the unit is what one token of that step costs. Sharing makes tokens
 /// cheap and leaves fewer free rows, so the gate drafts less as the batch grows.
-pub fn in_crowd(alone: &Costs, Crowd { sequences, rows }: Crowd) -> Costs {
-    // Past the measured rows arithmetic is the limit, and each costs what the last ones did.
-    let slope = ((alone.rows[MAX_ROUND - 1] - alone.rows[MAX_ROUND - 3]) / 2.0).max(0.01);
+fn in_crowd(alone: &Costs, crowded_row: f32, Crowd { sequences, rows }: Crowd) -> Costs {
+    // Rows can be nearly free to the end of the table, and still cost their arithmetic past it.
+    let slope = ((alone.rows[MAX_ROUND - 1] - alone.rows[MAX_ROUND - 3]) / 2.0).max(crowded_row);
     let step = |rows: usize| {
         alone.rows[rows.min(MAX_ROUND) - 1] + slope * rows.saturating_sub(MAX_ROUND) as f32
     };
@@ -121,6 +145,9 @@ fn a_slow_sample_does_not_make_its_row_dear() {
 fn a_draft_is_dearer_the_more_sequences_share_the_step() {
     let alone =
         Costs { rows: [1.0, 1.0, 1.1, 1.2, 1.3, 1.5, 1.7, 1.9], layer: 0.03, probes: vec![0.01] };
-    let one_more = |sequences| in_crowd(&alone, Crowd { sequences, rows: sequences }).rows[1] - 1.0;
+    let one_more =
+        |sequences| in_crowd(&alone, 0.01, Crowd { sequences, rows: sequences }).rows[1] - 1.0;
     crate::testing::assert_close(&[1, 2, 4, 16].map(one_more), &[0.0, 0.2, 0.333, 0.914], 1e-3);
+    let flat = Costs { rows: [1.0; MAX_ROUND], ..alone.clone() };
+    assert_eq!(in_crowd(&flat, 0.125, Crowd { sequences: 8, rows: 8 }).rows[1], 2.0);
 }

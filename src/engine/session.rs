@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use super::costs::{Crowd, MeasuredCosts, in_crowd};
+use super::costs::{Crowd, MeasuredCosts};
 use crate::backend::sampling::Sampler;
 use crate::backend::{Draw, Place};
 use crate::decode::{Costs, Target};
@@ -109,7 +109,6 @@ impl Target for Session<'_> {
     }
 
     fn costs(&mut self, position: usize) -> Result<Costs> {
-        let alone = self.costs_alone(position)?;
-        Ok(self.seat.crowd.map(|crowd| in_crowd(&alone, crowd)).unwrap_or(alone))
+        self.costs_in_seat(position)
     }
 }

@@ -88,6 +88,11 @@ impl Model {
         Ok(())
     }
 
+    /// For timing: runs one MLP to its end on whatever the first rows hold.
+    pub fn rehearse_mlp(&mut self, layer: usize, rows: usize) -> Result<()> {
+        self.backend.feed_forward(layer, 0..rows).and_then(|()| self.backend.wait())
+    }
+
     /// A finished row's unit-RMS hidden states, end to end: at each tap, and then at the top.
     pub fn states(&self, row: usize) -> Result<Vec<f32>> {
         let taps = (0..self.taps.len()).map(Some).chain([None]);

@@ -297,8 +297,11 @@ impl Matrix {
         processor.pool.run(count.div_ceil(ROW_BLOCK) * self.groups(), &|task| {
             let (first_row, group) = (task / self.groups() * ROW_BLOCK, task % self.groups());
             let panels = [group, self.groups() + group];
-            let mut sums = [[0.0; GROUP]; ROW_BLOCK];
-            let sums = &mut sums[..ROW_BLOCK.min(count - first_row)];
+            // Zeroing a whole block's sums would take 2% of a decoding step.
+            let sums = match ROW_BLOCK.min(count - first_row) {
+                few @ ..=8 => &mut [[0.0; GROUP]; 8][..few],
+                many => &mut [[0.0; GROUP]; ROW_BLOCK][..many],
+            };
             let lines = panels.map(|panel| self.panel(panel));
             if let Layout::Plain(element) = self.layout {
                 let (inputs, rows) = (self.inputs, &rows[first_row * self.inputs..]);
