@@ -16,7 +16,7 @@ fn a_module_imports_only_from_those_above_it_in_lib_rs() {
         let (Some(own), Ok(source)) = (module.and_then(rank), std::fs::read_to_string(path)) else {
             continue;
         };
-        if path.ends_with("tests.rs") {
+        if path.iter().any(|part| part == "tests" || part == "tests.rs") {
             continue;
         }
         for rest in source.split("crate::").skip(1) {

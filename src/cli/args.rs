@@ -148,11 +148,11 @@ impl LoadArgs {
     pub fn over(&self, base: LoadOptions) -> LoadOptions {
         LoadOptions {
             model: self.model.clone().unwrap_or(base.model),
-            heads: self.heads.clone(),
+            heads: self.heads.clone().or(base.heads),
             device: self.device.unwrap_or(base.device),
             precision: self.precision.unwrap_or(base.precision),
             threads: self.threads.or(base.threads),
-            context: self.context,
+            context: self.context.or(base.context),
             vram: self.vram,
         }
     }

@@ -44,10 +44,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let mut engine = context.load(request.drafting.is_some())?;
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
-    let stock = args
-        .stock
-        .then(|| Stock::load(&engine.path, engine.model.config(), engine.context))
-        .transpose()?;
+    let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
 
     let pool = engine.processor.candle_pool()?;
     let comparison = pool.install(|| {

@@ -11,7 +11,8 @@ use crate::format::prompts::{built_in_prompts, read_prompts};
 use crate::measure::compare::Case;
 use crate::measure::export::{Format, export};
 use crate::measure::stock::Stock;
-use crate::measure::sweep::{Sweep, Sweeper};
+use crate::measure::sweep::Sweep;
+use crate::measure::sweep::run::Sweeper;
 
 const REPLY_TOKENS: usize = 64;
 
@@ -58,10 +59,7 @@ fn measure(args: &Args, context: &Context) -> Result<Sweep> {
     let prompts = args.prompts.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let mut engine = context.load(true)?;
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
-    let stock = args
-        .stock
-        .then(|| Stock::load(&engine.path, engine.model.config(), engine.context))
-        .transpose()?;
+    let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
     let (pool, watch) = (engine.processor.candle_pool()?, &context.terminal.watch);
     let sweep = pool.install(|| {
         Sweeper { engine: &mut engine, request: &request, repeats: args.repeats, stock, watch }

@@ -21,7 +21,7 @@ use crate::measure::compare::{Case, Side};
 use crate::measure::inspect::Machine;
 use crate::measure::recording::Stopwatch;
 use crate::measure::stock::Stock;
-use crate::measure::sweep::Sweeper;
+use crate::measure::sweep::run::Sweeper;
 use crate::measure::tune::controller::Goal;
 use crate::measure::tune::trial::Workload;
 use crate::measure::{lens, tune};
@@ -233,9 +233,7 @@ fn benchmark(engine: &mut Engine, asked: &Benchmark, home: Option<&Path>, job: &
     let Benchmark { prompts: file, system, framing, request, repeats, stock } = asked;
     let prompts = file.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let cases = Case::encode_all(prompts, file.as_deref(), (system.as_deref(), *framing), engine)?;
-    let stock = stock
-        .then(|| Stock::load(&engine.path, engine.model.config(), engine.context))
-        .transpose()?;
+    let stock = stock.then(|| Stock::load(engine)).transpose()?;
     let pool = engine.processor.candle_pool()?;
     let (watch, repeats) = (&job.watch, *repeats);
     let sweep = pool.install(|| Sweeper { engine, request, repeats, stock, watch }.run(&cases))?;

@@ -65,10 +65,11 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
         findings.extend(products(&gpu, encoding, &processor)?);
     }
     let folder = tempfile::tempdir().writing(&std::env::temp_dir())?;
-    // Neighbouring tensors differ in type, so that every way of stacking them is used.
+    // Neighbouring tensors differ in type, so that every way of stacking them is used. Against
+    // quantised weights the CPU rounds its inputs to 8 bits, which alone moves logits by about 3%.
     let models = [
         ("odd shapes", ODD, &Encoding::ALL[..3], 270, 0.005),
-        ("mixed types", BLOCKED, &Encoding::ALL[3..], 30, 0.03),
+        ("mixed types", BLOCKED, &Encoding::ALL[3..], 30, 0.06),
     ];
     for (name, shape, encodings, length, tolerance) in models {
         watch.report(&format!("Checking a model of {name}"), 0, 0, Unit::Steps)?;

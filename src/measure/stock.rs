@@ -8,6 +8,7 @@ use candle_nn::{Activation, VarBuilder};
 use candle_transformers::models::{llama, qwen3};
 
 use crate::backend::sampling::Sampler;
+use crate::engine::Engine;
 use crate::error::{Result, refuse};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::config::{Architecture, Config};
@@ -21,7 +22,8 @@ pub enum Stock {
 
 impl Stock {
     /// The config is built from ours, because candle's own parser ignores `rope_parameters`.
-    pub fn load(folder: &Path, config: &Config, context: usize) -> Result<Self> {
+    pub fn load(engine: &Engine) -> Result<Self> {
+        let (folder, config, context) = (&engine.path, engine.model.config(), engine.context);
         if !folder.is_dir() {
             refuse!(
                 "stock candle is timed on safetensors only. Leave out --stock for a GGUF file."

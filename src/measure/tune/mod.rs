@@ -29,6 +29,9 @@ const MOST_CONFIRMATIONS: usize = 4;
 pub struct Profile {
     pub version: u64,
     pub load: LoadOptions,
+    /// These two are part of `load`, which does not save them itself.
+    heads: Option<String>,
+    context: Option<usize>,
     pub concurrency: usize,
     pub request_rate: f64,
     /// Absent if the full model carried more.
@@ -129,6 +132,8 @@ impl Tuned {
         Some(Profile {
             version: VERSION,
             load: load.clone(),
+            heads: load.heads.clone(),
+            context: load.context,
             concurrency: self.best.load.concurrency,
             request_rate: self.best.load.request_rate.filter(|_| self.meets_limits)?,
             drafting: drafting.filter(|_| self.uses_early_exit),
@@ -170,7 +175,14 @@ impl Tuned {
 impl Profile {
     pub fn open(path: &Path) -> Result<Self> {
         match read_versioned::<Self>(path, "profile", VERSION)? {
-            profile if profile.concurrency > 0 && profile.request_rate > 0.0 => Ok(profile),
+            profile if profile.concurrency > 0 && profile.request_rate > 0.0 => {
+                let load = LoadOptions {
+                    heads: profile.heads.clone(),
+                    context: profile.context,
+                    ..profile.load
+                };
+                Ok(Self { load, ..profile })
+            }
             _ => Err(Error::file(
                 path,
                 "its concurrency and request rate must be over 0. Run `dssd tune` again.",

@@ -1,9 +1,9 @@
+mod batch;
+
 use std::ops::Range;
-use std::sync::mpsc;
 
 use serde_json::json;
 
-use super::batch::{self, Order, QUEUE_LIMIT};
 use super::generate::{Accuracy, Drafting, Framing, Request};
 use super::reply::{Event, Reply};
 use super::session::Session;
@@ -13,7 +13,7 @@ use crate::backend::sampling::Sampler;
 use crate::decode::round::Decoder;
 use crate::decode::{Costs, Source, Step, StopReason, Target};
 use crate::draft::{Guess, Seen};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::prompts::Prompt;
 use crate::hub::Hub;
 use crate::measure::compare::is_identical;
@@ -61,7 +61,7 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
 fn logits_agree_with_candle_transformers() {
     for name in MODELS {
         let (mut engine, case) = (engine(name), &cases(name)[0]);
-        let mut stock = Stock::load(&engine.path, engine.model.config(), 64).unwrap();
+        let mut stock = Stock::load(&engine).unwrap();
         let mut tokens = case.prompt_ids.clone();
         assert_close(
             &first_logits(&mut engine, &tokens),
@@ -92,8 +92,7 @@ fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
     }
     assert!(accepted.iter().all(|&count| count > 0), "{accepted:?}");
     let prompt = &cases[0].prompt_ids;
-    let theirs =
-        Stock::load(&engine.path, engine.model.config(), 64).unwrap().logits(prompt, 0).unwrap();
+    let theirs = Stock::load(&engine).unwrap().logits(prompt, 0).unwrap();
     assert_close(&first_logits(&mut engine, prompt), &theirs, LOGIT_TOLERANCE);
 }
 
@@ -457,110 +456,4 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
     };
     assert_eq!(plan(None).unwrap().context, 8192);
     assert_refused(plan(Some(1 << 24)), &["500 MB is free", "It would fit with --context"]);
-}
-
-/// Hands every order in before the batch starts, and gives each one's end with its number, in the
-/// order in which they ended.
-fn batch_of(
-    engine: &mut Engine,
-    sequences: usize,
-    orders: Vec<(Vec<u32>, Request, Watch)>,
-) -> Vec<(usize, Result<Reply>)> {
-    let ((desk, queue), (ends, ended)) = (batch::desk(), mpsc::channel());
-    for (number, (prompt, request, watch)) in orders.into_iter().enumerate() {
-        let ends = ends.clone();
-        let on_end = Box::new(move |reply| ends.send((number, reply)).unwrap());
-        desk.submit(Order { prompt, request, watch, on_event: Box::new(drop), on_end });
-    }
-    drop(desk);
-    engine.run_batch(queue, (sequences, true), &Watch::default(), &|_| {}).unwrap();
-    ended.try_iter().collect()
-}
-
-#[test]
-fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
-    let mut engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap();
-    let (mut random, text) =
-        (fastrand::Rng::with_seed(0), cases("tiny-qwen3")[2].prompt_ids.repeat(3));
-    let mut order = |number: usize| {
-        let sampler =
-            Sampler { temperature: (number % 2) as f32, seed: number as u64, ..Sampler::GREEDY };
-        let request = request(random.usize(1..40), [None, Some(EAGER), Some(AUTO)][number % 3]);
-        (
-            text[..random.usize(1..300)].to_vec(),
-            Request { sampler, reuse_cache: true, ..request },
-            Watch::default(),
-        )
-    };
-    let orders: Vec<_> = (0..70).map(&mut order).collect();
-    let alone = |(prompt, request, _): &(Vec<u32>, Request, Watch)| {
-        generate(
-            &mut engine,
-            prompt,
-            &Request { drafting: None, reuse_cache: false, ..request.clone() },
-        )
-    };
-    let wanted: Vec<Reply> = orders.iter().map(alone).collect();
-    for sequences in [1, 3, 64] {
-        let ends = batch_of(&mut engine, sequences, orders.clone());
-        let replies: Vec<_> =
-            ends.into_iter().map(|(number, reply)| (number, reply.unwrap())).collect();
-        assert_eq!(replies.len(), orders.len());
-        assert!(replies.iter().all(|(number, reply)| is_identical(reply, &wanted[*number])));
-        assert!(replies.iter().any(|(_, reply)| reply.stats.accepted > 0));
-        assert!(replies.iter().any(|(_, reply)| reply.stats.cached_tokens > 0));
-    }
-}
-
-#[test]
-fn a_long_prompt_holds_no_short_reply_up() {
-    let order = |length| (vec![9; length], request(3, None), Watch::default());
-    let ends = batch_of(&mut engine("tiny-qwen3"), 2, vec![order(480), order(5)]);
-    assert_eq!(ends.iter().map(|end| end.0).collect::<Vec<_>>(), [1, 0]);
-}
-
-#[test]
-fn a_full_queue_refuses_and_a_client_that_left_gets_no_work() {
-    let left = Watch::default();
-    left.cancel();
-    let ends = batch_of(
-        &mut engine("tiny-qwen3"),
-        1,
-        vec![(vec![9], request(3, None), left); QUEUE_LIMIT + 1],
-    );
-    assert!(matches!(ends[0], (QUEUE_LIMIT, Err(Error::Busy(_)))));
-    assert_eq!(
-        ends.iter().filter(|end| matches!(end.1, Err(Error::Cancelled))).count(),
-        QUEUE_LIMIT
-    );
-}
-
-#[test]
-fn a_client_that_leaves_in_prefill_or_in_its_reply_frees_its_sequence_within_a_step() {
-    for (length, most_tokens) in [(480, 0), (5, 3)] {
-        let (mut engine, (desk, queue), (ends, ended)) =
-            (engine("tiny-qwen3"), batch::desk(), mpsc::channel());
-        let (watch, steps) = (Watch::default(), std::cell::Cell::new(0));
-        let on_end = Box::new(move |reply| ends.send(reply).unwrap());
-        desk.submit(Order {
-            prompt: vec![9; length],
-            request: request(400, None),
-            watch: watch.clone(),
-            on_event: Box::new(drop),
-            on_end,
-        });
-        drop(desk);
-        let leave_in_step_3 = |load: batch::Load| {
-            steps.set(steps.get() + load.running);
-            if steps.get() == 3 {
-                watch.cancel();
-            }
-        };
-        engine.run_batch(queue, (1, false), &Watch::default(), &leave_in_step_3).unwrap();
-        let reply = ended.try_recv().unwrap().unwrap();
-        assert_eq!(
-            (steps.get(), reply.tokens.len(), reply.stop_reason),
-            (3, most_tokens, StopReason::Cancelled)
-        );
-    }
 }
