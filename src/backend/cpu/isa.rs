@@ -24,7 +24,7 @@ impl Isa {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             let avx512 = avx2 && has!("avx512f");
-            let vnni = avx512 && has!("avx512bw") && has!("avx512vnni");
+            let vnni = avx512 && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni");
             [
                 avx2.then_some(Level::Avx2),
                 avx512.then_some(Level::Avx512),
@@ -68,15 +68,26 @@ impl Isa {
     /// never reorders or fuses float operations, so the result is the same as without.
     #[inline(always)]
     pub fn vectorise<T>(self, body: impl FnOnce() -> T) -> T {
-        #[cfg(target_arch = "x86_64")]
-        if self.0 != Level::Portable {
-            #[target_feature(enable = "avx2,fma,f16c")]
-            fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
-                body()
-            }
-            // SAFETY: the other levels are built only after these features were detected.
-            return unsafe { with_avx2(body) };
+        match self.0 {
+            Level::Portable => body(),
+            // SAFETY: both levels are built only after these features were detected.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { with_avx2(body) },
+            // SAFETY: so is this one.
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => unsafe { with_avx512(body) },
         }
-        body()
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vl")]
+fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
+    body()
 }

@@ -33,6 +33,20 @@ pub enum Write {
     GatedByResults,
 }
 
+impl Write {
+    #[inline(always)]
+    fn combine(self, results: &mut [f32], sums: &[f32; LANES]) {
+        let pairs = results.iter_mut().zip(sums);
+        match self {
+            Self::Add => pairs.for_each(|(result, sum)| *result += sum),
+            Self::GatedByResults => {
+                pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
+            }
+            Self::Replace | Self::Gated => pairs.for_each(|(result, sum)| *result = *sum),
+        }
+    }
+}
+
 /// The columns of the results that a matrix writes to.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
@@ -349,13 +363,11 @@ impl Matrix {
             }
         }
         for (target, sums) in targets.into_iter().zip(sums) {
-            let pairs = target.iter_mut().zip(&*sums);
-            match write {
-                Write::Add => pairs.for_each(|(result, sum)| *result += sum),
-                Write::GatedByResults => {
-                    pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
-                }
-                Write::Replace | Write::Gated => target.copy_from_slice(&sums[..target.len()]),
+            // With its length a constant, a whole panel is one vector and no call to copy it.
+            match target.len() {
+                0 => {}
+                LANES => write.combine(&mut target[..LANES], sums),
+                _ => write.combine(target, sums),
             }
         }
     }
