@@ -119,6 +119,7 @@ pub struct Totals {
 }
 
 impl Totals {
+    #[cfg(feature = "gui")]
     pub fn of(reply: &Reply) -> Self {
         let mut totals = Self::default();
         totals.add(reply);

@@ -173,6 +173,7 @@ impl Tuned {
 }
 
 impl Profile {
+    #[cfg_attr(not(any(test, feature = "server")), expect(dead_code, reason = "`serve` opens it"))]
     pub fn open(path: &Path) -> Result<Self> {
         match read_versioned::<Self>(path, "profile", VERSION)? {
             profile if profile.concurrency > 0 && profile.request_rate > 0.0 => {
