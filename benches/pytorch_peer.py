@@ -28,8 +28,8 @@ def build_step(shape: str, device: str) -> Callable[[], None]:
     def random(*size: int) -> torch.Tensor:
         return torch.randn(size, dtype=torch.bfloat16, device=device) / size[-1] ** 0.5
 
-    sizes = [((queries + 2 * keys) * HEAD, hidden), (hidden, queries * HEAD), (2 * inner, hidden)]
-    sizes += [(hidden, inner), (2, 1, keys, POSITION + 1, HEAD)]
+    sizes: list[tuple[int, ...]] = [((queries + 2 * keys) * HEAD, hidden), (hidden, queries * HEAD)]
+    sizes += [(2 * inner, hidden), (hidden, inner), (2, 1, keys, POSITION + 1, HEAD)]
     weights = [[random(*size) for size in sizes] for _ in range(layers)]
     table, cos, sin = random(vocab, hidden), random(HEAD), random(HEAD)
     gains = {width: 1 + random(width) for width in (hidden, HEAD)}
