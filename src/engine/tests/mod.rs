@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use super::generate::{Accuracy, Drafting, Framing, Request};
-use super::reply::{Event, Reply};
+use super::reply::Event;
 use super::session::Session;
 use super::writer::policy;
 use super::{Engine, LoadOptions, Precision};
