@@ -34,15 +34,16 @@ pub enum Write {
 }
 
 impl Write {
+    /// The sums come by value, so that the compiler knows them to be apart from the results.
     #[inline(always)]
-    fn combine(self, results: &mut [f32], sums: &[f32; LANES]) {
+    fn combine(self, results: &mut [f32], sums: [f32; LANES]) {
         let pairs = results.iter_mut().zip(sums);
         match self {
             Self::Add => pairs.for_each(|(result, sum)| *result += sum),
             Self::GatedByResults => {
                 pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
             }
-            Self::Replace | Self::Gated => pairs.for_each(|(result, sum)| *result = *sum),
+            Self::Replace | Self::Gated => pairs.for_each(|(result, sum)| *result = sum),
         }
     }
 }
@@ -366,8 +367,8 @@ impl Matrix {
             // With its length a constant, a whole panel is one vector and no call to copy it.
             match target.len() {
                 0 => {}
-                LANES => write.combine(&mut target[..LANES], sums),
-                _ => write.combine(target, sums),
+                LANES => write.combine(&mut target[..LANES], *sums),
+                _ => write.combine(target, *sums),
             }
         }
     }

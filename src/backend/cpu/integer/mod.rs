@@ -64,17 +64,19 @@ impl Inputs {
         let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
         let scale = f32::from_bits(largest) / if wide { 2047.0 } else { 127.0 };
         let inverse = if scale.is_normal() { scale.recip() } else { 0.0 };
-        let mut codes = [0i16; TILE];
-        for (code, value) in codes.iter_mut().zip(values) {
-            *code = (value * inverse + ROUNDER).to_bits() as i16;
+        let mut rounded = [0i32; TILE];
+        for (code, value) in rounded.iter_mut().zip(values) {
+            *code = (value * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
         }
-        let sum =
-            |half: &[i16]| half.iter().map(|&code| i32::from(code)).sum::<i32>() as f32 * scale;
-        let (first, second) = (sum(&codes[..TILE / 2]), sum(&codes[TILE / 2..]));
-        if !wide {
-            let words = codes;
+        // Only a NaN's code can wrap, and then the scale is NaN too.
+        let sum = |half: &[i32]| half.iter().copied().fold(0, i32::wrapping_add) as f32 * scale;
+        let (first, second) = (sum(&rounded[..TILE / 2]), sum(&rounded[TILE / 2..]));
+        let mut codes = [0i16; TILE];
+        if wide {
+            codes.iter_mut().zip(rounded).for_each(|(word, code)| *word = code as i16);
+        } else {
             let bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut codes);
-            bytes.iter_mut().zip(words).for_each(|(byte, word)| *byte = word as i8);
+            bytes.iter_mut().zip(rounded).for_each(|(byte, code)| *byte = code as i8);
         }
         Self { codes, scale, sums: [first, second, first + second] }
     }
