@@ -75,8 +75,15 @@ fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32) -> AxisHints<'a> 
     hints
         .label(label)
         .min_thickness(thickness)
+        .formatter(|mark, _| tick_label(mark))
         .label_spacing(0.0..=1.0)
         .tick_label_font(FontId::proportional(11.0))
+}
+
+/// egui_plot's own labels suit only steps of ten: by 0.05 they read 0.4, 0.4, 0.5.
+fn tick_label(GridMark { value, step_size }: GridMark) -> String {
+    let decimals = (-step_size.log10() - 1e-6).ceil() as usize;
+    format!("{value:.decimals$}")
 }
 
 fn ticks([low, high]: [f64; 2], step_size: f64) -> Vec<GridMark> {
@@ -107,4 +114,15 @@ fn draw(plot: &mut PlotUi, series: &Series) {
             plot.line(Line::new(&series.name, points).color(colour).width(2.0));
         }
     }
+}
+
+#[test]
+fn a_tick_has_as_many_decimals_as_its_step() {
+    let labels = |range: [f64; 2]| -> Vec<String> {
+        ticks(range, round_step(range[1] - range[0])).into_iter().map(tick_label).collect()
+    };
+    assert_eq!(labels([0.34, 0.52]), ["0.35", "0.40", "0.45", "0.50"]);
+    assert_eq!(labels([0.005, 0.045]), ["0.01", "0.02", "0.03", "0.04"]);
+    assert_eq!(labels([0.9, 2.6]), ["1.0", "1.5", "2.0", "2.5"]);
+    assert_eq!(labels([0.0, 65.0]), ["0", "10", "20", "30", "40", "50", "60"]);
 }

@@ -137,9 +137,12 @@ pub fn progress(ui: &mut Ui, progress: Option<&Progress>) -> bool {
             Unit::Seconds => format!("{} min left", total.saturating_sub(done).div_ceil(60)),
             Unit::Steps => format!("{done} of {total}"),
         };
-        ui.add(
-            egui::ProgressBar::new(done as f32 / total.max(1) as f32).text(text).corner_radius(3),
-        );
+        let bar = egui::ProgressBar::new(done as f32 / total.max(1) as f32);
+        ui.scope(|ui| {
+            // The usual track is white, like a light card.
+            ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.inactive.bg_fill;
+            ui.add(bar.text(text).corner_radius(3));
+        });
     }
     ui.button("Cancel").clicked()
 }
