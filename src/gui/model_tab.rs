@@ -182,6 +182,9 @@ fn training(ui: &mut Ui, settings: &mut Settings, state: &State) -> Option<Actio
             ui,
             "The loaded model writes its own data. The new heads replace those in use, bundled ones too. A cancelled run resumes next time.",
         );
+        if let Some(model) = &state.model {
+            hint(ui, format!("Heads in use: {}", model.heads_origin));
+        }
     }
     let curves = state.about.curves.iter().enumerate();
     let series: Vec<Series> = curves

@@ -55,6 +55,7 @@ pub struct ModelInfo {
     pub layers: usize,
     pub context: usize,
     pub head_depths: Vec<usize>,
+    pub heads_origin: String,
     pub heads_are_slow: bool,
     pub calibration: Calibration,
     pub notes: Vec<String>,

@@ -103,7 +103,10 @@ impl Workshop {
                     keep_data: false,
                 };
                 train::train(engine, &training, &job.watch)?;
-                engine.use_heads(Origin::Folder(out)).map(|()| announce(engine, job))
+                engine.use_heads(Origin::Folder(out))?;
+                announce(engine, job);
+                self.list_models(job);
+                Ok(())
             }
             Task::Shortlist => {
                 let engine = self.engine(job)?;
@@ -151,19 +154,24 @@ impl Workshop {
         }
     }
 
+    fn list_models(&self, job: &Job) {
+        job.send(Update::Shelf(shelf::listings(&self.hub, self.home.as_deref())));
+    }
+
     fn engine(&mut self, job: &Job) -> Result<&mut Engine> {
         // The old model is freed before the new one is read, so the two never need room together.
         let kept = self.loaded.take().filter(|(options, _)| *options == job.options);
-        let (_, engine) = self.loaded.insert(match kept {
+        let loaded = match kept {
             Some(kept) => kept,
             None => {
                 job.send(Update::Model(None));
-                job.send(Update::Shelf(shelf::listings(&self.hub)));
+                self.list_models(job);
                 let engine = Engine::load(&job.options, &self.hub, &job.watch)?;
-                job.send(Update::Shelf(shelf::listings(&self.hub)));
+                self.list_models(job);
                 (job.options.clone(), engine)
             }
-        });
+        };
+        let (_, engine) = self.loaded.insert(loaded);
         announce(engine, job);
         Ok(engine)
     }
@@ -188,6 +196,7 @@ fn announce(engine: &Engine, job: &Job) {
         layers: engine.model.config().layers,
         context: engine.context,
         head_depths: engine.heads.depths.clone(),
+        heads_origin: engine.heads_origin.to_string(),
         heads_are_slow: engine.heads.read_whole_vocabulary(),
         calibration: engine.heads.calibration.clone(),
         notes: engine.notes(),

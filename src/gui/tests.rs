@@ -385,6 +385,7 @@ fn training_from_the_window_draws_curves_and_puts_the_heads_to_use() {
         open_at(Settings { load, training_minutes: 0.03, ..settings() }, Some(home.path().into()));
     click(&mut window, "Train heads");
     assert!(shows(&window, "6 layers, 3 heads") && shows(&window, "Plot: Held-out agreement"));
+    assert!(shows(&window, &format!("Heads in use: {}", home.path().display())));
     assert!(shows(&window, "It fits: ") && shows(&window, "All 6 layers run on the CPU"));
     window.state_mut().settings.training_minutes = 100.0;
     window.get_by_label("Train new heads").click();

@@ -61,7 +61,8 @@ pub fn show(ui: &mut Ui, state: &mut State) -> Option<Action> {
                             palette::name(Source::Head(head)),
                             describe_depth(depth)
                         );
-                        match run.lenses.get(&index).and_then(|lens| lens.heads.get(head)) {
+                        let reread = run.lenses.get(&index).and_then(|lens| lens.heads.get(head));
+                        match reread {
                             Some(own) => candidates(ui, &title, &own.reading, token.id, 3),
                             None => candidates(
                                 ui,
@@ -73,6 +74,9 @@ pub fn show(ui: &mut Ui, state: &mut State) -> Option<Action> {
                         }
                         let threshold = level.and_then(|level| level.thresholds.get(head).copied());
                         hint(ui, why(&token, index, (head, depth), threshold));
+                        if reread.is_some_and(|own| guessed_otherwise(&token, head, &own.reading)) {
+                            hint(ui, "Its guess in the run was not the one on top here.");
+                        }
                     });
                 }
             });
@@ -93,6 +97,11 @@ fn summary(index: usize, token: &Token) -> String {
         describe_depth(token.depth),
         rejected.unwrap_or_default()
     )
+}
+
+fn guessed_otherwise(token: &Token, head: usize, reading: &Reading) -> bool {
+    let in_the_run = token.looks.iter().find(|look| look.head == head).and_then(|look| look.guess);
+    in_the_run.zip(reading.top.first()).is_some_and(|(guess, best)| guess != best.id)
 }
 
 /// `threshold` is absent on Auto, and holds nothing for a head that never exits at this level.
