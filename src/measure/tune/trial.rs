@@ -14,6 +14,8 @@ use crate::watch::Watch;
 
 /// Enough for a 90th percentile that is not simply the worst.
 const FEWEST_REQUESTS: usize = 12;
+/// A paced trial sends no more than this many seconds of arrivals.
+const PACED_SECONDS: f64 = 8.0;
 
 /// One request, as its client saw it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +57,12 @@ pub fn percentile(mut values: Vec<f64>, percent: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     let rank = (percent / 100.0 * values.len() as f64).ceil() as usize;
     values.get(rank.max(1) - 1).copied().unwrap_or(0.0)
+}
+
+/// Enough to fill every slot twice, unless the rate is too low to fill them at all.
+fn request_count(load: Load) -> usize {
+    let arrivals = load.request_rate.map_or(usize::MAX, |rate| (rate * PACED_SECONDS) as usize);
+    arrivals.min(2 * load.concurrency).max(FEWEST_REQUESTS)
 }
 
 pub struct Workload<'a> {
@@ -100,8 +108,7 @@ impl Workload<'_> {
     /// Paced requests arrive at random, as a Poisson process. Time in which the engine would only
     /// wait is skipped, and still counted.
     fn send(&self, desk: &Desk, load: Load, seed: u64) -> Result<(Vec<Timing>, f64)> {
-        let (total, mut random) =
-            (FEWEST_REQUESTS.max(2 * load.concurrency), fastrand::Rng::with_seed(seed));
+        let (total, mut random) = (request_count(load), fastrand::Rng::with_seed(seed));
         let gaps: Vec<f64> = (0..total).map(|_| -(1.0 - random.f64()).ln()).collect();
         // Scaled so that so few of them still average out at the rate.
         let unit =
@@ -142,6 +149,16 @@ impl Workload<'_> {
         }
         self.watch.check().map(|()| (timings, (start.elapsed() + skipped).as_secs_f64()))
     }
+}
+
+#[test]
+fn a_slow_rate_sends_few_requests_however_many_slots_there_are() {
+    let count = |concurrency, request_rate| request_count(Load { concurrency, request_rate });
+    assert_eq!(
+        [None, Some(0.25), Some(5.0), Some(1e3)].map(|rate| count(64, rate)),
+        [128, 12, 40, 128]
+    );
+    assert_eq!(count(1, None), 12);
 }
 
 #[test]
