@@ -5,7 +5,7 @@
 #     docs/record_window.sh target/release/dssd
 set -euo pipefail
 dssd="$1" work="$(mktemp -d)"
-trap 'kill $(jobs -p); rm -r "$work"' EXIT
+trap 'kill $(jobs -pr); wait; rm -r "$work"' EXIT
 export XDG_DATA_HOME="$work" DSSD_HOME="$work"
 
 "$dssd" compare "How does a bicycle stay upright while it is moving?" --max-tokens 80 --record "$work/run.json"
