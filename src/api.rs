@@ -3,20 +3,20 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
+use crate::base::watch::Watch;
+use crate::bench::compare::{Case, Comparer};
 use crate::decode;
 use crate::engine::generate::{self, Drafting, Framing, Request};
 use crate::engine::{Engine, LoadOptions, reply};
-use crate::format::prompts::Prompt;
 use crate::hub::Hub;
-use crate::measure::compare::{Case, Contest};
-use crate::watch::Watch;
+use crate::text::prompts::Prompt;
 
 /// A model with its heads, on the best device that this machine has.
 pub struct Model(Engine);
 
 /// What went wrong. Its message names the cause and the remedy.
 #[derive(Debug)]
-pub struct Error(crate::error::Error);
+pub struct Error(crate::base::error::Error);
 
 /// How to reply. Start from [`Settings::default`].
 #[derive(Clone, Debug, PartialEq)]
@@ -138,9 +138,12 @@ impl Model {
     /// Times each prompt with early exit and without, taking turns to go first.
     pub fn compare(&mut self, prompts: &[&str], settings: &Settings) -> Result<Comparison, Error> {
         let cases = self.encode(prompts, settings)?;
-        let result =
-            Contest { engine: &mut self.0, request: &settings.request(), watch: &Watch::default() }
-                .compare(&cases, 1, None);
+        let result = Comparer {
+            engine: &mut self.0,
+            request: &settings.request(),
+            watch: &Watch::default(),
+        }
+        .compare(&cases, 1, None);
         result
             .map(|result| Comparison { identical: result.identical, speedup: result.speedup })
             .map_err(Error)

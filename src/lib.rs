@@ -19,16 +19,18 @@
 #![warn(missing_docs)]
 
 // A module imports only from those listed above it.
-mod error;
-mod hardware;
-mod watch;
+mod base;
 
-mod format;
+mod weights;
 
-mod backend;
 mod text;
 
+mod sample;
+
+mod device;
+
 mod hub;
+
 mod model;
 
 mod draft;
@@ -36,13 +38,16 @@ mod draft;
 mod decode;
 
 mod engine;
-mod palette;
 
-mod measure;
 mod train;
 
-#[cfg(feature = "server")]
-mod server;
+mod bench;
+
+mod inspect;
+
+mod serve;
+
+mod report;
 
 mod api;
 mod cli;
@@ -58,8 +63,9 @@ use std::process::ExitCode;
 use clap::Parser;
 
 pub use crate::api::{Comparison, EarlyExit, Error, Event, Model, Reply, Settings, Source, Token};
+use crate::base::error::Result;
+use crate::base::{error, hardware};
 use crate::cli::args::{Cli, Command, LoadArgs};
-use crate::error::Result;
 
 /// The `dssd` program, run on this process's arguments. It is for `main.rs`, not an API.
 ///

@@ -7,14 +7,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::base::error::Result;
+use crate::base::watch::Watch;
 use crate::decode::Source;
 use crate::engine::generate::{Accuracy, Drafting, Framing, Request};
 use crate::engine::reply::{Reply, Token};
 use crate::engine::{Device, Engine, LoadOptions};
-use crate::error::Result;
-use crate::format::prompts::Prompt;
 use crate::hub::Hub;
-use crate::watch::Watch;
+use crate::text::prompts::Prompt;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];
 /// The cache is f16 where the oracles' is f32.

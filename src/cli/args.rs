@@ -4,10 +4,10 @@ use clap::{Args, Parser, Subcommand};
 
 use super::values::{accuracy, count, number, seed, size};
 use super::{compare, hardware, inspect, sweep, train, tune};
-use crate::backend::sampling::Sampler;
+use crate::base::error::{Result, refuse};
 use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
 use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
-use crate::error::{Result, refuse};
+use crate::sample::Sampler;
 
 pub const REPLY_TOKENS: usize = 256;
 

@@ -7,13 +7,13 @@ use super::generate::note_pauses;
 use super::terminal::{inert, print, print_json};
 use super::values::count;
 use super::{Context, read_prompt};
+use crate::base::error::{Result, refuse};
+use crate::base::files::write_json;
+use crate::bench::compare::{Case, Comparer, Comparison};
+use crate::bench::recording::Recording;
+use crate::bench::stock::Stock;
 use crate::engine::reply::{describe_depth, per};
-use crate::error::{Result, refuse};
-use crate::format::files::write_json;
-use crate::format::prompts::{Prompt, read_prompts};
-use crate::measure::compare::{Case, Comparison, Contest};
-use crate::measure::recording::Recording;
-use crate::measure::stock::Stock;
+use crate::text::prompts::{Prompt, read_prompts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let pool = engine.processor.candle_pool()?;
     let comparison = pool.install(|| {
         let watch = &context.terminal.watch;
-        Contest { engine: &mut engine, request: &request, watch }.compare(
+        Comparer { engine: &mut engine, request: &request, watch }.compare(
             &cases,
             args.repeats,
             stock,

@@ -3,10 +3,10 @@
 use super::Context;
 use super::args::{GenerateArgs, REPLY_TOKENS};
 use super::terminal::{note, print, print_chip, print_json, shows_colour};
+use crate::base::error::{Error, Result};
 use crate::decode::{Source, StopReason};
 use crate::engine::reply::{Event, HeadReport, Reply, describe_depth};
-use crate::error::{Error, Result};
-use crate::palette;
+use crate::report::palette;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let request = args.reply.request(REPLY_TOKENS)?;

@@ -7,10 +7,10 @@ use serde_json::json;
 use super::Context;
 use super::terminal::{print, print_json};
 use super::values::count;
-use crate::error::{Result, refuse};
-use crate::measure::check;
-use crate::measure::machine::{self, Summary};
-use crate::measure::synthetic::{KnownShape, Mix};
+use crate::base::error::{Result, refuse};
+use crate::bench::machine::{self, Summary};
+use crate::inspect::check;
+use crate::inspect::synthetic::{KnownShape, Mix};
 
 #[derive(clap::Args)]
 pub struct BenchArgs {

@@ -4,11 +4,11 @@ use serde_json::{Map, Value, json};
 
 use super::Context;
 use super::terminal::{inert, print, print_json};
+use crate::base::error::Result;
+use crate::base::hardware::describe_size;
 use crate::engine::LoadOptions;
-use crate::error::Result;
-use crate::hardware::describe_size;
 use crate::hub::Hub;
-use crate::measure::inspect::{FoundModel, Machine, ModelReport, facts};
+use crate::inspect::report::{FoundModel, Machine, ModelReport, facts};
 
 #[derive(clap::Args)]
 pub struct Args {

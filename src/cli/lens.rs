@@ -5,9 +5,9 @@ use serde_json::json;
 use super::Context;
 use super::args::GenerateArgs;
 use super::terminal::{print, print_json};
+use crate::base::error::Result;
 use crate::engine::reply::spell_out;
-use crate::error::Result;
-use crate::measure::lens::{self, Reading, TokenLens};
+use crate::inspect::lens::{self, Reading, TokenLens};
 
 const REPLY_TOKENS: usize = 32;
 

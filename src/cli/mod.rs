@@ -21,11 +21,11 @@ use clap::CommandFactory;
 
 use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
+use crate::base::error::{IoContext, Result, refuse};
 use crate::engine::generate::PROMPT_LIMIT;
 use crate::engine::{Engine, LoadOptions};
-use crate::error::{IoContext, Result, refuse};
-use crate::format::prompts::Prompt;
 use crate::hub::Hub;
+use crate::text::prompts::Prompt;
 
 /// What every command is given.
 struct Context {

@@ -7,10 +7,10 @@ use super::Context;
 use super::args::{DraftArgs, LoadArgs};
 use super::terminal::note;
 use super::values::count;
+use crate::base::error::{Result, refuse};
 use crate::engine::batch::MOST_SEQUENCES;
-use crate::error::{Result, refuse};
-use crate::measure::tune::Profile;
-use crate::server::{DEFAULT_PORT, Server, Settings};
+use crate::serve::http::{DEFAULT_PORT, Server, Settings};
+use crate::serve::tune::Profile;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,13 +6,13 @@ use super::Context;
 use super::args::{ReplyArgs, refuse_full};
 use super::terminal::{note, print, print_json};
 use super::values::count;
-use crate::error::{Result, refuse};
-use crate::format::prompts::{built_in_prompts, read_prompts};
-use crate::measure::compare::Case;
-use crate::measure::export::{Format, export};
-use crate::measure::stock::Stock;
-use crate::measure::sweep::Sweep;
-use crate::measure::sweep::run::Sweeper;
+use crate::base::error::{Result, refuse};
+use crate::bench::compare::Case;
+use crate::bench::stock::Stock;
+use crate::bench::sweep::Sweep;
+use crate::bench::sweep::run::Sweeper;
+use crate::report::export::{Format, export};
+use crate::text::prompts::{built_in_prompts, read_prompts};
 
 const REPLY_TOKENS: usize = 64;
 

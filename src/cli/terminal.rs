@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::base::error::{IoContext, Result};
+use crate::base::watch::{Progress, Unit, Watch};
 use crate::decode::Source;
-use crate::error::{IoContext, Result};
-use crate::palette;
-use crate::watch::{Progress, Unit, Watch};
+use crate::report::palette;
 
 /// Where standard error is a log, a long job writes a line this often.
 const LOG_EVERY: Duration = Duration::from_secs(15);

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::Context;
 use super::terminal::{note, print, print_json};
 use super::values::{count, minutes};
+use crate::base::error::{Error, Result};
+use crate::base::files::copy_atomically;
+use crate::draft::compact;
 use crate::engine::reply::describe_depth;
 use crate::engine::{TRAINED_HEADS, data_home};
-use crate::error::{Error, Result};
-use crate::format::compact;
-use crate::format::files::copy_atomically;
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data, Job};
 
@@ -68,7 +68,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
     if let Some(folder) =
         data_home().map(|home| home.join(TRAINED_HEADS).join(&engine.identity.fingerprint))
     {
-        match copy_atomically(&trained.path, &folder.join(compact::FILE)) {
+        match copy_atomically(&trained.path, &folder.join(compact::file::FILE)) {
             Ok(()) => {
                 note(&format!("A copy in {} is now this model's default heads.", folder.display()))
             }

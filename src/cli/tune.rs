@@ -6,17 +6,17 @@ use super::Context;
 use super::args::{DraftArgs, refuse_full};
 use super::terminal::{note, print, print_json};
 use super::values::{bounds, count, limit, number};
+use crate::base::error::{Result, refuse};
+use crate::base::files::write_json;
+use crate::bench::compare::Case;
 use crate::engine::batch::MOST_SEQUENCES;
 use crate::engine::generate::{Framing, Request};
-use crate::error::{Result, refuse};
-use crate::format::files::write_json;
-use crate::format::prompts::{built_in_prompts, read_prompts};
-use crate::measure::compare::Case;
-use crate::measure::tune::controller::{Goal, Limits};
-use crate::measure::tune::trial::Workload;
-use crate::measure::tune::{
+use crate::serve::tune::controller::{Goal, Limits};
+use crate::serve::tune::trial::Workload;
+use crate::serve::tune::{
     self, DEFAULT_PERCENTILE, DEFAULT_RATES, DEFAULT_REPLY_TOKENS, DEFAULT_TPOT, DEFAULT_TTFT,
 };
+use crate::text::prompts::{built_in_prompts, read_prompts};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,8 +12,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::Result;
 use crate::draft::Guess;
-use crate::error::Result;
 
 /// The most rows in a round: the last committed token and its drafts.
 pub const MAX_ROUND: usize = 8;

@@ -6,7 +6,7 @@
 
 use super::policy::Policy;
 use super::{Exit, MAX_ROUND, Source, Step, StopReason, Target};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
 
 /// Told of each step. It ends the reply by returning a reason, as for a stop text.
 pub type Listener<'a> = &'a mut dyn FnMut(Step) -> Result<Option<StopReason>>;

@@ -8,9 +8,9 @@ use proptest::prelude::*;
 use super::policy::{Policy, Rule};
 use super::round::Decoder;
 use super::{Costs, Exit, Source, Step, StopReason, Target};
-use crate::backend::sampling::Sampler;
+use crate::base::error::Result;
 use crate::draft::Guess;
-use crate::error::Result;
+use crate::sample::Sampler;
 use crate::testing::seeded;
 
 const LAYERS: usize = 8;

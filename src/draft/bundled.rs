@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::error::Result;
-use crate::format::compact::CompactFile;
+use crate::base::error::Result;
+use crate::draft::compact::file::CompactFile;
 
 static BUNDLED: [&[u8]; 2] = [
     include_bytes!("../../checkpoints/smollm2-135m-instruct/heads.safetensors"),

@@ -1,24 +1,25 @@
 //! Where drafts come from: heads on inner layers, and lookup in the text so far.
 
 pub mod bundled;
+pub mod calibration;
 pub mod compact;
-mod linear;
+pub mod linear;
 pub mod lookup;
 mod on_gpu;
-pub mod origin;
-pub mod shortlist;
+pub mod store;
 
 use std::borrow::Cow;
 
 use self::compact::CompactHeads;
 use self::linear::LinearHeads;
 use self::on_gpu::{GpuCompactHeads, GpuLinearHeads};
-use crate::backend::cpu::{Processor, math};
-use crate::backend::cuda::CudaBackend;
-use crate::backend::sampling::{Sampler, argmax};
-use crate::error::Result;
-use crate::format::calibration::Calibration;
+use crate::base::error::Result;
+use crate::base::math;
+use crate::device::cpu::Processor;
+use crate::device::cuda::CudaBackend;
+use crate::draft::calibration::Calibration;
 use crate::model::Model;
+use crate::sample::{Sampler, argmax};
 
 /// A head's best guess at the next token.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,7 +174,7 @@ impl Heads {
 
 #[test]
 fn metrics_are_entropy_in_nats_and_the_top_probability() {
-    use crate::format::calibration::Metric;
+    use crate::draft::calibration::Metric;
     let (entropy, top) =
         math::entropy_and_top_probability(&[0.5f32, 0.25, 0.25].map(|p| p.ln() + 7.0));
     let values =

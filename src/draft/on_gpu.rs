@@ -3,21 +3,21 @@
 
 use std::collections::HashMap;
 
+use super::compact::shortlist::{CUES, Spread, WINDOW, context_cues};
 use super::compact::{CompactHeads, EXTRAS, Head};
 use super::linear::{LinearHeads, Readout};
-use super::shortlist::{CUES, Spread, WINDOW, context_cues};
 use super::{Guess, Seen};
-use crate::backend::cpu::math::unit_rms;
-use crate::backend::cpu::{Matrix, Processor, Write};
-use crate::backend::cuda::launch::{
+use crate::base::error::Result;
+use crate::base::math::unit_rms;
+use crate::device::cpu::{Matrix, Processor, Write};
+use crate::device::cuda::launch::{
     Choice, Cued, Judge, Launch, Question, SAMPLING_THREADS, ScoreContext, Standardise, Verdict,
     WARP,
 };
-use crate::backend::cuda::{Buffer, CudaBackend, Gpu, GpuMatrix, Rows};
-use crate::error::Result;
-use crate::format::calibration::Metric;
-use crate::format::encoding::Encoding;
+use crate::device::cuda::{Buffer, CudaBackend, Gpu, GpuMatrix, Rows};
+use crate::draft::calibration::Metric;
 use crate::model::Model;
+use crate::weights::encoding::Encoding;
 
 /// Twice a window, so that the table is seldom emptied.
 const MOST_SCORERS: usize = 2 * WINDOW;

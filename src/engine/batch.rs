@@ -16,14 +16,14 @@ use super::reply::{Event, Reply};
 use super::scheduler::{Vacancy, choose_sequence, share_prompt_rows};
 use super::session::{Seat, Session};
 use super::writer::Writer;
-use crate::backend::sampling::Sampler;
-use crate::backend::{Draw, MAX_ROWS, Place};
+use crate::base::error::{Error, Result};
+use crate::base::watch::Watch;
 use crate::decode::{Exit, StopReason, Target};
-use crate::error::{Error, Result};
+use crate::device::{Draw, MAX_ROWS, Place};
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::shared_length;
+use crate::sample::Sampler;
 use crate::text::Tokenizer;
-use crate::watch::Watch;
 
 pub const MOST_SEQUENCES: usize = 64;
 pub const QUEUE_LIMIT: usize = 512;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::session::Session;
+use crate::base::error::Result;
 use crate::decode::{Costs, MAX_ROUND, Target};
-use crate::error::Result;
 use crate::model::placement::SPARE_POSITIONS;
 
 const _: () = assert!(MAX_ROUND <= SPARE_POSITIONS, "measuring runs a round past the context");

@@ -9,12 +9,12 @@ use super::Engine;
 use super::reply::{Event, Reply};
 use super::session::Session;
 use super::writer::Writer;
-use crate::backend::sampling::Sampler;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::watch::Watch;
 use crate::decode::{StopReason, Target};
-use crate::error::{Error, Result, refuse};
-use crate::format::prompts::Message;
+use crate::sample::Sampler;
 use crate::text::Tokenizer;
-use crate::watch::Watch;
+use crate::text::prompts::Message;
 
 pub const PROMPT_LIMIT: usize = 4 << 20;
 const MOST_STOP_TEXTS: usize = 64;

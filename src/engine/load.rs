@@ -4,22 +4,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Device, Engine, LoadOptions};
-use crate::backend::Backend;
-use crate::backend::blueprint::{Blueprint, Precision};
-use crate::backend::cpu::CpuBackend;
-use crate::backend::cuda::{CudaBackend, Gpu, NO_DRIVER};
-use crate::draft::origin::{Identity, Origin};
+use crate::base::error::{Error, Result, refuse};
+use crate::base::hardware::{self, describe_size};
+use crate::base::watch::Watch;
+use crate::device::Backend;
+use crate::device::blueprint::{Blueprint, Precision};
+use crate::device::cpu::CpuBackend;
+use crate::device::cuda::{CudaBackend, Gpu, NO_DRIVER};
+use crate::draft::store::{Identity, Origin};
 use crate::draft::{Heads, bundled};
-use crate::error::{Error, Result, refuse};
-use crate::format::checkpoint::Checkpoint;
-use crate::format::config::Config;
-use crate::hardware::{self, describe_size};
 use crate::hub::catalogue::{self, KnownHeads};
 use crate::hub::{Hub, Location, holds_heads};
 use crate::model::placement::{Needs, Plan, Room, SPARE_POSITIONS};
 use crate::model::{Model, fingerprint};
 use crate::text::Tokenizer;
-use crate::watch::Watch;
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::config::Config;
 
 /// Folders of [`data_home`], in which a model's heads stand under its fingerprint, to be found again
 /// without a flag.

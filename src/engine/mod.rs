@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 pub use self::load::{TRAINED_HEADS, data_home};
 pub use self::options::{Device, LoadOptions, MOST_THREADS};
-pub use crate::backend::blueprint::Precision;
-use crate::backend::cpu::Processor;
+pub use crate::device::blueprint::Precision;
+use crate::device::cpu::Processor;
 use crate::draft::Heads;
-use crate::draft::origin::{Identity, Loader, Origin};
+use crate::draft::store::{Identity, Loader, Origin};
 use crate::model::Model;
 use crate::model::placement::Plan;
 use crate::text::Tokenizer;

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::blueprint::Precision;
-use crate::backend::cpu::Processor;
-use crate::backend::cuda::{CudaBackend, Gpu};
-use crate::error::{Error, Result, refuse};
-use crate::format::config::Config;
-use crate::hardware;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::hardware;
+use crate::device::blueprint::Precision;
+use crate::device::cpu::Processor;
+use crate::device::cuda::{CudaBackend, Gpu};
 use crate::hub::catalogue;
+use crate::weights::config::Config;
 
 /// A model's own maximum can mean a cache of many gigabytes.
 const DEFAULT_CONTEXT: usize = 8192;

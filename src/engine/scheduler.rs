@@ -1,6 +1,6 @@
 //! Who gets a sequence of the cache, and whose prompt is read in the next step. It sees only counts.
 
-use crate::backend::MAX_ROWS;
+use crate::device::MAX_ROWS;
 
 /// While replies are flowing a step reads only this much of prompts, so that they keep flowing.
 const PROMPT_ROWS_BESIDE_REPLIES: usize = 32;

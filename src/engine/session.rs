@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use super::costs::{Crowd, MeasuredCosts};
-use crate::backend::sampling::Sampler;
-use crate::backend::{Draw, Place};
+use crate::base::error::Result;
+use crate::base::watch::Watch;
 use crate::decode::{Costs, Target};
+use crate::device::{Draw, Place};
 use crate::draft::{Guess, Heads, Seen};
-use crate::error::Result;
 use crate::model::Model;
-use crate::watch::Watch;
+use crate::sample::Sampler;
 
 pub struct Session<'a> {
     pub model: &'a mut Model,

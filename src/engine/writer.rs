@@ -2,11 +2,11 @@
 
 use super::generate::{Accuracy, Drafting, Request};
 use super::reply::{Event, HeadReport, Reply, Stats, Token, per};
+use crate::base::error::Result;
 use crate::decode::policy::{Policy, Rule};
 use crate::decode::round::Decoder;
 use crate::decode::{Look, Source, Step, StopReason};
 use crate::draft::Heads;
-use crate::error::Result;
 use crate::text::Tokenizer;
 use crate::text::stream::TextStream;
 

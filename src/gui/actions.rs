@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use super::App;
 use super::state::{Tab, Update};
 use super::tasks::Task;
+use crate::base::error::Result;
+use crate::base::files::expand_home;
+use crate::bench::recording::Recording;
+use crate::bench::sweep::Sweep;
 use crate::engine::{Device, LoadOptions};
-use crate::error::Result;
-use crate::format::files::expand_home;
-use crate::measure::export::export;
-use crate::measure::recording::Recording;
-use crate::measure::sweep::Sweep;
+use crate::report::export::export;
 
 #[derive(Clone, PartialEq)]
 pub enum Action {

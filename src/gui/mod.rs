@@ -1,18 +1,14 @@
 //! The window. Views draw from [`State`] and return an [`Action`]; the worker thread does the rest.
 
 mod actions;
-mod benchmark_tab;
-mod layers_tab;
-mod model_tab;
+mod model_list;
 mod plot;
 mod replay;
 mod reply_view;
-mod run;
-mod serve_tab;
 mod settings;
-mod shelf;
 mod side_panel;
 mod state;
+mod tabs;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -28,10 +24,10 @@ use self::actions::Action;
 use self::settings::Settings;
 use self::state::{Activity, State, Tab};
 use self::worker::Worker;
+use crate::base::error::{Error, Result};
+use crate::bench::recording::Recording;
 use crate::engine::{LoadOptions, data_home};
-use crate::error::{Error, Result};
 use crate::hub::Hub;
-use crate::measure::recording::Recording;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
 const REPAINT_EVERY: Duration = Duration::from_millis(60);
@@ -135,11 +131,11 @@ impl App {
         ui.separator();
         let remedy = state.error.as_ref().and_then(|error| error_card(ui, error));
         let action = match state.tab {
-            Tab::Run => run::show(ui, settings, state),
-            Tab::Layers => layers_tab::show(ui, settings, state),
-            Tab::Benchmark => benchmark_tab::show(ui, settings, state),
-            Tab::Model => model_tab::show(ui, settings, state),
-            Tab::Serve => serve_tab::show(ui, settings, state),
+            Tab::Run => tabs::run::show(ui, settings, state),
+            Tab::Layers => tabs::layers::show(ui, settings, state),
+            Tab::Benchmark => tabs::benchmark::show(ui, settings, state),
+            Tab::Model => tabs::model::show(ui, settings, state),
+            Tab::Serve => tabs::serve::show(ui, settings, state),
         };
         remedy.or(action)
     }

@@ -4,7 +4,7 @@ use egui::{FontId, RichText, Ui};
 use egui_plot::{AxisHints, Bar, BarChart, GridMark, Line, LineStyle, Plot, PlotUi, Points};
 
 use super::theme;
-use crate::measure::charts::{Chart, Series, Style};
+use crate::report::charts::{Chart, Series, Style};
 
 /// More points than this are a curve, and get no dots.
 const MOST_DOTS: usize = 40;

@@ -2,9 +2,9 @@
 
 use super::reply_view::ReplyView;
 use super::state::RunView;
+use crate::bench::compare::Side;
+use crate::bench::recording::Recording;
 use crate::engine::reply::{Event, Reply};
-use crate::measure::compare::Side;
-use crate::measure::recording::Recording;
 
 /// A round's drafts come within a millisecond of each other, so slow motion also sets events apart.
 const SLOWDOWN: f32 = 6.0;

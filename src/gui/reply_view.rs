@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::run::chips::Flow;
+use super::tabs::run::chips::Flow;
 use crate::decode::{Source, StopReason};
 use crate::engine::reply::{Event, Reply, Token};
 

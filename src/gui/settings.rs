@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::actions::typed_name;
 use super::tasks::{Benchmark, Run};
-use crate::backend::sampling::Sampler;
+use crate::base::files::expand_home;
 use crate::engine::LoadOptions;
 use crate::engine::batch::MOST_SEQUENCES;
 use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
-use crate::format::files::expand_home;
-use crate::format::prompts::{Message, Role};
-use crate::measure::tune::controller::{Goal, Limits};
-use crate::measure::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
-use crate::server;
+use crate::sample::Sampler;
+use crate::serve::http;
+use crate::serve::tune::controller::{Goal, Limits};
+use crate::serve::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
+use crate::text::prompts::{Message, Role};
 
 pub const KEY: &str = "settings";
 const VERSION: u32 = 1;
@@ -79,7 +79,7 @@ impl Default for Settings {
             benchmark_repeats: 1,
             benchmark_stock: false,
             training_minutes: 10.0,
-            port: server::DEFAULT_PORT,
+            port: http::DEFAULT_PORT,
             ttft: DEFAULT_TTFT,
             tpot: DEFAULT_TPOT,
         }
@@ -148,9 +148,9 @@ impl Settings {
         }
     }
 
-    pub fn server(&self, tuned: Option<&Tuned>) -> server::Settings {
+    pub fn server(&self, tuned: Option<&Tuned>) -> http::Settings {
         let drafting = self.early_exit.then(|| self.drafting());
-        let usual = server::Settings { thinking: self.thinking, ..server::Settings::new(drafting) };
+        let usual = http::Settings { thinking: self.thinking, ..http::Settings::new(drafting) };
         tuned
             .and_then(|tuned| tuned.profile(&self.load, drafting))
             .map_or(usual.clone(), |profile| usual.with(&profile))

@@ -7,14 +7,14 @@ use egui::{
 };
 
 use super::actions::{Action, typed_name};
+use super::model_list::Listing;
 use super::settings::Settings;
-use super::shelf::Listing;
 use super::state::{Activity, ModelInfo, State};
 use super::tasks::SHORTLIST_TIME;
 use super::theme::{self, hint, name_field, section};
+use crate::base::hardware::usable_cores;
+use crate::draft::calibration::{LEVELS, nearest_index};
 use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
-use crate::format::calibration::{LEVELS, nearest_index};
-use crate::hardware::usable_cores;
 use crate::hub::catalogue;
 
 const FEWEST_TOKENS: usize = 10;
@@ -62,13 +62,13 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<A
 
 fn choose_model(ui: &mut Ui, load: &mut LoadOptions, state: &mut State) -> Option<Action> {
     let current = catalogue::find(&load.model).map_or(load.model.as_str(), |entry| entry.name);
-    let listed = state.shelf.iter().find(|listing| listing.model == current);
+    let listed = state.listings.iter().find(|listing| listing.model == current);
     let mut chosen = None;
     let picker =
         ComboBox::from_id_salt("model").width(ui.available_width()).height(520.0).truncate();
     let picker =
         picker.selected_text(listed.map_or(current, |listing| &listing.name)).show_ui(ui, |ui| {
-            for listing in &state.shelf {
+            for listing in &state.listings {
                 if ui.selectable_label(listing.model == current, two_lines(ui, listing)).clicked() {
                     chosen = Some(listing.model.clone());
                 }

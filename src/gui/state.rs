@@ -6,30 +6,30 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::model_list::Listing;
 use super::replay::Replay;
 use super::reply_view::ReplyView;
-use super::shelf::Listing;
 use super::tasks::Task;
+use crate::base::error::{Error, Result};
+use crate::base::watch::Progress;
+use crate::bench::compare::Side;
+use crate::bench::sweep::Sweep;
 use crate::decode::Source;
+use crate::draft::calibration::Calibration;
 use crate::engine::LoadOptions;
 use crate::engine::reply::{Event, Reply};
-use crate::error::{Error, Result};
-use crate::format::calibration::Calibration;
-use crate::measure::charts::{self, Chart, Mark};
-use crate::measure::compare::Side;
-use crate::measure::inspect::{Machine, ModelReport};
-use crate::measure::lens::TokenLens;
-use crate::measure::sweep::Sweep;
-use crate::measure::tune::Tuned;
-use crate::measure::tune::controller::Trial;
-use crate::server::Traffic;
-use crate::watch::Progress;
+use crate::inspect::lens::TokenLens;
+use crate::inspect::report::{Machine, ModelReport};
+use crate::report::charts::{self, Chart, Mark};
+use crate::serve::http::Traffic;
+use crate::serve::tune::Tuned;
+use crate::serve::tune::controller::Trial;
 
 /// Older requests leave the Serve tab.
 const REQUESTS_SHOWN: usize = 8;
 
 pub enum Update {
-    Shelf(Vec<Listing>),
+    Listings(Vec<Listing>),
     Progress(Progress),
     /// `None` once the old model has been freed.
     Model(Option<ModelInfo>),
@@ -99,7 +99,7 @@ pub struct State {
     pub activity: Activity,
     pub tab: Tab,
     pub detail: Detail,
-    pub shelf: Vec<Listing>,
+    pub listings: Vec<Listing>,
     pub model: Option<ModelInfo>,
     pub progress: Option<Progress>,
     pub error: Option<Error>,
@@ -235,7 +235,7 @@ impl State {
 
     pub fn apply(&mut self, update: Update) {
         match update {
-            Update::Shelf(shelf) => self.shelf = shelf,
+            Update::Listings(listings) => self.listings = listings,
             Update::Progress(progress) => {
                 if let Some((depth, agreement)) = progress.agreement {
                     let (curve, minutes) =

@@ -4,28 +4,29 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::shelf;
+use super::model_list;
 use super::state::{ModelInfo, Update};
 use super::worker::Job;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::files::write_json;
+use crate::bench::compare::{Case, Side};
+use crate::bench::recording::Stopwatch;
+use crate::bench::stock::Stock;
+use crate::bench::sweep::run::Sweeper;
 use crate::decode::StopReason;
-use crate::draft::origin::Origin;
+use crate::draft::store::Origin;
 use crate::engine::generate::{Drafting, Framing, Request};
 use crate::engine::load::SHORTLISTED_HEADS;
 use crate::engine::reply::Reply;
 use crate::engine::{Engine, LoadOptions, TRAINED_HEADS};
-use crate::error::{Error, Result, refuse};
-use crate::format::files::write_json;
-use crate::format::prompts::{Message, built_in_prompts, read_prompts};
 use crate::hub::Hub;
-use crate::measure::compare::{Case, Side};
-use crate::measure::inspect::Machine;
-use crate::measure::recording::Stopwatch;
-use crate::measure::stock::Stock;
-use crate::measure::sweep::run::Sweeper;
-use crate::measure::tune::controller::Goal;
-use crate::measure::tune::trial::Workload;
-use crate::measure::{lens, tune};
-use crate::server::{self, Server};
+use crate::inspect::lens;
+use crate::inspect::report::Machine;
+use crate::serve::http::{self, Server};
+use crate::serve::tune;
+use crate::serve::tune::controller::Goal;
+use crate::serve::tune::trial::Workload;
+use crate::text::prompts::{Message, built_in_prompts, read_prompts};
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data};
 
@@ -41,7 +42,7 @@ pub enum Task {
     Describe,
     Train(Duration),
     Shortlist,
-    Serve(u16, server::Settings),
+    Serve(u16, http::Settings),
     Tune(Goal, Drafting),
 }
 
@@ -63,13 +64,13 @@ pub struct Benchmark {
 }
 
 /// What lasts from one job to the next.
-pub struct Workshop {
+pub struct WorkerState {
     pub hub: Hub,
     pub home: Option<PathBuf>,
     pub loaded: Option<(LoadOptions, Engine)>,
 }
 
-impl Workshop {
+impl WorkerState {
     pub fn run(&mut self, job: &Job) -> Result<()> {
         let home = self.home.clone();
         let heads_folder = |kind: &str, engine: &Engine| match &home {
@@ -155,7 +156,7 @@ impl Workshop {
     }
 
     fn list_models(&self, job: &Job) {
-        job.send(Update::Shelf(shelf::listings(&self.hub, self.home.as_deref())));
+        job.send(Update::Listings(model_list::listings(&self.hub, self.home.as_deref())));
     }
 
     fn engine(&mut self, job: &Job) -> Result<&mut Engine> {

@@ -9,9 +9,9 @@ use egui_kittest::kittest::{NodeT, Queryable};
 use super::App;
 use super::settings::Settings;
 use super::state::Activity;
+use crate::bench::compare::Side;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Token};
-use crate::measure::compare::Side;
 use crate::testing::{copy_of, edit_json, fixture, offline_hub, options};
 
 type Window = Harness<'static, App>;

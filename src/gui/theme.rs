@@ -5,10 +5,10 @@ use egui::{
     vec2,
 };
 
+use crate::base::hardware::describe_size;
+use crate::base::watch::{Progress, Unit};
 use crate::decode::Source;
-use crate::hardware::describe_size;
-use crate::palette;
-use crate::watch::{Progress, Unit};
+use crate::report::palette;
 
 pub const ACCENT: Color32 = Color32::from_rgb(0x1D, 0x74, 0x6A);
 

@@ -5,11 +5,11 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 
 use super::REPAINT_EVERY;
 use super::state::Update;
-use super::tasks::{Task, Workshop};
+use super::tasks::{Task, WorkerState};
+use crate::base::error::Error;
+use crate::base::watch::Watch;
 use crate::engine::LoadOptions;
-use crate::error::Error;
 use crate::hub::Hub;
-use crate::watch::Watch;
 
 pub struct Job {
     pub options: LoadOptions,
@@ -36,12 +36,12 @@ impl Worker {
     pub fn spawn(hub: Hub, home: Option<PathBuf>, window: egui::Context) -> Self {
         let (jobs, queue) = mpsc::channel::<Job>();
         std::thread::spawn(move || {
-            let mut workshop = Workshop { hub, home, loaded: None };
+            let mut worker = WorkerState { hub, home, loaded: None };
             for job in queue {
-                let outcome = job.watch.check().and_then(|()| workshop.run(&job));
+                let outcome = job.watch.check().and_then(|()| worker.run(&job));
                 // A GPU that has failed stays so, and only a fresh load can use it again.
                 if matches!(outcome, Err(Error::Gpu(_))) {
-                    workshop.loaded = None;
+                    worker.loaded = None;
                     job.send(Update::Model(None));
                 }
                 job.reporter.send_and_wake(Update::Ended(outcome));

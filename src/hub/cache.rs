@@ -4,9 +4,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::error::{IoContext, Result};
-use crate::format::files::write_atomically;
-use crate::watch::{Unit, Watch};
+use crate::base::error::{IoContext, Result};
+use crate::base::files::write_atomically;
+use crate::base::watch::{Unit, Watch};
 
 pub struct RepoCache {
     root: PathBuf,

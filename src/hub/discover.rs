@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::location::starts_a_model;
 use super::{Hub, cache};
-use crate::format::files::read_json;
+use crate::base::files::read_json;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Found {

@@ -18,9 +18,9 @@ use ureq::{Agent, Body, RequestBuilder};
 use super::Hub;
 use super::cache::RepoCache;
 use super::location::{files_with_tag, starts_a_model};
-use crate::error::{Error, IoContext, Result};
-use crate::format::files::SETTINGS_LIMIT;
-use crate::watch::{Unit, Watch};
+use crate::base::error::{Error, IoContext, Result};
+use crate::base::files::SETTINGS_LIMIT;
+use crate::base::watch::{Unit, Watch};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const CHUNK: u64 = 256 << 10;

@@ -4,9 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::catalogue;
-use crate::error::{Result, refuse};
-use crate::format::files::expand_home;
-use crate::format::gguf;
+use crate::base::error::{Result, refuse};
+use crate::base::files::expand_home;
+use crate::weights::gguf;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {

@@ -17,10 +17,14 @@ use self::discover::{OtherCaches, files_under};
 use self::download::Client;
 pub use self::location::Location;
 pub use self::peek::Peek;
-use crate::error::{Error, Result, refuse};
-use crate::format::files::expand_home;
-use crate::format::{calibration, compact, config::Config, exits, published, safetensors};
-use crate::watch::Watch;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::files::expand_home;
+use crate::base::watch::Watch;
+use crate::draft::calibration;
+use crate::draft::compact;
+use crate::draft::linear::{exits, published};
+use crate::weights::config::Config;
+use crate::weights::safetensors;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hub {
@@ -155,7 +159,7 @@ impl Hub {
             _ => refuse!("`{}` cannot hold heads. Give a folder or a Hub id.", location.name()),
         };
         let mut client = Client::new(self, repo, watch)?;
-        if let Some(folder) = client.fetch(compact::FILE)? {
+        if let Some(folder) = client.fetch(compact::file::FILE)? {
             return Ok(folder);
         }
         client.require(published::CONFIG_FILE)?;
@@ -165,7 +169,7 @@ impl Hub {
 }
 
 pub fn holds_heads(folder: &Path) -> bool {
-    [compact::FILE, published::WEIGHTS_FILE, exits::FILE]
+    [compact::file::FILE, published::WEIGHTS_FILE, exits::FILE]
         .iter()
         .any(|name| folder.join(name).exists())
 }

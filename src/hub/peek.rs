@@ -7,11 +7,11 @@ use tempfile::TempDir;
 
 use super::download::Client;
 use super::{Hub, Location};
-use crate::error::{IoContext, Result};
-use crate::format::checkpoint::Headers;
-use crate::format::files::{SETTINGS_LIMIT, write_atomically};
-use crate::format::{gguf, safetensors};
-use crate::watch::Watch;
+use crate::base::error::{IoContext, Result};
+use crate::base::files::{SETTINGS_LIMIT, write_atomically};
+use crate::base::watch::Watch;
+use crate::weights::checkpoint::Headers;
+use crate::weights::{gguf, safetensors};
 
 /// Each request asks for a quarter of what has been read, so little is fetched past a header.
 const SMALLEST_RANGE: u64 = 64 << 10;

@@ -9,9 +9,9 @@ use sha2::Digest;
 use tempfile::TempDir;
 
 use super::{Hub, Location};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::watch::Watch;
 use crate::testing::{assert_refused, fixture};
-use crate::watch::Watch;
 
 const REPO: &str = "owner/tiny";
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -263,7 +263,7 @@ fn what_a_killed_process_or_a_full_disk_leaves_is_resumed_and_checked() {
         let mock = Mock::new();
         let blob =
             format!("hub/models--owner--tiny/blobs/{:x}.incomplete", sha2::Sha256::digest(&whole));
-        crate::format::files::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
+        crate::base::files::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
         mock
     };
     for kept in [&whole[..777], &whole, &whole.repeat(2)] {
@@ -319,7 +319,7 @@ fn a_remote_model_is_inspected_from_little_more_than_its_header() {
     {
         mock.script.lock().unwrap().bytes_sent = 0;
         let remote = mock.hub(&[]).peek(&location, &Watch::default()).unwrap().headers.tensors;
-        let local = crate::format::checkpoint::Headers::open(&fixture(local)).unwrap().tensors;
+        let local = crate::weights::checkpoint::Headers::open(&fixture(local)).unwrap().tensors;
         assert_eq!(remote.by_name, local.by_name);
         assert!(local.total_bytes() > 400_000 && mock.script.lock().unwrap().bytes_sent < 70_000);
     }
@@ -335,7 +335,7 @@ fn a_tag_downloads_every_part_and_a_wrong_one_lists_the_files() {
     assert_refused(fetch("Q4_K_M", &[]), &["Q4_K_M", "tiny-llama3-00001-of-00002.gguf"]);
     let path = fetch("LLAMA3", &[]).unwrap();
     assert_eq!(
-        crate::format::checkpoint::Checkpoint::open(&path).unwrap().shard_paths().count(),
+        crate::weights::checkpoint::Checkpoint::open(&path).unwrap().shard_paths().count(),
         2
     );
     assert_eq!(fetch("llama3", &[("HF_HUB_OFFLINE", "1")]).unwrap(), path);
@@ -362,7 +362,7 @@ fn models_are_found_in_other_programs_caches() {
         "llama/cached.gguf",
     ];
     for name in files {
-        crate::format::files::write_atomically(&mock.home.path().join(name), manifest.as_bytes())
+        crate::base::files::write_atomically(&mock.home.path().join(name), manifest.as_bytes())
             .unwrap();
     }
     let [home, ollama, llama] = ["", "ollama", "llama"]

@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
-use crate::backend::cpu::math::unit_rms;
-use crate::backend::{Backend, Draw, MAX_ROWS, Place};
-use crate::error::Result;
-use crate::format::checkpoint::Checkpoint;
-use crate::format::config::Config;
-use crate::watch::Watch;
+use crate::base::error::Result;
+use crate::base::math::unit_rms;
+use crate::base::watch::Watch;
+use crate::device::{Backend, Draw, MAX_ROWS, Place};
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::config::Config;
 
 pub struct Model {
     config: Config,

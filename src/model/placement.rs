@@ -4,10 +4,10 @@
 
 use serde::Serialize;
 
-use crate::backend::blueprint::{Blueprint, MatrixPlan};
-use crate::backend::{MAX_ROWS, cpu};
-use crate::format::config::Config;
-use crate::hardware::describe_size;
+use crate::base::hardware::describe_size;
+use crate::device::blueprint::{Blueprint, MatrixPlan};
+use crate::device::{MAX_ROWS, cpu};
+use crate::weights::config::Config;
 
 /// A share of free VRAM is left to the display and to other programs.
 const VRAM_SHARE: f64 = 0.9;

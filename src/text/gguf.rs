@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::format::gguf::Metadata;
+use crate::weights::gguf::Metadata;
 
 /// GGUF's token types that are matched whole, before the text is split.
 const CONTROL: i64 = 3;

@@ -1,6 +1,7 @@
 //! Between text and token ids.
 
 mod gguf;
+pub mod prompts;
 pub mod stream;
 pub mod template;
 #[cfg(test)]
@@ -11,11 +12,11 @@ use std::path::Path;
 use serde::Deserialize;
 
 use self::template::ChatTemplate;
-use crate::error::{Error, Result, refuse};
-use crate::format::checkpoint::Checkpoint;
-use crate::format::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
-use crate::format::gguf::Metadata;
-use crate::format::prompts::Message;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
+use crate::text::prompts::Message;
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::gguf::Metadata;
 
 /// Tokens that end a turn, although some checkpoints' configs leave them out.
 const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::{Tokenizer, failed};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Carries a `T` with each token, and gives it back with the token's text once that is certain.
 pub struct TextStream<'a, T> {

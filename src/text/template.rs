@@ -6,8 +6,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde, Value};
 use minijinja::{Environment, ErrorKind};
 
-use crate::error::{Error, Result};
-use crate::format::prompts::Message;
+use crate::base::error::{Error, Result};
+use crate::text::prompts::Message;
 
 pub struct ChatTemplate {
     source: String,

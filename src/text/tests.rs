@@ -6,20 +6,20 @@ use serde_json::json;
 use super::Tokenizer;
 use super::stream::TextStream;
 use super::template::ChatTemplate;
-use crate::format::checkpoint::Checkpoint;
-use crate::format::prompts::{Message, Prompt, Role};
 use crate::testing::*;
+use crate::text::prompts::{Message, Prompt, Role};
+use crate::weights::checkpoint::Checkpoint;
 
 fn tokenizer(folder: &Path) -> Tokenizer {
     Tokenizer::load(&Checkpoint::open(folder).unwrap()).unwrap()
 }
 
-fn chat(tokenizer: &Tokenizer, thinking: bool) -> crate::error::Result<String> {
+fn chat(tokenizer: &Tokenizer, thinking: bool) -> crate::base::error::Result<String> {
     let ids = tokenizer.encode_chat(&Prompt::from_text("Hi").messages, thinking)?;
     Ok(ids.into_iter().map(|id| tokenizer.preview(id)).collect())
 }
 
-fn render(source: &str) -> crate::error::Result<String> {
+fn render(source: &str) -> crate::base::error::Result<String> {
     let messages = [
         Message::new(Role::System, " <a> & 'é' \\u003c"),
         Message::new(Role::User, "x</think>\n y"),

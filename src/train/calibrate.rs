@@ -2,13 +2,13 @@
 
 use super::pack::Packed;
 use super::store::Store;
-use crate::backend::sampling::Sampler;
+use crate::base::error::Result;
+use crate::base::watch::{Unit, Watch};
+use crate::draft::calibration::{LEVELS, Level};
 use crate::draft::lookup::lookup;
 use crate::draft::{Heads, Seen};
-use crate::error::Result;
-use crate::format::calibration::{LEVELS, Level};
 use crate::model::Model;
-use crate::watch::{Unit, Watch};
+use crate::sample::Sampler;
 
 /// A threshold that fewer tokens pass would be luck.
 const FEWEST_EXITS: usize = 20;

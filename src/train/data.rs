@@ -7,10 +7,10 @@ use sha2::{Digest, Sha256};
 
 use super::harvest::{Given, Harvest};
 use super::store::Store;
+use crate::base::error::{IoContext, Result};
+use crate::base::watch::{Unit, Watch};
 use crate::engine::Engine;
-use crate::error::{IoContext, Result};
-use crate::format::prompts::{Prompt, read_prompts};
-use crate::watch::{Unit, Watch};
+use crate::text::prompts::{Prompt, read_prompts};
 
 /// A run cannot go on without a few replies, so its time limit waits for this many of each kind.
 const FEWEST_REPLIES: usize = 1;

@@ -15,12 +15,12 @@ use rayon::prelude::*;
 
 use super::adam::AdamW;
 use super::network::Network;
-use super::objective::{Lesson, Objective};
+use super::objective::{Objective, Sample};
 use super::store::{Record, State, Store};
 use super::survey::Survey;
+use crate::base::error::{Error, Result};
+use crate::base::files::write_atomically;
 use crate::draft::compact::head_input;
-use crate::error::{Error, Result};
-use crate::format::files::write_atomically;
 use crate::model::Model;
 
 /// For a hidden size of 960. Wider heads take proportionally smaller steps.
@@ -42,13 +42,13 @@ pub struct Fit<'a> {
 }
 
 /// Deals replies in turn, so that all are read equally often.
-struct Deck<'a> {
+struct ReplyCycle<'a> {
     records: Vec<&'a Record>,
     dealt: AtomicUsize,
 }
 
 struct Reader<'a> {
-    deck: &'a Deck<'a>,
+    replies: &'a ReplyCycle<'a>,
     random: fastrand::Rng,
     record: &'a Record,
     position: usize,
@@ -68,7 +68,8 @@ impl Fit<'_> {
         report: &(dyn Fn(Duration, f32) -> Result<()> + Sync),
     ) -> Result<()> {
         let tokens = self.store.supervised_tokens(false);
-        let (training, held_out) = (Deck::new(self.store, false), Deck::new(self.store, true));
+        let (training, held_out) =
+            (ReplyCycle::new(self.store, false), ReplyCycle::new(self.store, true));
         let batch = (tokens / 400).next_power_of_two().clamp(64, 512);
         // candle runs everything but matmuls on one thread, so shards of the batch run side by side.
         let shard = batch.div_ceil(rayon::current_num_threads().min(4));
@@ -124,7 +125,7 @@ impl Fit<'_> {
                 .flat_map(|(state, spread)| spread.standardise(state))
                 .collect()
         };
-        let (mut inputs, mut lessons, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut inputs, mut samples, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
         for reader in readers.iter_mut() {
             let behind = match reader.behind.take() {
                 Some(behind) => behind,
@@ -140,7 +141,7 @@ impl Fit<'_> {
                 &self.survey.embedding,
                 self.model,
             ));
-            lessons.push(Lesson {
+            samples.push(Sample {
                 context: &tokens[..=reader.position],
                 final_hidden: here[inner..].to_vec(),
                 teacher_top: top,
@@ -148,7 +149,7 @@ impl Fit<'_> {
             outcomes.push((behind, here));
         }
         let pass = network.forward(Tensor::from_vec(inputs, (readers.len(), ()), &Device::Cpu)?)?;
-        let mut marks = self.objective.mark(&pass, &lessons)?;
+        let mut marks = self.objective.mark(&pass, &samples)?;
         let gradients = learn.then(|| {
             let (at_prediction, at_extras) = self.objective.gradients(&mut marks)?;
             network.backward(&pass, &at_prediction, &at_extras)
@@ -156,10 +157,10 @@ impl Fit<'_> {
 
         let mut right = 0;
         let answers = marks.answers.into_iter().zip(outcomes);
-        for ((reader, lesson), ((prediction, best), (behind, here))) in
-            readers.iter_mut().zip(lessons).zip(answers)
+        for ((reader, sample), ((prediction, best), (behind, here))) in
+            readers.iter_mut().zip(samples).zip(answers)
         {
-            right += usize::from(best == Some(lesson.teacher_top[0].0));
+            right += usize::from(best == Some(sample.teacher_top[0].0));
             let was_kept = best == Some(reader.record.example.tokens[reader.position + 1]);
             let chains = was_kept && reader.random.f32() < CHAIN_SHARE;
             reader.advance(if chains { [&behind[..inner], &prediction].concat() } else { here });
@@ -168,7 +169,7 @@ impl Fit<'_> {
     }
 }
 
-impl<'a> Deck<'a> {
+impl<'a> ReplyCycle<'a> {
     fn new(store: &'a Store, held_out: bool) -> Self {
         let mut records = store.split(held_out);
         fastrand::Rng::with_seed(0).shuffle(&mut records);
@@ -182,11 +183,11 @@ impl<'a> Deck<'a> {
 
 impl<'a> Reader<'a> {
     /// Starts anywhere in a reply, so that a batch holds all positions from the first step on.
-    fn new(deck: &'a Deck, seed: usize) -> Self {
+    fn new(replies: &'a ReplyCycle, seed: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(seed as u64);
-        let record = deck.deal();
+        let record = replies.deal();
         Self {
-            deck,
+            replies,
             position: random.usize(record.example.supervised()),
             random,
             record,
@@ -197,7 +198,7 @@ impl<'a> Reader<'a> {
     fn advance(&mut self, behind: Vec<f32>) {
         (self.position, self.behind) = (self.position + 1, Some(behind));
         if self.position == self.record.example.supervised().end {
-            self.record = self.deck.deal();
+            self.record = self.replies.deal();
             (self.position, self.behind) = (self.record.example.supervised().start, None);
         }
     }

@@ -6,13 +6,13 @@ use std::time::Instant;
 use super::openers;
 use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
-use crate::backend::sampling::{Sampler, top};
-use crate::backend::{MAX_ROWS, Place};
-use crate::error::{Result, refuse};
-use crate::format::prompts::{Message, Role};
+use crate::base::error::{Result, refuse};
+use crate::device::{MAX_ROWS, Place};
 use crate::model::Model;
 use crate::model::placement::Plan;
+use crate::sample::{Sampler, top};
 use crate::text::Tokenizer;
+use crate::text::prompts::{Message, Role};
 
 /// Enough rows for arithmetic, not memory, to be the limit.
 const MOST_CHATS_AT_ONCE: usize = 30;

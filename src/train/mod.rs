@@ -21,18 +21,22 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use self::data::Data;
-use self::{
-    data::Goal, fit::Fit, network::Network, objective::Objective, store::Store, survey::Survey,
-};
+use self::data::Goal;
+use self::fit::Fit;
+use self::network::Network;
+use self::objective::Objective;
+use self::store::Store;
+use self::survey::Survey;
+use crate::base::error::{IoContext, Result, refuse};
+use crate::base::files::write_atomically;
+use crate::base::watch::{Progress, Unit, Watch};
+use crate::draft::calibration::{Calibration, Metric};
+use crate::draft::compact;
+use crate::draft::compact::file::{Card, CompactFile, CompactWriter, DataCard, HeadCard};
 use crate::draft::compact::input_count;
-use crate::draft::shortlist::{Shortlist, Spread};
+use crate::draft::compact::shortlist::{Shortlist, Spread};
 use crate::engine::Engine;
-use crate::error::{IoContext, Result, refuse};
-use crate::format::calibration::{Calibration, Metric};
-use crate::format::compact::{self, Card, CompactFile, CompactWriter, DataCard, HeadCard};
-use crate::format::config::Config;
-use crate::format::files::write_atomically;
-use crate::watch::{Progress, Unit, Watch};
+use crate::weights::config::Config;
 
 /// Under the output folder. A run that is stopped resumes from it.
 const WORK_FOLDER: &str = "dssd-work";
@@ -93,14 +97,14 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
         .install(|| fit_heads(engine, &heads, &store, job, watch))?;
 
     let mut card = Card {
-        version: compact::VERSION,
+        version: compact::file::VERSION,
         base_model: engine.identity.name.clone(),
         fingerprint: engine.identity.fingerprint.clone(),
         heads,
         data: DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens },
         calibration: Calibration { metric: Metric::Doubt, ..Calibration::default() }.to_stored(),
     };
-    let path = job.out.join(compact::FILE);
+    let path = job.out.join(compact::file::FILE);
     let uncalibrated = tensors.to_bytes(&card)?;
     let file = CompactFile::parse(&uncalibrated, &path)?;
     let mut heads = engine.heads_loader().compact(&file)?;

@@ -5,7 +5,7 @@ use candle_core::{D, Device, Result, Tensor, Var};
 use candle_nn::{Linear, Module};
 
 use crate::draft::compact::EXTRAS;
-use crate::format::compact::{CompactWriter, Quantised};
+use crate::draft::compact::file::{CompactWriter, Quantised};
 
 /// Matrices are `[inputs, outputs]`, so that candle transposes no gradient.
 pub struct Network {

@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 use candle_core::{Device, Result, Tensor};
 
 use super::network::Pass;
-use crate::backend::cpu::Isa;
-use crate::backend::cpu::math::{add_scaled, dot, exponentiate};
-use crate::backend::sampling::argmax;
+use crate::base::isa::Isa;
+use crate::base::math::{add_scaled, dot, exponentiate};
 use crate::draft::compact::EXTRAS;
-use crate::draft::shortlist::{CUES, Scorer, Shortlist, context_cues};
+use crate::draft::compact::shortlist::{CUES, Scorer, Shortlist, context_cues};
 use crate::model::Model;
+use crate::sample::argmax;
 
 /// Under 1, because a draft is wanted to be the model's best token, not a typical one.
 const LABEL_TEMPERATURE: f32 = 0.5;
@@ -31,7 +31,7 @@ pub struct Objective<'a> {
     isa: Isa,
 }
 
-pub struct Lesson<'a> {
+pub struct Sample<'a> {
     pub context: &'a [u32],
     pub teacher_top: Vec<(u32, f32)>,
     /// Standardised.
@@ -64,7 +64,7 @@ impl<'a> Objective<'a> {
         self.scorers[token as usize].get_or_init(|| self.shortlist.scorer(token, self.model))
     }
 
-    pub fn mark(&self, pass: &Pass, lessons: &[Lesson]) -> Result<Marks> {
+    pub fn mark(&self, pass: &Pass, samples: &[Sample]) -> Result<Marks> {
         let prediction = pass.prediction.detach();
         let products = prediction.matmul(&self.common.t()?)?.to_vec2::<f32>()?;
         let biases: Vec<f32> =
@@ -76,11 +76,11 @@ impl<'a> Objective<'a> {
             at_extras: Vec::new(),
         };
         let outputs = prediction.to_vec2::<f32>()?.into_iter().zip(pass.extras.to_vec2::<f32>()?);
-        for (((prediction, extras), mut logits), lesson) in outputs.zip(products).zip(lessons) {
+        for (((prediction, extras), mut logits), sample) in outputs.zip(products).zip(samples) {
             add_scaled(&mut logits, 1.0, &biases);
             self.isa.vectorise(
                 #[inline(always)]
-                || self.mark_one(prediction, &extras, logits, lesson, &mut marks),
+                || self.mark_one(prediction, &extras, logits, sample, &mut marks),
             );
         }
         Ok(marks)
@@ -93,13 +93,13 @@ impl<'a> Objective<'a> {
         prediction: Vec<f32>,
         extras: &[f32],
         mut logits: Vec<f32>,
-        lesson: &Lesson,
+        sample: &Sample,
         marks: &mut Marks,
     ) {
         let common = logits.len();
         let mut rare = Vec::new();
         let mut cued = Vec::new();
-        for (token, cues) in context_cues(lesson.context) {
+        for (token, cues) in context_cues(sample.context) {
             let column = self.shortlist.column(token).unwrap_or(logits.len());
             if column >= common {
                 rare.push(token);
@@ -121,9 +121,9 @@ impl<'a> Objective<'a> {
         let (_, total) = exponentiate(&mut gradient);
         gradient.iter_mut().for_each(|weight| *weight /= total);
         let mut label: Vec<f32> =
-            lesson.teacher_top.iter().map(|(_, logit)| logit / LABEL_TEMPERATURE).collect();
+            sample.teacher_top.iter().map(|(_, logit)| logit / LABEL_TEMPERATURE).collect();
         let (_, total) = exponentiate(&mut label);
-        for (&(token, _), weight) in lesson.teacher_top.iter().zip(label) {
+        for (&(token, _), weight) in sample.teacher_top.iter().zip(label) {
             let in_context =
                 || rare.iter().position(|&rare| rare == token).map(|index| common + index);
             gradient[self.shortlist.column(token).or_else(in_context).unwrap_or(none_of_these)] -=
@@ -136,7 +136,7 @@ impl<'a> Objective<'a> {
         let pull = 2.0 * STATE_WEIGHT / prediction.len() as f32;
         let errors = prediction
             .iter()
-            .zip(&lesson.final_hidden)
+            .zip(&sample.final_hidden)
             .map(|(guess, truth)| pull * (guess - truth));
         let mut at_prediction: Vec<f32> = errors.collect();
         for (&token, &weight) in rare.iter().zip(&gradient[common..]) {

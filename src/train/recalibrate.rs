@@ -8,16 +8,17 @@ use serde::Serialize;
 use super::calibrate::calibrate;
 use super::data::{Data, Goal};
 use super::survey::Survey;
+use crate::base::error::{IoContext, Result, refuse};
+use crate::base::files::{copy_atomically, write_atomically, write_json};
+use crate::base::watch::Watch;
 use crate::draft::bundled;
-use crate::draft::origin::Origin;
+use crate::draft::calibration::{self, StoredCalibration};
+use crate::draft::compact;
+use crate::draft::compact::file::CompactFile;
+use crate::draft::linear::exits::{self, Exits};
+use crate::draft::linear::published;
+use crate::draft::store::Origin;
 use crate::engine::Engine;
-use crate::error::{IoContext, Result, refuse};
-use crate::format::calibration::{self, StoredCalibration};
-use crate::format::compact::{self, CompactFile};
-use crate::format::exits::{self, Exits};
-use crate::format::files::{copy_atomically, write_atomically, write_json};
-use crate::format::published;
-use crate::watch::Watch;
 
 /// Past this, thresholds barely move.
 const ENOUGH_TOKENS: usize = 16_000;
@@ -77,14 +78,15 @@ fn save(engine: &Engine, agreements: &[f32], held_out_tokens: usize, out: &Path)
         let mut card = file.card.clone();
         card.record_calibration(&engine.heads.calibration, agreements);
         card.data.held_out_tokens = held_out_tokens;
-        write_atomically(&out.join(compact::FILE), &file.with_card(&card)?)
+        write_atomically(&out.join(compact::file::FILE), &file.with_card(&card)?)
     };
     let folder = match &engine.heads_origin {
         Origin::Folder(folder) => Some(folder),
         Origin::Own(_) => None,
         _ => return bundled::find(&engine.identity.fingerprint)?.map_or(Ok(()), save_compact),
     };
-    if let Some(path) = folder.map(|folder| folder.join(compact::FILE)).filter(|path| path.exists())
+    if let Some(path) =
+        folder.map(|folder| folder.join(compact::file::FILE)).filter(|path| path.exists())
     {
         return save_compact(CompactFile::parse(&std::fs::read(&path).reading(&path)?, &path)?);
     }
@@ -92,10 +94,10 @@ fn save(engine: &Engine, agreements: &[f32], held_out_tokens: usize, out: &Path)
     // Other heads in `out` would be loaded in place of these, or lose their thresholds.
     let foreign = match published {
         Some(_) if published::PublishedConfig::read(out).is_ok() => {
-            vec![compact::FILE, exits::FILE]
+            vec![compact::file::FILE, exits::FILE]
         }
-        Some(_) => vec![compact::FILE, exits::FILE, published::CONFIG_FILE],
-        None => vec![compact::FILE, published::WEIGHTS_FILE],
+        Some(_) => vec![compact::file::FILE, exits::FILE, published::CONFIG_FILE],
+        None => vec![compact::file::FILE, published::WEIGHTS_FILE],
     };
     if let Some(path) = foreign.iter().map(|name| out.join(name)).find(|path| path.exists()) {
         refuse!("{} belongs to something else. Choose another --out.", path.display());

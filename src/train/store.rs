@@ -16,7 +16,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::pack::Example;
-use crate::error::{Error, IoContext, Result};
+use crate::base::error::{Error, IoContext, Result};
 
 /// How many of the model's best guesses are kept at each position.
 pub const TEACHER_TOP: usize = 12;

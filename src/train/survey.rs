@@ -1,9 +1,9 @@
 //! What the harvest says before any fitting: which tokens are common, and how states are spread.
 
 use super::store::{State, Store};
-use crate::backend::cpu::math::{add_scaled, unit_rms};
-use crate::draft::shortlist::Spread;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::math::{add_scaled, unit_rms};
+use crate::draft::compact::shortlist::Spread;
 use crate::model::Model;
 
 const SHORTLIST_SIZE: usize = 4096;

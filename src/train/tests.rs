@@ -8,20 +8,20 @@ use super::adam::AdamW;
 use super::calibrate::{Reading, level};
 use super::data::Goal;
 use super::network::Network;
-use super::objective::{Lesson, Objective};
+use super::objective::{Objective, Sample};
 use super::recalibrate::recalibrate;
 use super::store::Store;
 use super::survey::Survey;
 use super::{Data, Job, openers, train};
-use crate::backend::sampling::top;
-use crate::draft::shortlist::Shortlist;
+use crate::base::error::Error;
+use crate::base::watch::Watch;
+use crate::bench::compare::is_identical;
+use crate::draft::compact::shortlist::Shortlist;
 use crate::engine::Engine;
 use crate::engine::generate::Drafting;
-use crate::error::Error;
-use crate::format::prompts::Prompt;
-use crate::measure::compare::is_identical;
+use crate::sample::top;
 use crate::testing::*;
-use crate::watch::Watch;
+use crate::text::prompts::Prompt;
 
 /// Tests end by their token goal and the epoch limit, never by the clock.
 const AMPLE: Duration = Duration::from_secs(3600);
@@ -88,7 +88,7 @@ fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
     let shortlist = Shortlist::new((0..50).collect(), survey.hidden[1].clone(), &engine.model);
     let objective = Objective::new(shortlist, &engine.model).unwrap();
     let context = &[1, 200, 201, 200, 201, 7, 200];
-    let lessons = [9, 201, 300].map(|token| Lesson {
+    let samples = [9, 201, 300].map(|token| Sample {
         context,
         teacher_top: vec![(token, 1.0)],
         final_hidden: vec![0.0; 64],
@@ -105,7 +105,7 @@ fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
     for step in 0..40 {
         let before: Vec<_> = network.variables().map(|variable| values(variable)).collect();
         let pass = network.forward(input.clone()).unwrap();
-        let mut marks = objective.mark(&pass, &lessons).unwrap();
+        let mut marks = objective.mark(&pass, &samples).unwrap();
         let (at_prediction, at_extras) = objective.gradients(&mut marks).unwrap();
         let gradients = network.backward(&pass, &at_prediction, &at_extras).unwrap();
         // Weight decay alone would change a tensor, so its gradient is checked too.
@@ -133,11 +133,11 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         keep_data: false,
     };
     let path = job.out.join("heads.safetensors");
-    crate::format::files::write_atomically(&path, b"earlier").unwrap();
+    crate::base::files::write_atomically(&path, b"earlier").unwrap();
 
     let own = Arc::new(OnceLock::<Watch>::new());
     let canceller = Arc::clone(&own);
-    let at_second_head = move |progress: crate::watch::Progress| {
+    let at_second_head = move |progress: crate::base::watch::Progress| {
         if progress.label.contains("depth 3") {
             canceller.get().unwrap().cancel();
         }

@@ -2,7 +2,7 @@
 # Compiles the kernels with nvcc 12.4, and fails on a register spill or on stale committed PTX.
 # With --write it renews that PTX.
 set -euo pipefail
-cd "$(dirname "$0")/../../src/backend/cuda/kernels"
+cd "$(dirname "$0")/../../src/device/cuda/kernels"
 work="$(mktemp -d)"
 trap 'rm -r "$work"' EXIT
 

@@ -10,7 +10,7 @@
 
 #include "device.h"
 
-#include "../../src/backend/cuda/kernels/kernels.cu"
+#include "../../src/device/cuda/kernels/kernels.cu"
 
 namespace {
 

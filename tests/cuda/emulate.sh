@@ -5,7 +5,7 @@ here="$(cd "$(dirname "$0")" && pwd)"
 folder="${CARGO_TARGET_DIR:-$here/../../target}/emulated-gpu"
 library="$folder/libcuda.so"
 mkdir -p "$folder"
-if [ ! -e "$library" ] || [ -n "$(find "$here" "$here/../../src/backend/cuda/kernels" -newer "$library")" ]; then
+if [ ! -e "$library" ] || [ -n "$(find "$here" "$here/../../src/device/cuda/kernels" -newer "$library")" ]; then
     # Threads switch stacks behind the sanitizer's back, so it watches the heap and shared memory only.
     g++ -std=c++20 -O2 -g1 -mavx2 -mfma -mf16c -ffp-contract=off -fno-strict-aliasing -fPIC -shared \
         -Wall -Werror -Wno-unknown-pragmas -Wl,-Bsymbolic -fsanitize=address --param asan-stack=0 \

@@ -1,15 +1,15 @@
 use std::sync::mpsc;
 
-use crate::backend::sampling::Sampler;
+use crate::base::error::{Error, Result};
+use crate::base::watch::Watch;
+use crate::bench::compare::is_identical;
 use crate::decode::StopReason;
 use crate::engine::Engine;
 use crate::engine::batch::{self, Order, QUEUE_LIMIT};
 use crate::engine::generate::Request;
 use crate::engine::reply::Reply;
-use crate::error::{Error, Result};
-use crate::measure::compare::is_identical;
+use crate::sample::Sampler;
 use crate::testing::*;
-use crate::watch::Watch;
 
 /// Hands every order in before the batch starts, and gives each one's end with its number, in the
 /// order in which they ended.

@@ -9,17 +9,17 @@ use super::reply::Event;
 use super::session::Session;
 use super::writer::policy;
 use super::{Engine, LoadOptions, Precision};
-use crate::backend::sampling::Sampler;
+use crate::base::error::Result;
+use crate::base::watch::Watch;
+use crate::bench::compare::is_identical;
+use crate::bench::stock::Stock;
 use crate::decode::round::Decoder;
 use crate::decode::{Costs, Source, Step, StopReason, Target};
 use crate::draft::{Guess, Seen};
-use crate::error::Result;
-use crate::format::prompts::Prompt;
 use crate::hub::Hub;
-use crate::measure::compare::is_identical;
-use crate::measure::stock::Stock;
+use crate::sample::Sampler;
 use crate::testing::*;
-use crate::watch::Watch;
+use crate::text::prompts::Prompt;
 
 #[test]
 fn prompts_replies_logits_and_head_entropies_follow_transformers() {
@@ -37,7 +37,7 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
                 (&mut engine, case.prompt_ids.split_last().unwrap());
             model.set_length(0, rest.len());
             model
-                .start_row(0, last, crate::backend::Place { sequence: 0, position: rest.len() })
+                .start_row(0, last, crate::device::Place { sequence: 0, position: rest.len() })
                 .unwrap();
             assert_eq!(heads.depths, [2, 4, 5]);
             for (head, layers) in [0..2, 2..4, 4..5].into_iter().enumerate() {
@@ -426,7 +426,7 @@ fn the_models_own_head_drafts_with_no_training() {
     assert_eq!(engine.heads.depths, [3, 5]);
     let thresholds = vec![None, Some(f32::INFINITY)];
     engine.heads.calibration.levels =
-        vec![crate::format::calibration::Level { accuracy: 0.6, thresholds }];
+        vec![crate::draft::calibration::Level { accuracy: 0.6, thresholds }];
     assert!(
         assert_follows_transformers(&mut engine, &cases("tiny-qwen3")[0], Some(EAGER)).heads[1]
             .accepted
@@ -442,7 +442,7 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
     let folder = copy_of("tiny-qwen3");
     edit_json(folder.path(), "config.json", json!({"max_position_embeddings": 1 << 24}));
     let (checkpoint, options) = (
-        crate::format::checkpoint::Checkpoint::open(folder.path()).unwrap(),
+        crate::weights::checkpoint::Checkpoint::open(folder.path()).unwrap(),
         options(folder.path(), None),
     );
     let room = crate::model::placement::Room { ram: 500_000_000, vram: None };

@@ -1,0 +1,70 @@
+//! The one error type. Every message names its cause and, where there is one, the remedy.
+
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cancelled")]
+    Cancelled,
+    #[error("cannot {action} {}: {source}. {}", path.display(), io_remedy(source))]
+    Io { action: &'static str, path: PathBuf, source: std::io::Error },
+    /// A file was read, but does not hold what it should.
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    /// Something was asked for that cannot be done.
+    #[error("{0}")]
+    Request(String),
+    #[error("{0}")]
+    Download(String),
+    #[error("{0}. The CPU is still on offer: pass --device cpu.")]
+    Gpu(String),
+    /// More requests came than may wait.
+    #[error("{0}")]
+    Busy(String),
+    /// A prompt leaves no room for a reply.
+    #[error("{0}")]
+    Overlong(String),
+    #[error("a tensor operation failed: {0}")]
+    Tensor(#[from] candle_core::Error),
+}
+
+impl Error {
+    pub fn file(path: &Path, problem: impl Into<String>) -> Self {
+        Self::File { path: path.to_owned(), problem: problem.into() }
+    }
+}
+
+fn io_remedy(error: &std::io::Error) -> &'static str {
+    use std::io::ErrorKind::*;
+    match error.kind() {
+        NotFound | IsADirectory | NotADirectory => "Check the path.",
+        PermissionDenied | ReadOnlyFilesystem => "Check its permissions.",
+        StorageFull | QuotaExceeded | FileTooLarge => "Free some disk space and try again.",
+        InvalidData => "Save it as UTF-8 text.",
+        _ => "Check it and try again.",
+    }
+}
+
+/// Says which file an I/O error concerns.
+pub trait IoContext<T> {
+    fn reading(self, path: &Path) -> Result<T>;
+    fn writing(self, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for std::io::Result<T> {
+    fn reading(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { action: "read", path: path.to_owned(), source })
+    }
+
+    fn writing(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { action: "write", path: path.to_owned(), source })
+    }
+}
+
+/// Returns early with a formatted [`Error::Request`].
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::base::error::Error::Request(format!($($message)*))) };
+}
+pub(crate) use refuse;

@@ -1,0 +1,93 @@
+//! The instruction set, chosen at run time.
+
+/// A value exists only for a set that this processor has, so code that holds one may use it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    /// AVX-512 with dot products of bytes.
+    #[cfg(target_arch = "x86_64")]
+    Vnni,
+}
+
+impl Isa {
+    /// Every set that this processor runs, slowest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let extensions = {
+            use std::arch::is_x86_feature_detected as has;
+            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+            let avx512 = avx2 && has!("avx512f");
+            let vnni = avx512 && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni");
+            [
+                avx2.then_some(Level::Avx2),
+                avx512.then_some(Level::Avx512),
+                vnni.then_some(Level::Vnni),
+            ]
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let extensions = [None];
+        std::iter::once(Level::Portable).chain(extensions.into_iter().flatten()).map(Self)
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Level::Portable))
+    }
+
+    pub fn level(self) -> Level {
+        self.0
+    }
+
+    pub fn multiplies_bytes(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => true,
+            _ => false,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => "AVX-512 VNNI",
+        }
+    }
+
+    /// Lets the compiler use wide vectors for the plain loops that are inlined into `body`. Rust
+    /// never reorders or fuses float operations, so the result is the same as without.
+    #[inline(always)]
+    pub fn vectorise<T>(self, body: impl FnOnce() -> T) -> T {
+        match self.0 {
+            Level::Portable => body(),
+            // SAFETY: both levels are built only after these features were detected.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { with_avx2(body) },
+            // SAFETY: so is this one.
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => unsafe { with_avx512(body) },
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vl")]
+fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}

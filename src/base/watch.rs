@@ -1,0 +1,64 @@
+//! How a front end follows a long job and stops it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::base::error::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub label: String,
+    pub done: u64,
+    pub total: u64,
+    pub unit: Unit,
+    /// While a head is being fitted: its depth, and its held-out agreement so far.
+    pub agreement: Option<(usize, f32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unit {
+    Bytes,
+    Seconds,
+    Steps,
+}
+
+/// Clones share one cancellation flag.
+#[derive(Clone)]
+pub struct Watch {
+    cancelled: Arc<AtomicBool>,
+    on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Watch {
+    pub fn new(on_progress: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { cancelled: Arc::default(), on_progress: Arc::new(on_progress) }
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Reports progress, then fails if the job has been cancelled.
+    pub fn report(&self, label: &str, done: u64, total: u64, unit: Unit) -> Result<()> {
+        self.report_all(Progress { label: label.to_owned(), done, total, unit, agreement: None })
+    }
+
+    pub fn report_all(&self, progress: Progress) -> Result<()> {
+        (self.on_progress)(progress);
+        self.check()
+    }
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self::new(|_| {})
+    }
+}

@@ -1,0 +1,101 @@
+//! How close plain decoding comes to the machine's memory bandwidth, and what more rows cost.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::base::error::{Result, refuse};
+use crate::base::hardware;
+use crate::base::watch::{Unit, Watch};
+use crate::decode::MAX_ROUND;
+use crate::device::cpu::bandwidth::ReadTest;
+use crate::device::cuda::Gpu;
+use crate::device::{Draw, Place};
+use crate::engine::Engine;
+use crate::model::Model;
+use crate::sample::Sampler;
+
+#[derive(Serialize)]
+pub struct MachineReport {
+    pub processor: String,
+    pub device: String,
+    pub read_gigabytes_per_second: Summary,
+    pub steps_per_second: Summary,
+    /// The weights and cache that a step reads, over what the machine could read in that time.
+    pub bandwidth_share: Summary,
+    /// The time of a step with one row, two rows and so on, over the time with one.
+    pub row_costs: Vec<Summary>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Summary {
+    pub median: f64,
+    pub range: [f64; 2],
+}
+
+impl Summary {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<f64> = values.collect();
+        values.sort_by(f64::total_cmp);
+        Self { median: values[values.len() / 2], range: [values[0], values[values.len() - 1]] }
+    }
+}
+
+/// Times whole steps after `position` cached tokens. Each ratio comes from neighbouring timings.
+pub fn measure(
+    engine: &mut Engine,
+    position: usize,
+    repeats: usize,
+    watch: &Watch,
+) -> Result<MachineReport> {
+    if !(1..=engine.context).contains(&position) {
+        refuse!("position {position} is outside the context. Use 1 to {}.", engine.context);
+    }
+    let config = engine.model.config().clone();
+    let step_bytes =
+        (engine.plan.step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
+    let filler: Vec<u32> = (0..position).map(|index| (index % config.vocab_size) as u32).collect();
+    engine.model.prefill(&filler, 0, watch)?;
+    let gpu = engine
+        .model
+        .backend()
+        .cuda()
+        .filter(|_| engine.plan.fully_offloaded)
+        .map(|cuda| cuda.gpu.clone());
+    let read_test = ReadTest::new()?;
+    let mut trials = Vec::new();
+    for repeat in 0..repeats {
+        watch.report("Timing", repeat as u64, repeats as u64, Unit::Steps)?;
+        let bandwidth = gpu
+            .as_ref()
+            .map_or_else(|| Ok(read_test.run(&engine.processor)), Gpu::read_bandwidth)?;
+        let steps = (1..=MAX_ROUND).map(|rows| time_step(&mut engine.model, position, rows));
+        trials.push((bandwidth, steps.collect::<Result<Vec<f64>>>()?));
+    }
+    let summary = |value: &dyn Fn(f64, &[f64]) -> f64| {
+        Summary::of(trials.iter().map(|(read, steps)| value(*read, steps)))
+    };
+    Ok(MachineReport {
+        processor: hardware::processor_name(),
+        device: engine.device(),
+        read_gigabytes_per_second: summary(&|read, _| read / 1e9),
+        steps_per_second: summary(&|_, steps| steps[0].recip()),
+        bandwidth_share: summary(&|read, steps| step_bytes / steps[0] / read),
+        row_costs: (0..MAX_ROUND)
+            .map(|index| summary(&|_, steps| steps[index] / steps[0]))
+            .collect(),
+    })
+}
+
+fn time_step(model: &mut Model, position: usize, rows: usize) -> Result<f64> {
+    model.set_length(0, position);
+    let start = Instant::now();
+    (0..rows).try_for_each(|row| {
+        model.start_row(row, 0, Place { sequence: 0, position: position + row })
+    })?;
+    model.forward(0..model.config().layers, 0..rows)?;
+    model.draw(
+        &(0..rows).map(|row| Draw { row, position, sampler: Sampler::GREEDY }).collect::<Vec<_>>(),
+    )?;
+    Ok(start.elapsed().as_secs_f64())
+}

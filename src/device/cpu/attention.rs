@@ -1,0 +1,198 @@
+//! Causal grouped-query attention over the cache.
+//!
+//! Each segment of the context gives a partial softmax, and a query's partials are merged in
+//! order. Segments are fixed, so the work spreads over threads without changing any sum.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use super::Processor;
+use super::cache::{Cache, SEGMENT, Segment};
+use super::kernel::{Element, GROUP, Product};
+use super::pool::Disjoint;
+use crate::base::math::{add_scaled, exp, exponentiate};
+use crate::device::{MAX_ROWS, Place};
+use crate::weights::config::Config;
+
+/// Rows of one sequence that share a read of the cache.
+const BLOCK: usize = 8;
+/// A partial is its weighted values, then the largest score and the sum of weights.
+const PARTIAL_EXTRAS: usize = 2;
+
+thread_local! {
+    static SCRATCH: RefCell<(Vec<f32>, Vec<[f32; GROUP]>)> = RefCell::default();
+}
+
+pub struct Attention {
+    kv_heads: usize,
+    /// Query heads for each KV head.
+    sharing: usize,
+    head_dim: usize,
+    /// `[kv head][MAX_ROWS][sharing][head_dim]`, rotated and scaled.
+    queries: Vec<f32>,
+    tasks: Vec<Task>,
+    partials: Vec<f32>,
+}
+
+/// A block of rows against one segment of one KV head.
+struct Task {
+    rows: Range<usize>,
+    kv_head: usize,
+    segment: usize,
+}
+
+impl Attention {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            kv_heads: config.kv_heads,
+            sharing: config.query_heads / config.kv_heads,
+            head_dim: config.head_dim,
+            queries: vec![0.0; MAX_ROWS * config.query_heads * config.head_dim],
+            tasks: Vec::new(),
+            partials: Vec::new(),
+        }
+    }
+
+    fn query_offset(&self, kv_head: usize, row: usize) -> usize {
+        (kv_head * MAX_ROWS + row) * self.sharing * self.head_dim
+    }
+
+    pub fn set_query(&mut self, row: usize, head: usize, query: &[f32]) {
+        let start =
+            self.query_offset(head / self.sharing, row) + head % self.sharing * self.head_dim;
+        let scale = (self.head_dim as f32).sqrt().recip();
+        self.queries[start..].iter_mut().zip(query).for_each(|(slot, value)| *slot = value * scale);
+    }
+
+    /// Attends the queries of rows `0..places.len()`. `mixed` is `[rows, query heads, head_dim]`.
+    pub fn run(
+        &mut self,
+        processor: &Processor,
+        cache: &Cache,
+        layer: usize,
+        places: &[Place],
+        mixed: &mut [f32],
+    ) {
+        let segments = self.plan(places);
+        // Partials are `[kv head][segment][row][sharing]`.
+        let per_row = self.sharing * (self.head_dim + PARTIAL_EXTRAS);
+        let offset =
+            |kv_head, segment, row| ((kv_head * segments + segment) * places.len() + row) * per_row;
+        let mut partials = std::mem::take(&mut self.partials);
+        partials.resize(partials.len().max(offset(self.kv_heads, 0, 0)), 0.0);
+
+        let parts = Disjoint::new(&mut partials);
+        processor.pool.run(self.tasks.len(), &|task| {
+            let Task { ref rows, kv_head, segment } = self.tasks[task];
+            let range = offset(kv_head, segment, rows.start)..offset(kv_head, segment, rows.end);
+            // SAFETY: no two tasks share a KV head, a segment and a row.
+            let partials = unsafe { parts.part(range) };
+            let start = Place { position: segment * SEGMENT, ..places[rows.start] };
+            let visible = |query: usize| {
+                let position = places[rows.start + query / self.sharing].position;
+                (position + 1).saturating_sub(start.position).min(SEGMENT)
+            };
+            let queries = &self.queries[self.query_offset(kv_head, rows.start)..];
+            self.partial(
+                processor,
+                cache.segment(layer, kv_head, start),
+                queries,
+                visible,
+                partials,
+            );
+        });
+
+        let width = self.kv_heads * self.sharing * self.head_dim;
+        let mixed = Disjoint::new(mixed);
+        processor.pool.run(places.len(), &|row| {
+            // SAFETY: each task takes its own row.
+            let mixed = unsafe { mixed.part(row * width..(row + 1) * width) };
+            for (head, mixed) in mixed.chunks_exact_mut(self.head_dim).enumerate() {
+                let within = head % self.sharing * (self.head_dim + PARTIAL_EXTRAS);
+                let partials = (0..=places[row].position / SEGMENT)
+                    .map(|segment| &partials[offset(head / self.sharing, segment, row) + within..]);
+                merge(partials, mixed);
+            }
+        });
+        self.partials = partials;
+    }
+
+    /// Lists the tasks, and returns the most segments that any row sees.
+    fn plan(&mut self, places: &[Place]) -> usize {
+        self.tasks.clear();
+        for kv_head in 0..self.kv_heads {
+            let mut first = 0;
+            let runs = places.chunk_by(|a, b| a.sequence == b.sequence && a.position < b.position);
+            for block in runs.flat_map(|run| run.chunks(BLOCK)) {
+                let rows = first..first + block.len();
+                let segments = 0..=places[rows.end - 1].position / SEGMENT;
+                self.tasks.extend(segments.map(|segment| Task {
+                    rows: rows.clone(),
+                    kv_head,
+                    segment,
+                }));
+                first = rows.end;
+            }
+        }
+        places.iter().map(|place| place.position / SEGMENT + 1).max().unwrap_or(0)
+    }
+
+    /// `visible` gives how many of the segment's positions a query may see; the last sees most.
+    fn partial(
+        &self,
+        processor: &Processor,
+        segment: Segment,
+        queries: &[f32],
+        visible: impl Fn(usize) -> usize,
+        partials: &mut [f32],
+    ) {
+        let (head_dim, stride) = (self.head_dim, self.head_dim + PARTIAL_EXTRAS);
+        let count = partials.len() / stride;
+        let positions = visible(count - 1);
+        SCRATCH.with_borrow_mut(|(scores, sums)| {
+            scores.resize(scores.len().max(count * SEGMENT), 0.0);
+            sums.resize(count, [0.0; GROUP]);
+            let element = Element::F16;
+            for group in 0..positions.div_ceil(GROUP) {
+                let panels = segment.keys(group);
+                Product { element, panels, inputs: head_dim, rows: queries, row_stride: head_dim }
+                    .run(processor.isa, sums);
+                for (scores, sums) in scores.chunks_exact_mut(SEGMENT).zip(sums.iter()) {
+                    scores.as_chunks_mut().0[group] = *sums;
+                }
+            }
+            processor.isa.vectorise(
+                #[inline(always)]
+                || {
+                    for (query, partial) in partials.chunks_exact_mut(stride).enumerate() {
+                        let scores = &mut scores[query * SEGMENT..][..positions];
+                        let (seen, hidden) = scores.split_at_mut(visible(query));
+                        (partial[head_dim], partial[head_dim + 1]) = exponentiate(seen);
+                        // Adding exact zeros leaves a sum as if these positions did not exist.
+                        hidden.fill(0.0);
+                    }
+                },
+            );
+            for group in 0..head_dim.div_ceil(GROUP) {
+                let panels = segment.values(group);
+                Product { element, panels, inputs: positions, rows: scores, row_stride: SEGMENT }
+                    .run(processor.isa, sums);
+                let dimensions = group * GROUP..head_dim.min((group + 1) * GROUP);
+                for (partial, sums) in partials.chunks_exact_mut(stride).zip(sums.iter()) {
+                    partial[dimensions.clone()].copy_from_slice(&sums[..dimensions.len()]);
+                }
+            }
+        });
+    }
+}
+
+fn merge<'a>(partials: impl Iterator<Item = &'a [f32]> + Clone, mixed: &mut [f32]) {
+    let head_dim = mixed.len();
+    let max = partials.clone().map(|partial| partial[head_dim]).fold(f32::NEG_INFINITY, f32::max);
+    let weight = |partial: &[f32]| exp(partial[head_dim] - max);
+    let total: f32 = partials.clone().map(|partial| weight(partial) * partial[head_dim + 1]).sum();
+    mixed.fill(0.0);
+    for partial in partials {
+        add_scaled(mixed, weight(partial) / total, partial);
+    }
+}

@@ -1,0 +1,167 @@
+//! The integer kernel in AVX2. Every function here needs the instructions and the bounds that
+//! [`RoundedRows::multiply`] checks.
+#![expect(unsafe_op_in_unsafe_fn, reason = "one contract covers each body whole")]
+#![expect(
+    clippy::needless_range_loop,
+    reason = "constant ranges unroll, keeping codes in registers"
+)]
+
+use std::arch::x86_64::*;
+
+use super::{GROUP, Inputs, LANES, PREFETCH_BYTES, RoundedRows, Tiling};
+use crate::device::cpu::tiles::{LINE, STEPS};
+
+/// Eight outputs of a tile, and the rows that pass over them.
+struct Job {
+    header: *const u8,
+    factors: *const u8,
+    lines: *const u8,
+    rows: *const Inputs,
+    /// The first row's, with [`GROUP`] floats from one row to the next.
+    sums: *mut f32,
+    count: usize,
+}
+
+pub unsafe fn multiply(
+    rows: &RoundedRows,
+    panels: [&[u8]; 2],
+    first: usize,
+    sums: &mut [[f32; GROUP]],
+) {
+    let kernel = for_tiling!(panel_pair, rows.tiling);
+    kernel(rows, panels, first, sums);
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(
+    rows: &RoundedRows,
+    panels: [&[u8]; 2],
+    first_row: usize,
+    sums: &mut [[f32; GROUP]],
+) {
+    let tiling = Tiling { bits: BITS, tiles: TILES, has_minimums: MINIMUMS };
+    for index in 0..rows.tiles.len() / rows.count {
+        for side in 0..2 {
+            let header = panels[side].as_ptr().add(index / TILES * tiling.block_bytes());
+            let tile = header.add(tiling.header_bytes() + index % TILES * tiling.tile_bytes());
+            for line in 0..=BITS {
+                _mm_prefetch::<_MM_HINT_T1>(tile.wrapping_add(PREFETCH_BYTES + line * LINE).cast());
+            }
+            for lane in [0, LANES / 2] {
+                let job = Job {
+                    header: header.add(2 * lane),
+                    factors: tile.add(lane),
+                    lines: tile.add(tiling.factor_bytes() + 4 * lane),
+                    rows: rows.tiles.as_ptr().add(index * rows.count + first_row),
+                    sums: sums.as_mut_ptr().cast::<f32>().add(side * LANES + lane),
+                    count: sums.len(),
+                };
+                if BITS == 8 { job.wide() } else { job.narrow::<BITS, TILES, MINIMUMS>() }
+            }
+        }
+    }
+}
+
+impl Job {
+    #[inline(always)]
+    unsafe fn line(&self, line: usize) -> __m256i {
+        _mm256_loadu_si256(self.lines.add(line * LINE).cast())
+    }
+
+    #[inline(always)]
+    unsafe fn floats(&self, kind: usize) -> __m256 {
+        _mm256_cvtph_ps(_mm_loadu_si128(self.header.add(kind * 2 * LANES).cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn factored(&self, floats: usize, factors: usize) -> __m256 {
+        let factors = _mm_loadl_epi64(self.factors.add(factors * LANES).cast());
+        _mm256_mul_ps(self.floats(floats), _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(factors)))
+    }
+
+    /// Four bytes of a row's codes, in every lane.
+    #[inline(always)]
+    unsafe fn inputs(&self, row: usize, word: usize) -> __m256i {
+        _mm256_set1_epi32(self.rows.add(row).cast::<i32>().add(word).read())
+    }
+
+    #[inline(always)]
+    unsafe fn add(&self, row: usize, total: __m256, dots: __m256i, scale: __m256) {
+        let scale = _mm256_mul_ps(scale, _mm256_set1_ps((*self.rows.add(row)).scale));
+        let total = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots), scale, total);
+        _mm256_storeu_ps(self.sums.add(row * GROUP), total);
+    }
+
+    /// Bytes times bytes could overflow `maddubs`, so codes are widened to 256 times themselves.
+    #[inline(always)]
+    unsafe fn wide(&self) {
+        let scale = _mm256_mul_ps(self.floats(0), _mm256_set1_ps(1.0 / 256.0));
+        for half in 0..2 {
+            let mut codes = [_mm256_setzero_si256(); STEPS];
+            for step in 0..STEPS / 2 {
+                let line = self.line(half * STEPS / 2 + step);
+                codes[2 * step] = _mm256_slli_epi16::<8>(line);
+                codes[2 * step + 1] = _mm256_and_si256(line, _mm256_set1_epi16(-256));
+            }
+            for row in 0..self.count {
+                let mut dots = _mm256_setzero_si256();
+                for pair in 0..STEPS {
+                    let inputs = self.inputs(row, half * STEPS + pair);
+                    dots = _mm256_add_epi32(dots, _mm256_madd_epi16(codes[pair], inputs));
+                }
+                self.add(row, _mm256_loadu_ps(self.sums.add(row * GROUP)), dots, scale);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn codes<const BITS: usize>(&self, step: usize) -> __m256i {
+        let field = |line: __m256i, from: usize, to: usize, width: usize| {
+            let moved = match from.checked_sub(to) {
+                Some(down) => _mm256_srl_epi16(line, _mm_cvtsi32_si128(down as i32)),
+                None => _mm256_sll_epi16(line, _mm_cvtsi32_si128((to - from) as i32)),
+            };
+            _mm256_and_si256(moved, _mm256_set1_epi8(((1 << width) - 1) << to))
+        };
+        let (low, bit) = (field(self.line(step / 2), step % 2 * 4, 0, 4), step * (BITS - 4));
+        match BITS {
+            4 => low,
+            _ => _mm256_or_si256(low, field(self.line(4 + bit / 8), bit % 8, 4, BITS - 4)),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(&self) {
+        // Q6_K has a scale for each half of a tile.
+        let (parts, steps) = if BITS == 6 { (2, STEPS / 2) } else { (1, STEPS) };
+        // This many steps' products fit in sixteen bits.
+        let run = 128 >> BITS;
+        for part in 0..parts {
+            let scale = if TILES == 1 { self.floats(0) } else { self.factored(0, part) };
+            let offset = match (MINIMUMS, TILES) {
+                (false, _) => _mm256_mul_ps(scale, _mm256_set1_ps(-((1 << (BITS - 1)) as f32))),
+                (true, 1) => self.floats(1),
+                (true, _) => _mm256_xor_ps(self.factored(1, 1), _mm256_set1_ps(-0.0)),
+            };
+            let mut codes = [_mm256_setzero_si256(); STEPS];
+            for step in 0..steps {
+                codes[step] = self.codes::<BITS>(part * steps + step);
+            }
+            for row in 0..self.count {
+                let (mut dots, mut pairs) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+                for step in 0..steps {
+                    let inputs = self.inputs(row, part * steps + step);
+                    pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(codes[step], inputs));
+                    if (step + 1) % run == 0 {
+                        dots =
+                            _mm256_add_epi32(dots, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+                        pairs = _mm256_setzero_si256();
+                    }
+                }
+                let sum = (*self.rows.add(row)).sums[if BITS == 6 { part } else { 2 }];
+                let total = _mm256_loadu_ps(self.sums.add(row * GROUP));
+                self.add(row, _mm256_fmadd_ps(offset, _mm256_set1_ps(sum), total), dots, scale);
+            }
+        }
+    }
+}

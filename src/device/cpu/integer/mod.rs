@@ -1,0 +1,171 @@
+//! The matrix kernel for quantised weights: rows are rounded too, and multiplied as integers.
+//!
+//! A tile's codes are unpacked once and then meet every row. Each row is rounded on its own, and
+//! its tiles are summed first to last, so its result is the same beside any other rows.
+
+use super::Processor;
+use super::kernel::GROUP;
+use super::lanes::LANES;
+use super::pool::Disjoint;
+use super::tiles::{TILE, Tiling};
+use crate::base::isa::{Isa, Level};
+
+/// The instance of a kernel that is compiled for a tiling.
+#[cfg(target_arch = "x86_64")]
+macro_rules! for_tiling {
+    ($kernel:ident, $tiling:expr) => {
+        match ($tiling.bits, $tiling.tiles, $tiling.has_minimums) {
+            (4, 1, false) => $kernel::<4, 1, false>,
+            (4, 1, true) => $kernel::<4, 1, true>,
+            (5, 1, false) => $kernel::<5, 1, false>,
+            (5, 1, true) => $kernel::<5, 1, true>,
+            (4, ..) => $kernel::<4, 8, true>,
+            (5, ..) => $kernel::<5, 8, true>,
+            (6, ..) => $kernel::<6, 8, false>,
+            _ => $kernel::<8, 1, false>,
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
+
+#[cfg(target_arch = "x86_64")]
+const PREFETCH_BYTES: usize = 4096;
+/// Under this many tiles, rounding is quicker than waking the other threads.
+const TILES_PER_TASK: usize = 256;
+
+/// 32 inputs of one row.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Inputs {
+    /// Twelve bits each if they are wide, and otherwise bytes, in the first half.
+    codes: [i16; TILE],
+    scale: f32,
+    /// Of each half of the inputs, and of both. They multiply the weights' offsets.
+    sums: [f32; 3],
+}
+
+/// `[tile][row]`
+pub struct RoundedRows {
+    tiling: Tiling,
+    count: usize,
+    tiles: Vec<Inputs>,
+}
+
+impl Inputs {
+    #[inline(always)]
+    fn round(values: &[f32; TILE], wide: bool) -> Self {
+        // Adding this leaves a small number's nearest integer in the low bits.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+        // Magnitudes order as their bits do. That vectorises, and keeps a NaN.
+        let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
+        let scale = f32::from_bits(largest) / if wide { 2047.0 } else { 127.0 };
+        let inverse = if scale.is_normal() { scale.recip() } else { 0.0 };
+        let mut rounded = [0i32; TILE];
+        for (code, value) in rounded.iter_mut().zip(values) {
+            *code = (value * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+        }
+        // Only a NaN's code can wrap, and then the scale is NaN too.
+        let sum = |half: &[i32]| half.iter().copied().fold(0, i32::wrapping_add) as f32 * scale;
+        let (first, second) = (sum(&rounded[..TILE / 2]), sum(&rounded[TILE / 2..]));
+        let mut codes = [0i16; TILE];
+        if wide {
+            codes.iter_mut().zip(rounded).for_each(|(word, code)| *word = code as i16);
+        } else {
+            let bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut codes);
+            bytes.iter_mut().zip(rounded).for_each(|(byte, code)| *byte = code as i8);
+        }
+        Self { codes, scale, sums: [first, second, first + second] }
+    }
+
+    #[inline(always)]
+    fn code(&self, input: usize, wide: bool) -> i16 {
+        if wide {
+            self.codes[input]
+        } else {
+            bytemuck::cast_slice::<_, i8>(&self.codes)[input].into()
+        }
+    }
+}
+
+impl RoundedRows {
+    pub fn new(processor: &Processor, tiling: Tiling, rows: &[f32], inputs: usize) -> Self {
+        let (count, per_row) = (rows.len() / inputs, inputs / TILE);
+        let mut tiles = vec![bytemuck::Zeroable::zeroed(); count * per_row];
+        let (targets, values) = (Disjoint::new(&mut tiles), rows.as_chunks::<TILE>().0);
+        // Without VNNI, bytes times 8-bit codes would overflow, so both are multiplied as words.
+        let wide = tiling.bits == 8 && !processor.isa.multiplies_bytes();
+        let columns = TILES_PER_TASK.div_ceil(count.max(1));
+        processor.pool.run(per_row.div_ceil(columns), &|task| {
+            let own = task * columns..per_row.min((task + 1) * columns);
+            // SAFETY: each task takes its own tiles of every row.
+            let targets = unsafe { targets.part(own.start * count..own.end * count) };
+            processor.isa.vectorise(
+                #[inline(always)]
+                || {
+                    for (column, targets) in own.zip(targets.chunks_exact_mut(count.max(1))) {
+                        for (row, target) in targets.iter_mut().enumerate() {
+                            *target = Inputs::round(&values[row * per_row + column], wide);
+                        }
+                    }
+                },
+            );
+        });
+        Self { tiling, count, tiles }
+    }
+
+    /// Adds the products of two panels with the rows from `first_row` on, as many as `sums` has.
+    pub fn multiply(
+        &self,
+        isa: Isa,
+        panels: [&[u8]; 2],
+        first_row: usize,
+        sums: &mut [[f32; GROUP]],
+    ) {
+        let bytes = self.tiling.panel_bytes(self.tiles.len() / self.count * TILE);
+        let panels = panels.map(|panel| &panel[..bytes]);
+        assert!(first_row + sums.len() <= self.count);
+        match isa.level() {
+            Level::Portable => self.portable(panels, first_row, sums),
+            // SAFETY: the level proves VNNI, and the lines above bound every read.
+            #[cfg(target_arch = "x86_64")]
+            Level::Vnni => unsafe { vnni::multiply(self, panels, first_row, sums) },
+            // SAFETY: both levels prove AVX2, FMA and F16C, and the lines above bound every read.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => unsafe { avx2::multiply(self, panels, first_row, sums) },
+        }
+    }
+
+    fn portable(&self, panels: [&[u8]; 2], first_row: usize, sums: &mut [[f32; GROUP]]) {
+        let (tiling, wide) = (self.tiling, self.tiling.bits == 8);
+        for (side, panel) in panels.into_iter().enumerate() {
+            for ((header, tile), rows) in tiling.tiles_of(panel).zip(self.tiles.chunks(self.count))
+            {
+                for half in 0..2 {
+                    let first = half * TILE / 2;
+                    let codes: [[i16; LANES]; TILE / 2] = std::array::from_fn(|input| {
+                        std::array::from_fn(|lane| tiling.code(tile, lane, first + input))
+                    });
+                    let scalings: [_; LANES] =
+                        std::array::from_fn(|lane| tiling.scaling(header, tile, lane, half));
+                    for (inputs, sums) in rows[first_row..].iter().zip(&mut *sums) {
+                        let mut dots = [0; LANES];
+                        for (input, codes) in codes.iter().enumerate() {
+                            let value = i32::from(inputs.code(first + input, wide));
+                            dots.iter_mut()
+                                .zip(codes)
+                                .for_each(|(dot, &code)| *dot += i32::from(code) * value);
+                        }
+                        let lanes = sums[side * LANES..].iter_mut().zip(dots).zip(scalings);
+                        for ((sum, dot), (scale, offset)) in lanes {
+                            *sum += dot as f32 * scale * inputs.scale + offset * inputs.sums[half];
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The one matrix kernel, which serves weights, attention and heads.
+//!
+//! Weights stand in *panels*: sixteen outputs side by side, one input after another. Each output
+//! has a vector lane to itself and sums its inputs first to last, with no reduction across lanes.
+//! That order is the same for any number of rows, which is what keeps early exit exact.
+
+#[cfg(target_arch = "x86_64")]
+use super::lanes::x86::{Avx2, Avx512};
+use super::lanes::{LANES, Lanes, Portable};
+use crate::base::isa::{Isa, Level};
+
+/// The outputs of one call: two panels, since a core reads two streams faster than one.
+pub const GROUP: usize = 2 * LANES;
+/// Far enough ahead to cover the latency of main memory.
+const PREFETCH_LINES: usize = 64;
+
+/// A cache line of a panel: its sixteen outputs' weights for one, two or four inputs.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [u8; 64]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Element {
+    /// A line is `[output][2 inputs]`, so that a shift or a mask widens it.
+    Bf16,
+    /// A line is `[2 inputs][output]`.
+    F16,
+    F32,
+    /// A line is `[4 inputs][output]`.
+    I8,
+}
+
+impl Element {
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::I8 => 1,
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+
+    pub const fn inputs_per_line(self) -> usize {
+        4 / self.bytes()
+    }
+
+    /// Where a weight stands in its panel, counted in elements.
+    #[inline(always)]
+    pub fn index(self, output: usize, input: usize) -> usize {
+        match self {
+            Self::Bf16 => input / 2 * 2 * LANES + output * 2 + input % 2,
+            _ => input * LANES + output,
+        }
+    }
+}
+
+/// `sums[row][output] = Σ rows[row * row_stride + input] * weight[output][input]`
+pub struct Product<'a> {
+    pub element: Element,
+    pub panels: [&'a [Line]; 2],
+    pub inputs: usize,
+    pub rows: &'a [f32],
+    pub row_stride: usize,
+}
+
+impl Product<'_> {
+    /// Computes as many rows as `sums` has.
+    pub fn run(&self, isa: Isa, sums: &mut [[f32; GROUP]]) {
+        let Some(last_row) = sums.len().checked_sub(1) else { return };
+        let lines = self.inputs.div_ceil(self.element.inputs_per_line());
+        assert!(self.panels.iter().all(|panel| panel.len() >= lines));
+        assert!(self.rows.len() >= last_row * self.row_stride + self.inputs);
+        // SAFETY: the assertions bound every read, and `isa` proves its instructions exist.
+        unsafe {
+            match self.element {
+                Element::Bf16 => self.on::<Bf16>(isa, sums),
+                Element::F16 => self.on::<F16>(isa, sums),
+                Element::F32 => self.on::<F32>(isa, sums),
+                Element::I8 => self.on::<I8>(isa, sums),
+            }
+        }
+    }
+}
+
+/// An [`Element`] as a type, so that each gets its own compiled loop.
+trait Stored {
+    const ELEMENT: Element;
+}
+
+macro_rules! stored {
+    ($($name:ident),*) => {$(
+        struct $name;
+        impl Stored for $name {
+            const ELEMENT: Element = Element::$name;
+        }
+    )*};
+}
+stored!(Bf16, F16, F32, I8);
+
+/// Every function here needs the bounds that `run` asserts, and the instruction set of its `L`.
+#[expect(unsafe_op_in_unsafe_fn, reason = "one contract covers each body whole")]
+#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, keeping sums in registers")]
+impl Product<'_> {
+    unsafe fn on<S: Stored>(&self, isa: Isa, sums: &mut [[f32; GROUP]]) {
+        match isa.level() {
+            Level::Portable => self.all_rows::<Portable, S>(sums),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => self.on_avx2::<S>(sums),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 | Level::Vnni => self.on_avx512::<S>(sums),
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn on_avx2<S: Stored>(&self, sums: &mut [[f32; GROUP]]) {
+        self.all_rows::<Avx2, S>(sums);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn on_avx512<S: Stored>(&self, sums: &mut [[f32; GROUP]]) {
+        self.all_rows::<Avx512, S>(sums);
+    }
+
+    /// Splits the rows into tiles that fit in registers, all of about one size.
+    #[inline(always)]
+    unsafe fn all_rows<L: Lanes, S: Stored>(&self, sums: &mut [[f32; GROUP]]) {
+        let fits = sums.len() <= L::ROWS_FOR_ONE_PANEL;
+        let tiles = if fits { 1 } else { sums.len().div_ceil(L::FASTEST_TILE) };
+        let mut first = 0;
+        for tiles_left in (1..=tiles).rev() {
+            let count = (sums.len() - first).div_ceil(tiles_left);
+            let rows = self.rows.as_ptr().add(first * self.row_stride);
+            let sums = &mut sums[first..first + count];
+            match count {
+                1 => self.both_panels::<L, S, 1>(rows, sums),
+                2 => self.both_panels::<L, S, 2>(rows, sums),
+                3 => self.both_panels::<L, S, 3>(rows, sums),
+                4 => self.both_panels::<L, S, 4>(rows, sums),
+                5 => self.both_panels::<L, S, 5>(rows, sums),
+                6 => self.both_panels::<L, S, 6>(rows, sums),
+                7 => self.both_panels::<L, S, 7>(rows, sums),
+                _ => self.both_panels::<L, S, 8>(rows, sums),
+            }
+            first += count;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn both_panels<L: Lanes, S: Stored, const ROWS: usize>(
+        &self,
+        rows: *const f32,
+        sums: &mut [[f32; GROUP]],
+    ) {
+        if const { ROWS <= L::ROWS_FOR_TWO_PANELS } {
+            self.tile::<L, S, ROWS, 2>(0, rows, sums);
+        } else if const { ROWS <= L::ROWS_FOR_ONE_PANEL } {
+            for panel in 0..2 {
+                self.tile::<L, S, ROWS, 1>(panel, rows, sums);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<L: Lanes, S: Stored, const ROWS: usize, const PANELS: usize>(
+        &self,
+        first_panel: usize,
+        rows: *const f32,
+        sums: &mut [[f32; GROUP]],
+    ) {
+        let per_line = const { S::ELEMENT.inputs_per_line() };
+        let panels: [*const Line; PANELS] =
+            std::array::from_fn(|panel| self.panels[first_panel + panel].as_ptr());
+        let mut totals = [[L::splat(0.0); ROWS]; PANELS];
+        let whole_lines = self.inputs / per_line;
+        // A tile of one panel still fetches from both streams, each at half pace. The first
+        // stream is used up in the first half of that time, so it is fetched half a panel earlier.
+        let ahead = PREFETCH_LINES + first_panel * whole_lines / 2;
+        let mut streams = [
+            self.panels[0].as_ptr().wrapping_add(ahead + whole_lines / 2),
+            self.panels[1].as_ptr().wrapping_add(ahead),
+        ];
+        for line in 0..whole_lines {
+            if PANELS == 1 {
+                L::prefetch(streams[0].cast());
+                streams = [streams[1], streams[0].wrapping_add(1)];
+            }
+            for panel in 0..PANELS {
+                let weights = panels[panel].add(line);
+                if PANELS == 2 {
+                    L::prefetch(weights.wrapping_add(PREFETCH_LINES).cast());
+                }
+                for within in 0..per_line {
+                    let inputs = rows.add(line * per_line + within);
+                    self.step::<L, S, ROWS>(&mut totals[panel], weights, within, inputs);
+                }
+            }
+        }
+        for within in 0..self.inputs % per_line {
+            let inputs = rows.add(whole_lines * per_line + within);
+            for panel in 0..PANELS {
+                let weights = panels[panel].add(whole_lines);
+                self.step::<L, S, ROWS>(&mut totals[panel], weights, within, inputs);
+            }
+        }
+        for panel in 0..PANELS {
+            for row in 0..ROWS {
+                sums[row].as_chunks_mut().0[first_panel + panel] = totals[panel][row].to_array();
+            }
+        }
+    }
+
+    /// Adds one input of every row, times the weights of a line's input `within`.
+    #[inline(always)]
+    unsafe fn step<L: Lanes, S: Stored, const ROWS: usize>(
+        &self,
+        totals: &mut [L; ROWS],
+        line: *const Line,
+        within: usize,
+        inputs: *const f32,
+    ) {
+        let line = line.cast::<u8>();
+        let weights = match S::ELEMENT {
+            Element::Bf16 => L::load_bf16(line, within == 1),
+            Element::F16 => L::load_f16(line.add(within * 2 * LANES)),
+            Element::F32 => L::load_f32(line),
+            Element::I8 => L::load_i8(line.add(within * LANES)),
+        };
+        for row in 0..ROWS {
+            let input = L::splat(inputs.add(row * self.row_stride).read_volatile());
+            totals[row] = totals[row].add_product(weights, input);
+        }
+    }
+}

@@ -1,0 +1,387 @@
+//! A weight matrix, packed once into the kernel's panels.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::Processor;
+use super::integer::RoundedRows;
+use super::kernel::{Element, GROUP, Line, Product};
+use super::lanes::LANES;
+use super::lines::Lines;
+use super::pool::Disjoint;
+use super::tiles::Tiling;
+use crate::base::error::Result;
+use crate::base::math::sigmoid;
+use crate::device::blueprint::MatrixPlan;
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::encoding::Encoding;
+
+/// Rows that pass over a pair of panels together: few enough to stay in the second-level cache.
+const ROW_BLOCK: usize = 60;
+
+/// What becomes of a product. The CUDA kernels number these in the same order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Write {
+    Replace,
+    Add,
+    /// The first half of the outputs gates the second: `silu(first) * second`, half as wide.
+    Gated,
+    /// The same for halves that are matrices of their own: what is there gates the product.
+    GatedByResults,
+}
+
+impl Write {
+    /// The sums come by value, so that the compiler knows them to be apart from the results.
+    #[inline(always)]
+    fn combine(self, results: &mut [f32], sums: [f32; LANES]) {
+        let pairs = results.iter_mut().zip(sums);
+        match self {
+            Self::Add => pairs.for_each(|(result, sum)| *result += sum),
+            Self::GatedByResults => {
+                pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
+            }
+            Self::Replace | Self::Gated => pairs.for_each(|(result, sum)| *result = sum),
+        }
+    }
+}
+
+/// The columns of the results that a matrix writes to.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub write: Write,
+    pub first: usize,
+    /// Of a whole row of results.
+    pub width: usize,
+}
+
+impl Window {
+    /// For matrices with these many outputs, which stand for one.
+    pub fn side_by_side(outputs: &[usize], write: Write) -> impl Iterator<Item = Self> {
+        let total: usize = outputs.iter().sum();
+        (0..outputs.len()).map(move |index| match (write, outputs.len(), index) {
+            (Write::Gated, 1, _) => Self { write, first: 0, width: total / 2 },
+            (Write::Gated, _, 0) => Self { write: Write::Replace, first: 0, width: total / 2 },
+            (Write::Gated, ..) => Self { write: Write::GatedByResults, first: 0, width: total / 2 },
+            _ => Self { write, first: outputs[..index].iter().sum(), width: total },
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    Plain(Element),
+    Tiled(Tiling),
+}
+
+impl Layout {
+    fn of(encoding: Encoding) -> Self {
+        match (Tiling::of(encoding), encoding) {
+            (Some(tiling), _) => Self::Tiled(tiling),
+            (_, Encoding::Bf16) => Self::Plain(Element::Bf16),
+            (_, Encoding::F16) => Self::Plain(Element::F16),
+            _ => Self::Plain(Element::F32),
+        }
+    }
+
+    pub fn lines_per_panel(self, inputs: usize) -> usize {
+        match self {
+            Self::Plain(element) => inputs.div_ceil(element.inputs_per_line()),
+            Self::Tiled(tiling) => tiling.panel_bytes(inputs).div_ceil(size_of::<Line>()),
+        }
+    }
+
+    fn lines(self, outputs: usize, inputs: usize) -> usize {
+        2 * outputs.div_ceil(2).div_ceil(LANES) * self.lines_per_panel(inputs)
+    }
+}
+
+/// `[outputs, inputs]`. Each half of the outputs is one run of panels, and a kernel takes a
+/// panel from each, so a thread reads two unbroken streams.
+pub struct Matrix {
+    pub layout: Layout,
+    outputs: usize,
+    pub inputs: usize,
+    lines: Lines,
+    /// One factor an output, for [`Element::I8`] only.
+    pub scales: Vec<f32>,
+}
+
+impl Matrix {
+    pub fn bytes_for(encoding: Encoding, outputs: usize, inputs: usize) -> usize {
+        Layout::of(encoding).lines(outputs, inputs) * size_of::<Line>()
+    }
+
+    pub fn zeroed(encoding: Encoding, outputs: usize, inputs: usize) -> Result<Self> {
+        Self::allocate(Layout::of(encoding), outputs, inputs)
+    }
+
+    pub fn for_plan(plan: &MatrixPlan) -> Result<Self> {
+        Self::zeroed(plan.encoding, plan.outputs(), plan.inputs)
+    }
+
+    fn allocate(layout: Layout, outputs: usize, inputs: usize) -> Result<Self> {
+        let lines = Lines::in_huge_pages(layout.lines(outputs, inputs))?;
+        Ok(Self { layout, outputs, inputs, lines, scales: Vec::new() })
+    }
+
+    /// From row-major 8-bit weights with one scale an output.
+    pub fn from_i8(processor: &Processor, weights: &[i8], scales: &[f32]) -> Result<Self> {
+        let inputs = weights.len() / scales.len();
+        let mut matrix = Self::allocate(Layout::Plain(Element::I8), scales.len(), inputs)?;
+        matrix.each_row(processor, 0..scales.len(), &|output, panel, lane| {
+            scatter::<1>(panel, lane, bytemuck::cast_slice(&weights[output * inputs..][..inputs]));
+            Ok(())
+        })?;
+        matrix.scales = scales.to_vec();
+        Ok(matrix)
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    pub fn lines(&self) -> &[Line] {
+        self.lines.get()
+    }
+
+    fn half(&self) -> usize {
+        self.outputs.div_ceil(2)
+    }
+
+    /// How many pairs of panels there are.
+    pub fn groups(&self) -> usize {
+        self.half().div_ceil(LANES)
+    }
+
+    fn lines_per_panel(&self) -> usize {
+        self.layout.lines_per_panel(self.inputs)
+    }
+
+    /// The outputs in a panel: sixteen, or fewer at the end of a half.
+    fn outputs_of(&self, panel: usize) -> Range<usize> {
+        let half_start = panel / self.groups() * self.half();
+        let end = (half_start + self.half()).min(self.outputs);
+        let start = (half_start + panel % self.groups() * LANES).min(end);
+        start..end.min(start + LANES)
+    }
+
+    fn panel(&self, panel: usize) -> &[Line] {
+        &self.lines()[panel * self.lines_per_panel()..][..self.lines_per_panel()]
+    }
+
+    pub fn fill_from(
+        &mut self,
+        checkpoint: &Checkpoint,
+        plan: &MatrixPlan,
+        processor: &Processor,
+    ) -> Result<()> {
+        let mut first = 0;
+        for part in &plan.parts {
+            let (stored, bytes) = checkpoint.tensor(&part.name, &[part.outputs, plan.inputs])?;
+            let length = stored.bytes(plan.inputs);
+            let row = |output| &bytes[part.stored_row(output) * length..][..length];
+            self.fill(processor, first..first + part.outputs, [stored, plan.encoding], row)?;
+            first += part.outputs;
+        }
+        Ok(())
+    }
+
+    /// Packs some outputs. `row` counts from the first of them, and gives weights in the `stored`
+    /// type, which become the matrix's `own`.
+    pub fn fill<'a>(
+        &mut self,
+        processor: &Processor,
+        outputs: Range<usize>,
+        [stored, own]: [Encoding; 2],
+        row: impl Fn(usize) -> &'a [u8] + Sync,
+    ) -> Result<()> {
+        let (layout, first) = (self.layout, outputs.start);
+        assert_eq!(layout, Layout::of(own));
+        self.each_row(processor, outputs, &|output, panel, lane| {
+            let row = stored.convert(row(output - first), own)?;
+            match layout {
+                Layout::Plain(Element::F16) => scatter::<2>(panel, lane, &row),
+                Layout::Plain(_) => scatter::<4>(panel, lane, &row),
+                Layout::Tiled(tiling) => {
+                    tiling.pack(own, bytemuck::cast_slice_mut(panel), lane, &row)
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `write` with each of these outputs, its panel and its lane.
+    fn each_row(
+        &mut self,
+        processor: &Processor,
+        outputs: Range<usize>,
+        write: &(impl Fn(usize, &mut [Line], usize) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let (per_panel, failure) = (self.lines_per_panel(), OnceLock::new());
+        let panels: Vec<_> = (0..2 * self.groups()).map(|panel| self.outputs_of(panel)).collect();
+        let lines = Disjoint::new(self.lines.get_mut());
+        processor.pool.run(panels.len(), &|panel| {
+            // SAFETY: each task takes the lines of its own panel.
+            let lines = unsafe { lines.part(panel * per_panel..(panel + 1) * per_panel) };
+            let mut given =
+                panels[panel].clone().enumerate().filter(|(_, output)| outputs.contains(output));
+            if let Err(error) = given.try_for_each(|(lane, output)| write(output, lines, lane)) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// One output's weights: for an embedding table, a token's vector.
+    pub fn row(&self, output: usize) -> Vec<f32> {
+        let within = output % self.half();
+        let panel = self.panel(output / self.half() * self.groups() + within / LANES);
+        let element = match self.layout {
+            Layout::Plain(element) => element,
+            Layout::Tiled(tiling) => {
+                return tiling.unpack(bytemuck::cast_slice(panel), within % LANES);
+            }
+        };
+        let indices = (0..self.inputs).map(|input| element.index(within % LANES, input));
+        fn gather<T: bytemuck::Pod + Into<f32>>(
+            panel: &[Line],
+            indices: impl Iterator<Item = usize>,
+            scale: f32,
+        ) -> Vec<f32> {
+            let weights: &[T] = bytemuck::cast_slice(panel);
+            indices.map(|index| weights[index].into() * scale).collect()
+        }
+        match element {
+            Element::Bf16 => gather::<bf16>(panel, indices, 1.0),
+            Element::F16 => gather::<f16>(panel, indices, 1.0),
+            Element::F32 => gather::<f32>(panel, indices, 1.0),
+            Element::I8 => gather::<i8>(panel, indices, self.scales[output]),
+        }
+    }
+
+    /// Plain weights as a GPU takes them: f16, in lines of `[output][2 inputs]`, less any scales.
+    pub fn to_f16_pairs(&self, processor: &Processor) -> Vec<f16> {
+        let per_panel = self.inputs.next_multiple_of(2) * LANES;
+        let mut halves = vec![f16::ZERO; 2 * self.groups() * per_panel];
+        let targets = Disjoint::new(&mut halves);
+        processor.pool.run(2 * self.groups(), &|panel| {
+            let bytes: &[u8] = bytemuck::cast_slice(self.panel(panel));
+            let mut weights = match self.layout {
+                Layout::Plain(Element::Bf16) => Encoding::Bf16.widen(bytes),
+                Layout::Plain(Element::F16) => Encoding::F16.widen(bytes),
+                Layout::Plain(Element::F32) => Encoding::F32.widen(bytes),
+                _ => bytes.iter().map(|byte| byte.cast_signed().into()).collect(),
+            };
+            weights.resize(per_panel, 0.0);
+            if self.layout != Layout::Plain(Element::Bf16) {
+                for line in weights.as_chunks_mut::<GROUP>().0 {
+                    *line = std::array::from_fn(|at| line[at % 2 * LANES + at / 2]);
+                }
+            }
+            // SAFETY: each task takes its own panel.
+            unsafe { targets.part(panel * per_panel..(panel + 1) * per_panel) }
+                .convert_from_f32_slice(&weights);
+        });
+        halves
+    }
+
+    /// Multiplies `rows`, `[count, inputs]`, into `results`, `[count, outputs]`.
+    pub fn apply(&self, processor: &Processor, rows: &[f32], write: Write, results: &mut [f32]) {
+        for window in Window::side_by_side(&[self.outputs], write) {
+            self.apply_through(processor, rows, window, results);
+        }
+    }
+
+    pub fn apply_through(
+        &self,
+        processor: &Processor,
+        rows: &[f32],
+        window: Window,
+        results: &mut [f32],
+    ) {
+        let (count, Window { write, first, width }) = (rows.len() / self.inputs, window);
+        let own_width = if write == Write::Gated { self.half() } else { self.outputs };
+        let results = Disjoint::new(&mut results[..count * width]);
+        let rounded = match self.layout {
+            Layout::Plain(_) => None,
+            Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
+        };
+        processor.pool.run(count.div_ceil(ROW_BLOCK) * self.groups(), &|task| {
+            let (first_row, group) = (task / self.groups() * ROW_BLOCK, task % self.groups());
+            let panels = [group, self.groups() + group];
+            // Zeroing a whole block's sums would take 2% of a decoding step.
+            let sums = match ROW_BLOCK.min(count - first_row) {
+                few @ ..=8 => &mut [[0.0; GROUP]; 8][..few],
+                many => &mut [[0.0; GROUP]; ROW_BLOCK][..many],
+            };
+            let lines = panels.map(|panel| self.panel(panel));
+            if let Layout::Plain(element) = self.layout {
+                let (inputs, rows) = (self.inputs, &rows[first_row * self.inputs..]);
+                Product { element, panels: lines, inputs, rows, row_stride: inputs }
+                    .run(processor.isa, sums);
+            } else if let Some(rounded) = &rounded {
+                rounded.multiply(processor.isa, lines.map(bytemuck::cast_slice), first_row, sums);
+            }
+            let outputs = panels.map(|panel| self.outputs_of(panel));
+            processor.isa.vectorise(
+                #[inline(always)]
+                || {
+                    for (row, sums) in (first_row..).zip(sums) {
+                        let targets = outputs.clone().map(|outputs| {
+                            let kept = if outputs.start < own_width { outputs } else { 0..0 };
+                            let start = row * width + first;
+                            // SAFETY: only this task has these outputs of this row.
+                            unsafe { results.part(start + kept.start..start + kept.end) }
+                        });
+                        self.finish(sums, &outputs, write, targets);
+                    }
+                },
+            );
+        });
+    }
+
+    #[inline(always)]
+    fn finish(
+        &self,
+        sums: &mut [f32; GROUP],
+        outputs: &[Range<usize>; 2],
+        write: Write,
+        targets: [&mut [f32]; 2],
+    ) {
+        let sums = sums.as_chunks_mut::<LANES>().0;
+        if !self.scales.is_empty() {
+            for (sums, outputs) in sums.iter_mut().zip(outputs) {
+                let scales = &self.scales[outputs.clone()];
+                sums.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
+            }
+        }
+        if let (Write::Gated, [gates, values]) = (write, &mut *sums) {
+            for (gate, value) in gates.iter_mut().zip(values) {
+                *gate = *gate * sigmoid(*gate) * *value;
+            }
+        }
+        for (target, sums) in targets.into_iter().zip(sums) {
+            // With its length a constant, a whole panel is one vector and no call to copy it.
+            match target.len() {
+                0 => {}
+                LANES => write.combine(&mut target[..LANES], *sums),
+                _ => write.combine(target, *sums),
+            }
+        }
+    }
+}
+
+/// Writes a row into one lane of a panel, `UNIT` bytes at a time. An odd bf16 ends half a unit.
+fn scatter<const UNIT: usize>(panel: &mut [Line], lane: usize, row: &[u8]) {
+    let steps = bytemuck::cast_slice_mut::<Line, u8>(panel).as_chunks_mut::<UNIT>().0;
+    let (units, rest) = row.as_chunks::<UNIT>();
+    for (step, unit) in steps.chunks_exact_mut(LANES).zip(units) {
+        step[lane] = *unit;
+    }
+    if !rest.is_empty() {
+        steps[units.len() * LANES + lane][..rest.len()].copy_from_slice(rest);
+    }
+}

@@ -1,0 +1,177 @@
+//! A thread pool for jobs that last microseconds.
+//!
+//! Each thread works through a contiguous share of a job's tasks, so that it streams memory in
+//! order, and then takes tasks from the far end of the others' shares. A job ends when its tasks
+//! are done, not when every thread has shown up, so a slow or sleeping core delays nobody.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::base::error::{Error, Result};
+
+/// Longer than any gap between the jobs of a reply, so that workers sleep only between replies.
+const SPIN_TIME: Duration = Duration::from_millis(2);
+
+type Task<'a> = &'a (dyn Fn(usize) + Sync);
+
+pub struct Pool {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+    one_job_at_a_time: Mutex<()>,
+}
+
+struct Board {
+    shares: Vec<Share>,
+    /// Points at the running job's `Task`, on its caller's stack.
+    task: AtomicPtr<()>,
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+    closing: AtomicBool,
+}
+
+/// A range of unclaimed tasks, `start << 32 | end`, on a cache line of its own.
+#[repr(align(128))]
+#[derive(Default)]
+struct Share(AtomicU64);
+
+impl Share {
+    fn claim(&self, from_the_end: bool) -> Option<usize> {
+        let bounds = |range: u64| (range >> 32, range & u64::from(u32::MAX));
+        let shrink = |range: u64| {
+            let (start, end) = bounds(range);
+            (start < end).then(|| if from_the_end { range - 1 } else { range + (1 << 32) })
+        };
+        let (start, end) = bounds(self.0.fetch_update(AcqRel, Acquire, shrink).ok()?);
+        Some(if from_the_end { end - 1 } else { start } as usize)
+    }
+}
+
+impl Pool {
+    /// The caller of [`Pool::run`] counts as one of the threads.
+    pub fn new(threads: usize) -> Result<Self> {
+        let board = Arc::new(Board {
+            shares: (0..threads.max(1)).map(|_| Share::default()).collect(),
+            task: AtomicPtr::default(),
+            unfinished: AtomicUsize::new(0),
+            panicked: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+        });
+        let mut pool = Self { board, workers: Vec::new(), one_job_at_a_time: Mutex::new(()) };
+        for own in 1..threads {
+            let board = Arc::clone(&pool.board);
+            let worker =
+                thread::Builder::new().spawn(move || board.serve(own)).map_err(|error| {
+                    Error::Request(format!("cannot start {threads} threads: {error}. Use fewer."))
+                })?;
+            pool.workers.push(worker);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.board.shares.len()
+    }
+
+    /// Calls `task` once for each of `0..tasks`, and returns when all calls have.
+    pub fn run(&self, tasks: usize, task: Task) {
+        let _turn = self.one_job_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let board = &*self.board;
+        board.task.store((&raw const task).cast_mut().cast(), Relaxed);
+        board.unfinished.store(tasks, Relaxed);
+        let boundary = |thread: usize| (tasks * thread).div_ceil(self.threads()) as u64;
+        for (thread, share) in board.shares.iter().enumerate() {
+            share.0.store(boundary(thread) << 32 | boundary(thread + 1), Release);
+        }
+        for worker in &self.workers {
+            worker.thread().unpark();
+        }
+        board.work(0);
+        while board.unfinished.load(Acquire) > 0 {
+            pause();
+        }
+        assert!(!board.panicked.swap(false, Relaxed), "a pool task panicked");
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.closing.store(true, Release);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            worker.join().ok();
+        }
+    }
+}
+
+impl Board {
+    fn serve(&self, own: usize) {
+        let mut idle_since = Instant::now();
+        while !self.closing.load(Acquire) {
+            if self.work(own) {
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() < SPIN_TIME {
+                pause();
+            } else {
+                thread::park();
+                idle_since = Instant::now();
+            }
+        }
+    }
+
+    /// Runs tasks until none is left to claim. Returns whether it ran any.
+    fn work(&self, own: usize) -> bool {
+        let mut finished = 0;
+        for victim in (own..self.shares.len()).chain(0..own) {
+            while let Some(index) = self.shares[victim].claim(victim != own) {
+                // SAFETY: the claim saw a share that was published after `task` was stored, and
+                // `run` cannot return or start another job until this task is counted below.
+                let task = unsafe { *self.task.load(Relaxed).cast::<Task>() };
+                if catch_unwind(AssertUnwindSafe(|| task(index))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+                finished += 1;
+            }
+        }
+        if finished > 0 {
+            self.unfinished.fetch_sub(finished, Release);
+        }
+        finished > 0
+    }
+}
+
+/// Yields as well as spins, in case the thread being waited for needs this very core.
+fn pause() {
+    (0..8).for_each(|_| std::hint::spin_loop());
+    thread::yield_now();
+}
+
+/// A slice that the tasks of one job write to, each to parts of its own.
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    length: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it hands out only `&mut [T]`, whose callers promise that they do not overlap.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No other part that is in use may overlap `range`.
+    #[expect(clippy::mut_from_ref)]
+    pub unsafe fn part(&self, range: Range<usize>) -> &mut [T] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: in bounds by the assertion, and unaliased by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+}

@@ -1,0 +1,187 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use half::{bf16, f16};
+use proptest::prelude::*;
+
+use super::pool::Pool;
+use super::{Isa, Matrix, Processor, Write};
+use crate::base::math;
+use crate::testing::{assert_close, fixture, seeded};
+use crate::weights::checkpoint::Headers;
+use crate::weights::encoding::Encoding;
+
+/// Weights that every type holds exactly.
+fn matrix(kind: usize, weights: &[i8], outputs: usize, processor: &Processor) -> Matrix {
+    let values = weights.iter().map(|&weight| f32::from(weight) / 128.0);
+    let (dtype, bytes): (_, Vec<u8>) = match kind {
+        0 => {
+            (Encoding::Bf16, values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect())
+        }
+        1 => (Encoding::F16, values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()),
+        2 => (Encoding::F32, values.flat_map(f32::to_le_bytes).collect()),
+        _ => return Matrix::from_i8(processor, weights, &vec![1.0 / 128.0; outputs]).unwrap(),
+    };
+    packed(dtype, &bytes, [outputs, weights.len() / outputs], processor)
+}
+
+/// In two parts, as a stack of tensors is.
+fn packed(
+    encoding: Encoding,
+    bytes: &[u8],
+    [outputs, inputs]: [usize; 2],
+    processor: &Processor,
+) -> Matrix {
+    let (mut matrix, length) =
+        (Matrix::zeroed(encoding, outputs, inputs).unwrap(), encoding.bytes(inputs));
+    for part in [0..outputs / 3, outputs / 3..outputs] {
+        let row = |output| &bytes[(part.start + output) * length..][..length];
+        matrix.fill(processor, part.clone(), [encoding; 2], row).unwrap();
+    }
+    matrix
+}
+
+/// Three rows of 512 random weights in a block type, and the values that llama.cpp reads from them.
+fn block_sample(encoding: Encoding) -> (Vec<u8>, Vec<f32>) {
+    let path = fixture("gguf/blocks.gguf");
+    let (file, headers) = (std::fs::read(&path).unwrap(), Headers::open(&path).unwrap());
+    let bytes = |name: &str| {
+        let info = &headers.tensors.by_name[name];
+        &file[info.offset as usize..][..info.bytes as usize]
+    };
+    let name = encoding.name();
+    (bytes(name).to_vec(), Encoding::F32.widen(bytes(&format!("{name}.values"))))
+}
+
+#[test]
+fn every_block_type_unpacks_to_llama_cpps_values() {
+    for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
+        let (bytes, values) = block_sample(encoding);
+        let matrix = packed(encoding, &bytes, [3, 512], &Processor::new(1).unwrap());
+        assert_eq!(
+            (0..3).flat_map(|output| matrix.row(output)).collect::<Vec<_>>(),
+            values,
+            "{encoding:?}"
+        );
+    }
+}
+
+#[test]
+fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
+    let (mut random, outputs, count) = (fastrand::Rng::with_seed(0), 39, 67);
+    // Whole numbers with 127 in every tile lose nothing when a row is rounded to bytes.
+    let rows: Vec<f32> = (0..count * 512)
+        .map(|at| if at % 32 == 5 { 127.0 } else { random.i8(-127..).into() })
+        .collect();
+    for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
+        let (bytes, values) = block_sample(encoding);
+        let naive = |row| {
+            values.chunks(512).cycle().take(outputs).map(move |weights| math::dot(row, weights))
+        };
+        let naive: Vec<f32> = rows.chunks(512).flat_map(naive).collect();
+        for isa in Isa::available() {
+            let processor = Processor { isa, ..Processor::new(2).unwrap() };
+            let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
+            let (mut together, mut alone) = (vec![0.0; count * outputs], vec![0.0; outputs]);
+            matrix.apply(&processor, &rows, Write::Replace, &mut together);
+            assert_close(&together, &naive, 5e-4 * math::max(&naive));
+            for (row, wanted) in rows.chunks(512).zip(together.chunks(outputs)) {
+                matrix.apply(&processor, row, Write::Replace, &mut alone);
+                assert_eq!(alone, wanted, "{encoding:?} on {isa:?}");
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn products_match_a_naive_loop_on_odd_shapes(kind in 0..4usize, outputs in 1..70usize, inputs in 1..40usize, count in 1..70usize, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let weights: Vec<i8> = (0..outputs * inputs).map(|_| random.i8(..)).collect();
+        let rows: Vec<f32> = (0..count * inputs).map(|_| random.f32() - 0.5).collect();
+        let dot = |row: &[f32], weights: &[i8]| row.iter().zip(weights).map(|(x, &w)| x * f32::from(w) / 128.0).sum();
+        let naive: Vec<f32> = rows.chunks(inputs).flat_map(|row| weights.chunks(inputs).map(move |weights| dot(row, weights))).collect();
+
+        for isa in Isa::available() {
+            let processor = Processor { isa, ..Processor::new(1).unwrap() };
+            let matrix = matrix(kind, &weights, outputs, &processor);
+            let last: Vec<f32> = weights[(outputs - 1) * inputs..].iter().map(|&w| f32::from(w) / 128.0).collect();
+            prop_assert_eq!(matrix.row(outputs - 1), last);
+
+            let mut results = vec![1.0; count * outputs];
+            matrix.apply(&processor, &rows, Write::Add, &mut results);
+            assert_close(&results, &naive.iter().map(|sum| sum + 1.0).collect::<Vec<_>>(), 1e-4);
+            matrix.apply(&processor, &rows, Write::Replace, &mut results);
+            assert_close(&results, &naive, 1e-4);
+            let mut alone = vec![0.0; outputs];
+            matrix.apply(&processor, &rows[(count - 1) * inputs..], Write::Replace, &mut alone);
+            prop_assert_eq!(&alone[..], &results[(count - 1) * outputs..]);
+
+            if outputs % 2 == 0 {
+                let gate = |row: &[f32], at: usize| row[at] / (1.0 + (-row[at]).exp()) * row[outputs / 2 + at];
+                let gated: Vec<f32> = naive.chunks(outputs).flat_map(|row| (0..outputs / 2).map(move |at| gate(row, at))).collect();
+                matrix.apply(&processor, &rows, Write::Gated, &mut results);
+                assert_close(&results[..gated.len()], &gated, 1e-4);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_finite_f16_is_widened_exactly() {
+    let halves: Vec<f16> =
+        (0..=u16::MAX).map(f16::from_bits).filter(|half| half.is_finite()).collect();
+    for isa in Isa::available() {
+        let processor = Processor { isa, ..Processor::new(1).unwrap() };
+        let matrix =
+            packed(Encoding::F16, bytemuck::cast_slice(&halves), [halves.len(), 1], &processor);
+        let mut widened = vec![0.0; halves.len()];
+        matrix.apply(&processor, &[1.0], Write::Replace, &mut widened);
+        assert!(widened.into_iter().eq(halves.iter().map(|half| half.to_f32())), "{isa:?}");
+    }
+}
+
+#[test]
+fn exp_is_accurate_and_tame_at_the_extremes() {
+    for step in -6000..8800 {
+        let x = step as f32 / 100.0;
+        assert!((f64::from(math::exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{x}");
+    }
+    assert_eq!(
+        [math::exp(-1e9), math::exp(f32::NEG_INFINITY), math::sigmoid(1e9)],
+        [0.0, 0.0, 1.0]
+    );
+    assert!(math::exp(f32::NAN).is_nan() && math::sigmoid(-1e9) < 1e-30);
+}
+
+#[test]
+fn pool_runs_each_task_once() {
+    let pool = Pool::new(4).unwrap();
+    for tasks in (0..40).cycle().take(2000) {
+        let counts: Vec<AtomicUsize> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+        pool.run(tasks, &|task| _ = counts[task].fetch_add(1, SeqCst));
+        assert!(counts.iter().all(|count| count.load(SeqCst) == 1));
+    }
+}
+
+#[test]
+fn others_take_over_a_stalled_threads_share() {
+    let (pool, finished) = (Pool::new(2).unwrap(), AtomicUsize::new(0));
+    let give_up = std::time::Instant::now() + std::time::Duration::from_secs(60);
+    pool.run(100, &|task| {
+        // Task 0 starts a share of 50, and does not end until every other task has.
+        while task == 0 && finished.load(SeqCst) < 99 {
+            assert!(std::time::Instant::now() < give_up);
+            std::thread::yield_now();
+        }
+        finished.fetch_add(1, SeqCst);
+    });
+    assert_eq!(finished.into_inner(), 100);
+}
+
+#[test]
+#[should_panic(expected = "a pool task panicked")]
+fn a_bug_in_a_task_reaches_the_caller() {
+    Pool::new(2).unwrap().run(8, &|task| assert_ne!(task, 7));
+}

@@ -1,0 +1,156 @@
+//! Device memory, and a queue that turns runs of launches into graphs.
+//!
+//! Launches wait in the queue until the host has something to send or to read. While decoding, that
+//! is at a head or at the top, so each span between heads becomes one graph for each row count.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use bytemuck::Pod;
+
+use super::driver::{Driver, GpuInfo};
+use super::launch::{Launch, ReadAll};
+use crate::base::error::{Error, Result};
+
+/// Batches come in many shapes, and their graphs must not pile up.
+const MOST_KNOWN_RUNS: usize = 1024;
+
+/// Clones share the queue.
+#[derive(Clone)]
+pub struct Gpu(Arc<Mutex<Queue>>);
+
+struct Queue {
+    driver: Driver,
+    waiting: Vec<Launch>,
+    /// A run is captured when it comes a second time.
+    known: HashMap<Vec<Launch>, Option<usize>>,
+    /// After a failed launch nothing on the device can be trusted, so every later call fails too.
+    failure: Option<String>,
+}
+
+pub struct Buffer<T> {
+    gpu: Gpu,
+    address: u64,
+    length: usize,
+    element: PhantomData<T>,
+}
+
+impl Queue {
+    /// Sends what waits, and then makes a call that must come after it.
+    fn then(&mut self, call: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        if self.failure.is_none()
+            && let Err(Error::Gpu(problem)) = self.send(waiting).and_then(|()| call(&self.driver))
+        {
+            self.failure = Some(problem);
+        }
+        self.failure.clone().map_or(Ok(()), |problem| Err(Error::Gpu(problem)))
+    }
+
+    fn send(&mut self, run: Vec<Launch>) -> Result<()> {
+        if let Some(graph) = self.known.get_mut(&run) {
+            let graph = *graph.insert(graph.map_or_else(|| self.driver.record(&run), Ok)?);
+            return self.driver.replay(graph);
+        }
+        run.iter().try_for_each(|launch| self.driver.launch(launch))?;
+        if self.known.len() == MOST_KNOWN_RUNS {
+            self.known.clear();
+            self.driver.forget_graphs()?;
+        }
+        if run.len() > 1 {
+            self.known.insert(run, None);
+        }
+        Ok(())
+    }
+}
+
+impl Gpu {
+    pub fn open() -> Result<Self> {
+        let queue = Queue {
+            driver: Driver::open()?,
+            waiting: Vec::new(),
+            known: HashMap::new(),
+            failure: None,
+        };
+        Ok(Self(Arc::new(Mutex::new(queue))))
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Free memory is as it was when the GPU was opened.
+    pub fn info(&self) -> GpuInfo {
+        self.queue().driver.info.clone()
+    }
+
+    pub fn push(&self, launch: Launch) {
+        self.queue().waiting.push(launch);
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.queue().then(Driver::wait)
+    }
+
+    pub fn zeroed<T: Pod>(&self, length: usize) -> Result<Buffer<T>> {
+        let address = self.queue().driver.allocate(length.saturating_mul(size_of::<T>()))?;
+        Ok(Buffer { gpu: self.clone(), address, length, element: PhantomData })
+    }
+
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.zeroed(values.len())?;
+        buffer.write(0, values).map(|()| buffer)
+    }
+
+    /// Bytes a second, over far more memory than any cache holds.
+    pub fn read_bandwidth(&self) -> Result<f64> {
+        const WORDS: usize = 1 << 26;
+        let (memory, sink) = (self.zeroed::<[u32; 4]>(WORDS)?, self.zeroed::<u32>(1)?);
+        let read = ReadAll { words: memory.at(0), sink: sink.at(0), count: WORDS as u64 };
+        let time = || {
+            let start = Instant::now();
+            (0..4).for_each(|_| self.push(Launch::new("read_all", 8192, 256, read)));
+            self.wait().map(|()| start.elapsed().as_secs_f64())
+        };
+        // The first pass waits for the zeroing, and the second for the capture.
+        let seconds = time().and(time()).and(time())?;
+        Ok(4.0 * (WORDS * size_of::<[u32; 4]>()) as f64 / seconds)
+    }
+}
+
+impl<T: Pod> Buffer<T> {
+    /// The device address of an element.
+    pub fn at(&self, index: usize) -> u64 {
+        assert!(index <= self.length);
+        self.address + (index * size_of::<T>()) as u64
+    }
+
+    pub fn write(&self, first: usize, values: &[T]) -> Result<()> {
+        assert!(first + values.len() <= self.length);
+        self.gpu.queue().then(|driver| driver.write(self.at(first), bytemuck::cast_slice(values)))
+    }
+
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<T>> {
+        assert!(range.end <= self.length);
+        let mut values = vec![T::zeroed(); range.len()];
+        let bytes = bytemuck::cast_slice_mut(&mut values);
+        self.gpu.queue().then(|driver| driver.read(self.at(range.start), bytes))?;
+        Ok(values)
+    }
+}
+
+/// The address of a buffer that a kernel can do without.
+pub fn address_or_null<T: Pod>(buffer: Option<&Buffer<T>>) -> u64 {
+    buffer.map_or(0, |buffer| buffer.at(0))
+}
+
+/// Launches that wait may use this memory, so they go first. A failure is kept for the next call.
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        let mut queue = self.gpu.queue();
+        queue.then(|_| Ok(())).and(queue.driver.free(self.address)).ok();
+    }
+}

@@ -1,0 +1,80 @@
+//! Launches as plain data. Each struct mirrors the one of its name under `kernels/`, which has the
+//! shapes. A `u64` is a device address unless it is a count, and 0 is null.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::sample::Sampler;
+
+pub const WARP: usize = 32;
+pub const SAMPLING_THREADS: usize = 512;
+const MOST_ARGUMENT_BYTES: usize = 96;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Launch {
+    pub kernel: &'static str,
+    pub blocks: u32,
+    pub threads: u32,
+    length: usize,
+    bytes: [u8; MOST_ARGUMENT_BYTES],
+}
+
+impl Launch {
+    pub fn new<A: Pod>(kernel: &'static str, blocks: usize, threads: usize, arguments: A) -> Self {
+        let (length, mut bytes) = (size_of::<A>(), [0; MOST_ARGUMENT_BYTES]);
+        bytes[..length].copy_from_slice(bytemuck::bytes_of(&arguments));
+        Self { kernel, blocks: blocks as u32, threads: threads as u32, length, bytes }
+    }
+
+    pub fn arguments(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+
+    pub fn copy(from: u64, to: u64, floats: usize) -> Self {
+        Self::new("copy", floats.div_ceil(256), 256, [from, to, floats as u64])
+    }
+}
+
+macro_rules! mirrored {
+    ($($name:ident { $($field:ident: $kind:ty),* })*) => {$(
+        #[derive(Clone, Copy, Default, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct $name { $(pub $field: $kind),* }
+    )*};
+}
+
+mirrored! {
+    Product {
+        weights: u64, rows: u64, gains: u64, scales: u64, biases: u64, results: u64,
+        outputs: u32, inputs: u32, panel_bytes: u32, count: u32, first: u32, width: u32, write: u32,
+        tiles_per_block: u32, has_minimums: u32, is_normed: u32, eps: f32, padding: u32
+    }
+    Attention {
+        qkv: u64, places: u64, angles: u64, q_norm: u64, k_norm: u64, cache: u64,
+        partials: u64, arrivals: u64, mixed: u64,
+        query_heads: u32, kv_heads: u32, head_dim: u32, segments: u32, splits: u32, eps: f32
+    }
+    Choice { key: u64, temperature: f32, top_p: f32, top_k: u32, padding: u32 }
+    Pick { logits: u64, choices: u64, tokens: u64, vocab: u32, padding: u32 }
+    Standardise { state: u64, mean: u64, deviation: u64, result: u64, width: u64 }
+    Question { key: u64, temperature: f32, candidates: u32, cued: u32, padding: u32 }
+    Cued { token: u32, column: u32, scorer: u32, cues: [f32; 3] }
+    ScoreContext {
+        question: u64, context: u64, scorers: u64, prediction: u64, cue_weights: u64,
+        logits: u64, tokens: u64, width: u32, shortlist: u32
+    }
+    Judge { logits: u64, tokens: u64, none_of_these: u64, question: u64, verdict: u64 }
+    Verdict { token: u32, probability: f32, entropy: f32, top_probability: f32 }
+    ReadAll { words: u64, sink: u64, count: u64 }
+}
+
+impl Choice {
+    pub fn new(sampler: &Sampler, position: usize) -> Self {
+        Self {
+            key: sampler.key(position),
+            temperature: if sampler.is_greedy() { 0.0 } else { sampler.temperature },
+            top_p: sampler.top_p,
+            top_k: sampler.top_k.try_into().unwrap_or(u32::MAX),
+            padding: 0,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! These need a GPU, or the emulated one: see `docs/gpu.md`.
+
+use crate::base::watch::Watch;
+use crate::bench::compare::is_identical;
+use crate::device::tests::{all_logits, random_tokens, reference_model};
+use crate::engine::generate::Request;
+use crate::engine::{Device, Engine, LoadOptions};
+use crate::sample::Sampler;
+use crate::testing::*;
+
+fn on_gpu(name: &str, heads: &str, vram: Option<u64>) -> Engine {
+    let options = options(&fixture(name), Some(&fixture(heads)));
+    load(&LoadOptions { device: Device::Cuda, vram, ..options }).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_kernels_pass_dssd_check() {
+    let findings =
+        crate::inspect::check::check(&LoadOptions::default(), &Watch::default()).unwrap();
+    let failed: Vec<_> = findings
+        .iter()
+        .filter(|finding| !finding.passed)
+        .map(|finding| (&finding.check, finding.error))
+        .collect();
+    assert!(findings.len() == 30 && failed.is_empty(), "{failed:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_logits_follow_the_reference_past_one_cache_segment() {
+    for name in MODELS {
+        let (mut engine, tokens) =
+            (on_gpu(name, &format!("{name}/heads"), None), random_tokens(135));
+        let wanted = all_logits(&mut reference_model(name), &tokens, 45, 1);
+        assert_close(&all_logits(&mut engine.model, &tokens, 45, 1), &wanted, 0.02);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
+    for (name, heads) in [("tiny-llama3", "tiny-llama3/heads"), ("tiny-qwen3", "heads-v1")] {
+        let (mut engine, case) = (on_gpu(name, heads, None), &cases(name)[0]);
+        assert!(engine.plan.fully_offloaded && engine.device().starts_with("cuda"));
+        let [full, early] = [None, Some(EAGER)]
+            .map(|drafting| assert_follows_transformers(&mut engine, case, drafting));
+        assert!(is_identical(&full, &early) && early.stats.drafted > 0);
+
+        let mut on_cpu = load(&options(&fixture(name), Some(&fixture(heads)))).unwrap();
+        let sampler = Sampler { temperature: 0.5, ..Sampler::GREEDY };
+        let sampled = Request { sampler, ..request(14, Some(EAGER)) };
+        let [own, wanted] = [&mut engine, &mut on_cpu].map(|engine| {
+            let tokens = generate(engine, &case.prompt_ids, &sampled).tokens;
+            tokens
+                .into_iter()
+                .flat_map(|token| token.looks)
+                .filter_map(|look| look.guess.zip(look.uncertainty))
+                .unzip::<_, _, Vec<_>, Vec<_>>()
+        });
+        assert!(own.0 == wanted.0 && own.0.len() > 5, "{own:?}, not {wanted:?}");
+        assert_close(&own.1, &wanted.1, 0.03);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
+    let whole = on_gpu("tiny-qwen3", "heads-v1", None).plan.vram_bytes;
+    let mut engine = on_gpu("tiny-qwen3", "heads-v1", Some((whole - 500_000) * 10 / 9));
+    let on_cpu = engine.model.backend().cpu_layers();
+    assert!((1..6).contains(&on_cpu) && on_cpu + engine.plan.gpu_layers == 6);
+    let case = &cases("tiny-qwen3")[0];
+    let [full, early] = [None, Some(EAGER)]
+        .map(|drafting| assert_follows_transformers(&mut engine, case, drafting));
+    assert!(is_identical(&full, &early) && early.stats.drafted > 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_writes_the_data_that_heads_are_trained_on() {
+    let (mut engine, out) = (on_gpu("tiny-qwen3", "heads-v1", None), tempfile::tempdir().unwrap());
+    let (prompts, time) = (out.path().join("prompts.txt"), std::time::Duration::from_millis(100));
+    let chat = |prompt| {
+        format!(
+            r#"{{"messages": [{{"role": "user", "content": "{prompt}"}}, {{"role": "assistant", "content": "A short reply."}}]}}"#
+        )
+    };
+    std::fs::write(&prompts, ["One", "Two", "Three"].map(chat).join("\n")).unwrap();
+    let data = crate::train::Data::read(Some(&prompts)).unwrap();
+    let job =
+        crate::train::Job { data, out: out.path().into(), time, tokens: None, keep_data: false };
+    assert!(
+        crate::train::train(&mut engine, &job, &Watch::default())
+            .unwrap()
+            .card
+            .data
+            .training_tokens
+            > 0
+    );
+}

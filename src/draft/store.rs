@@ -1,0 +1,227 @@
+//! Where a model's heads come from, and loading them from there.
+
+use std::path::{Path, PathBuf};
+
+use super::compact::CompactHeads;
+use super::linear::LinearHeads;
+use super::{Heads, Kind, bundled};
+use crate::base::error::{Error, IoContext, Result, refuse};
+use crate::device::blueprint::Precision;
+use crate::device::cpu::{Matrix, Processor};
+use crate::draft::calibration::Calibration;
+use crate::draft::compact;
+use crate::draft::compact::file::CompactFile;
+use crate::draft::linear::exits::{self, Exits};
+use crate::draft::linear::published::{self, PublishedConfig};
+use crate::model::Model;
+use crate::weights::config::{Architecture, Config};
+use crate::weights::encoding::Encoding;
+
+/// Which model is loaded, for telling whether heads belong to it.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The Hub id, or the name of the folder or file.
+    pub name: String,
+    /// Whether `name` is that of the original weights on the Hub.
+    pub from_hub: bool,
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Origin {
+    #[default]
+    None,
+    Bundled,
+    /// The model's own output head, at these depths.
+    Own(Vec<usize>),
+    Folder(PathBuf),
+}
+
+impl Origin {
+    /// Reads `own` or `own:8,16`. Any other name is a folder's or a Hub id.
+    pub fn parse_own(name: &str, config: &Config) -> Option<Result<Self>> {
+        let layers = config.layers;
+        let depths: Result<Vec<usize>, _> = match name {
+            "own" => Ok(vec![layers / 2, 3 * layers / 4]),
+            _ => name.strip_prefix("own:")?.split(',').map(|depth| depth.trim().parse()).collect(),
+        };
+        let mut depths = depths.unwrap_or_default();
+        depths.sort_unstable();
+        depths.dedup();
+        Some(check_own_depths(&depths, config).map(|()| Self::Own(depths)))
+    }
+
+    /// The memory that these heads will take, known before they are loaded.
+    pub fn bytes(&self, config: &Config, fingerprint: &str, precision: Precision) -> Result<u64> {
+        let shortlist = (4096 * config.hidden_size) as u64;
+        Ok(match self {
+            Self::None | Self::Own(_) => 0,
+            // The binary's own copy is paged in to be read.
+            Self::Bundled => 2 * bundled::size(fingerprint)? + shortlist,
+            Self::Folder(folder) => match folder.join(compact::file::FILE).metadata() {
+                Ok(file) => file.len() + shortlist,
+                Err(_) if folder.join(published::WEIGHTS_FILE).exists() => published_bytes(
+                    PublishedConfig::read(folder)?.depths().len(),
+                    config,
+                    precision,
+                ),
+                Err(_) => shortlist,
+            },
+        })
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::None => write!(formatter, "none"),
+            Self::Bundled => write!(formatter, "bundled"),
+            Self::Own(depths) => write!(formatter, "the model's own, at depths {depths:?}"),
+            Self::Folder(folder) => write!(formatter, "{}", folder.display()),
+        }
+    }
+}
+
+pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u64 {
+    let encoding = precision.encoding(Encoding::Bf16, config.hidden_size);
+    (heads * Matrix::bytes_for(encoding, config.vocab_size, config.hidden_size)) as u64
+}
+
+fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
+    let inner = 1..config.layers;
+    if depths.is_empty()
+        || !depths.is_sorted_by(|a, b| a < b)
+        || !depths.iter().all(|depth| inner.contains(depth))
+    {
+        refuse!(
+            "the model's own head can stand at depths 1 to {}. List some, as in --heads own:1,2.",
+            config.layers - 1
+        );
+    }
+    Ok(())
+}
+
+/// What loading heads needs to know.
+pub struct Loader<'a> {
+    pub identity: &'a Identity,
+    pub model: &'a Model,
+    pub precision: Precision,
+    pub processor: &'a Processor,
+}
+
+impl Loader<'_> {
+    pub fn load(&self, origin: &Origin) -> Result<Heads> {
+        let config = self.model.config();
+        let folder = match origin {
+            Origin::None => return Ok(Heads::default()),
+            Origin::Bundled => {
+                let file = bundled::find(&self.identity.fingerprint)?;
+                return file.map_or_else(|| Ok(Heads::default()), |file| self.compact(&file));
+            }
+            Origin::Own(depths) => {
+                let heads = LinearHeads::own(depths.len(), config);
+                return self.linear(depths.clone(), heads, Calibration::default());
+            }
+            Origin::Folder(folder) => folder,
+        };
+        let compact_path = folder.join(compact::file::FILE);
+        if compact_path.exists() {
+            let bytes = std::fs::read(&compact_path).reading(&compact_path)?;
+            self.compact(&CompactFile::parse(&bytes, &compact_path)?)
+        } else if folder.join(published::WEIGHTS_FILE).exists() {
+            self.published(folder)
+        } else if folder.join(exits::FILE).exists() {
+            let Exits { base_model, fingerprint, depths, .. } = Exits::read(folder)?;
+            if fingerprint != self.identity.fingerprint {
+                return self.mismatch(&base_model);
+            }
+            check_own_depths(&depths, config)?;
+            let (heads, calibration) =
+                (LinearHeads::own(depths.len(), config), Calibration::read(folder, depths.len())?);
+            self.linear(depths, heads, calibration)
+        } else {
+            let (compact, published) = (compact::file::FILE, published::WEIGHTS_FILE);
+            Err(Error::file(
+                folder,
+                format!("it holds neither {compact} nor {published}. Give a folder of heads."),
+            ))
+        }
+    }
+
+    pub fn compact(&self, file: &CompactFile) -> Result<Heads> {
+        if file.card.fingerprint != self.identity.fingerprint {
+            return self.mismatch(&file.card.base_model);
+        }
+        let depths: Vec<usize> = file.card.heads.iter().map(|head| head.depth).collect();
+        if !depths.is_sorted_by(|a, b| a < b) || depths.last() >= Some(&self.model.config().layers)
+        {
+            return Err(file.damaged("its depths are not rising layers of the model"));
+        }
+        let calibration = Calibration::from_stored(&file.card.calibration, depths.len())
+            .map_err(|problem| file.damaged(&problem))?;
+        let heads = Box::new(CompactHeads::load(file, self.model, self.processor)?);
+        Ok(Heads {
+            depths,
+            calibration,
+            kind: Some((Kind::Compact(heads, None), self.processor.clone())),
+        })
+    }
+
+    fn published(&self, folder: &Path) -> Result<Heads> {
+        let config = PublishedConfig::read(folder)?;
+        if !self.published_heads_fit(&config) {
+            return self.mismatch(&config.model_name);
+        }
+        let depths = config.depths();
+        let calibration = Calibration::read(folder, depths.len())?;
+        let heads = LinearHeads::published(
+            folder,
+            depths.len(),
+            self.model.config(),
+            self.precision,
+            self.processor,
+        )?;
+        self.linear(depths, heads, calibration)
+    }
+
+    fn linear(
+        &self,
+        depths: Vec<usize>,
+        mut heads: LinearHeads,
+        calibration: Calibration,
+    ) -> Result<Heads> {
+        if !calibration.shortlist.is_empty() {
+            heads.restrict(&calibration.shortlist, self.model, self.processor)?;
+        }
+        Ok(Heads {
+            depths,
+            calibration,
+            kind: Some((Kind::Linear(heads, None), self.processor.clone())),
+        })
+    }
+
+    /// Published heads carry no fingerprint, only a shape and a name. A folder or a GGUF file can be
+    /// called anything, so for one only a name from the other model family counts against the heads.
+    fn published_heads_fit(&self, heads: &PublishedConfig) -> bool {
+        let config = self.model.config();
+        let short = |name: &str| {
+            name.trim_end_matches('/').rsplit('/').next().unwrap_or(name).to_lowercase()
+        };
+        let other_family = match config.architecture {
+            Architecture::Llama => "qwen",
+            Architecture::Qwen3 => "llama",
+        };
+        let (wanted, loaded) = (short(&heads.model_name), short(&self.identity.name));
+        (heads.hidden_size, heads.vocab_size, heads.num_hidden_layers)
+            == (config.hidden_size, config.vocab_size, config.layers)
+            && (wanted == loaded || !(self.identity.from_hub || wanted.contains(other_family)))
+    }
+
+    fn mismatch<T>(&self, base_model: &str) -> Result<T> {
+        refuse!(
+            "these heads were made for {base_model}, not for the weights of {}. Use that model, pass \
+             --heads none, or make new heads with `dssd train`.",
+            self.identity.name
+        )
+    }
+}

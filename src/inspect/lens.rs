@@ -1,0 +1,197 @@
+//! The logit lens: what every layer and head would have said for each token of a reply.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::base::error::Result;
+use crate::base::math::{entropy_and_top_probability, exponentiate, unit_rms};
+use crate::base::watch::{Unit, Watch};
+use crate::device::{MAX_ROWS, Place};
+use crate::draft::{Scores, Seen};
+use crate::engine::Engine;
+use crate::engine::reply::Token;
+use crate::sample::{Sampler, top};
+use crate::text::Tokenizer;
+
+const CANDIDATES: usize = 5;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TokenLens {
+    pub id: u32,
+    pub text: String,
+    /// One for each layer's output.
+    pub layers: Vec<Reading>,
+    pub heads: Vec<HeadReading>,
+}
+
+/// `rank` and `probability` are those of the token that the reply has. The best rank is 1.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Reading {
+    /// Absent if the token is not among a head's candidates.
+    pub rank: Option<usize>,
+    pub probability: f32,
+    pub top: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HeadReading {
+    pub depth: usize,
+    /// In nats. Absent if the head cannot read this position.
+    pub entropy: Option<f32>,
+    #[serde(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Candidate {
+    pub id: u32,
+    pub text: String,
+    pub probability: f32,
+}
+
+impl TokenLens {
+    /// The layers run when the token first comes top.
+    pub fn first_on_top(&self) -> Option<usize> {
+        self.layers.iter().position(|layer| layer.rank == Some(1)).map(|layer| layer + 1)
+    }
+}
+
+impl Reading {
+    /// `token_at` names a logit's token, and has none for "none of these".
+    fn new(
+        logits: &[f32],
+        token_at: impl Fn(usize) -> Option<u32>,
+        own: Option<usize>,
+        tokenizer: &Tokenizer,
+    ) -> Self {
+        let mut weights = logits.to_vec();
+        let (_, total) = exponentiate(&mut weights);
+        let candidate = |(index, _): (u32, f32)| {
+            let id = token_at(index as usize)?;
+            Some(Candidate {
+                id,
+                text: tokenizer.preview(id),
+                probability: weights[index as usize] / total,
+            })
+        };
+        // Ties go to the lower id, as they do in decoding.
+        let beats = |own: usize, index: usize| {
+            logits[index] > logits[own] || logits[index] == logits[own] && index < own
+        };
+        Self {
+            rank: own.map(|own| {
+                1 + (0..logits.len())
+                    .filter(|&index| beats(own, index) && token_at(index).is_some())
+                    .count()
+            }),
+            probability: own.map_or(0.0, |own| weights[own] / total),
+            top: top(logits, CANDIDATES + 1)
+                .into_iter()
+                .filter_map(candidate)
+                .take(CANDIDATES)
+                .collect(),
+        }
+    }
+}
+
+/// Runs the reply through the model again, and reads the tokens in `wanted`. Heads are read as at
+/// the start of a round, with the true state behind them.
+pub fn read(
+    engine: &mut Engine,
+    prompt: &[u32],
+    reply: &[Token],
+    wanted: Range<usize>,
+    watch: &Watch,
+) -> Result<Vec<TokenLens>> {
+    let Engine { model, heads, tokenizer, processor, .. } = engine;
+    let text: Vec<u32> = prompt.iter().copied().chain(reply.iter().map(|token| token.id)).collect();
+    // A token is decided at the position before it, and a head also reads the one before that.
+    let deciding = prompt.len() + wanted.start - 1..prompt.len() + wanted.end - 1;
+    let start = deciding.start.saturating_sub(1);
+    let cached = model.keep_shared(0, &text[..start]);
+    if cached < start {
+        model.prefill(&text[..start], cached, watch)?;
+    }
+    let (layers, vocab, depths, taps) =
+        (model.config().layers, model.config().vocab_size, heads.depths.clone(), heads.taps());
+    let blank = |token: &Token| TokenLens {
+        id: token.id,
+        text: token.text.clone(),
+        layers: Vec::new(),
+        heads: Vec::new(),
+    };
+    let mut lenses: Vec<TokenLens> = reply[wanted].iter().map(blank).collect();
+    model.taps = depths.iter().copied().filter(|&depth| depth > 0).collect();
+
+    for first in (start..deciding.end).step_by(MAX_ROWS) {
+        let chunk = &text[first..deciding.end.min(first + MAX_ROWS)];
+        let rows: Vec<usize> =
+            (0..chunk.len()).filter(|row| deciding.contains(&(first + row))).collect();
+        model.start_rows(0, chunk, Place { sequence: 0, position: first })?;
+        for layer in 0..layers {
+            let done = (first - start) * layers + layer * chunk.len();
+            watch.report(
+                "Reading the layers",
+                (done / layers) as u64,
+                (deciding.end - start) as u64,
+                Unit::Steps,
+            )?;
+            model.forward(layer..layer + 1, 0..chunk.len())?;
+            for (row, logits) in rows.iter().zip(model.logits(&rows)?.chunks_exact(vocab)) {
+                let lens = &mut lenses[first + row - deciding.start];
+                let read = || {
+                    Reading::new(
+                        logits,
+                        |index| Some(index as u32),
+                        Some(lens.id as usize),
+                        tokenizer,
+                    )
+                };
+                lens.layers.push(processor.isa.vectorise(read));
+            }
+        }
+        for (row, position) in (first..).take(chunk.len()).enumerate() {
+            let state_at = |depth: usize| {
+                model.backend().state(model.taps.iter().position(|&tap| tap == depth), row)
+            };
+            let seen = Seen {
+                model,
+                sequence: 0,
+                drafts: 0,
+                context: &text[..=position],
+                sampler: &Sampler::GREEDY,
+            };
+            for (head, &depth) in depths.iter().enumerate().filter(|_| deciding.contains(&position))
+            {
+                let lens = &mut lenses[position - deciding.start];
+                let scores = heads
+                    .score(head, &seen, &state_at(depth)?)
+                    .filter(|_| position > 0 || taps.is_empty());
+                let (entropy, reading) =
+                    scores.map_or_else(Default::default, |Scores { tokens, logits }| {
+                        let own = tokens.iter().position(|&token| token == lens.id);
+                        let entropy = Some(entropy_and_top_probability(&logits).0)
+                            .filter(|entropy| entropy.is_finite());
+                        (
+                            entropy,
+                            Reading::new(
+                                &logits,
+                                |index| tokens.get(index).copied(),
+                                own,
+                                tokenizer,
+                            ),
+                        )
+                    });
+                lens.heads.push(HeadReading { depth, entropy, reading });
+            }
+            let behind = taps
+                .iter()
+                .copied()
+                .chain([usize::MAX])
+                .map(|depth| Ok(unit_rms(&state_at(depth)?)));
+            heads.restart_after(0, &behind.collect::<Result<Vec<_>>>()?.concat());
+        }
+    }
+    Ok(lenses)
+}

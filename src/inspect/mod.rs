@@ -1,0 +1,6 @@
+//! Looking at a model or a device without timing it.
+
+pub mod check;
+pub mod lens;
+pub mod report;
+pub mod synthetic;

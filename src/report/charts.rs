@@ -1,0 +1,253 @@
+//! A sweep's plots as plain data, which the window and the SVG export both draw.
+
+use crate::bench::sweep::{Kind, Setting, Sweep};
+use crate::decode::Source;
+use crate::engine::reply::describe_depth;
+use crate::report::palette;
+
+const MAIN: [u8; 3] = [0x2A, 0x9D, 0x8F];
+const GREY: [u8; 3] = [0x8A, 0x93, 0x9E];
+/// Lookup's own colour is too pale for a white ground.
+const GOLD: [u8; 3] = [0xD9, 0xA4, 0x00];
+/// A share of fewer drafts than this is luck, and is not plotted.
+const FEWEST_DRAFTS: usize = 10;
+/// Of the distance between two names.
+const BARS_WIDTH: f64 = 0.8;
+
+pub struct Chart {
+    pub title: &'static str,
+    pub x_label: &'static str,
+    pub y_label: &'static str,
+    /// Name `i` stands at `x = i`. With none, x is a number.
+    pub names: Vec<String>,
+    pub series: Vec<Series>,
+}
+
+pub struct Series {
+    /// Empty for one that needs no legend.
+    pub name: String,
+    pub colour: [u8; 3],
+    pub style: Style,
+    pub marks: Vec<Mark>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Points, joined, each with its span as an interval.
+    Line,
+    /// Dashed, to judge the others by.
+    Guide,
+    /// Each covers its span.
+    Bars { width: f64 },
+}
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub x: f64,
+    pub y: f64,
+    pub span: Option<[f64; 2]>,
+}
+
+impl Mark {
+    pub fn at(x: f64, y: f64) -> Self {
+        Self { x, y, span: None }
+    }
+
+    fn bar(x: f64, base: f64, height: f64) -> Self {
+        Self { x, y: base + height, span: Some([base, base + height]) }
+    }
+}
+
+impl Series {
+    pub fn line(name: &str, source: Option<Source>, marks: Vec<Mark>) -> Self {
+        Self {
+            name: name.into(),
+            colour: source.map_or(MAIN, palette::fill),
+            style: Style::Line,
+            marks,
+        }
+    }
+
+    pub fn guide(name: &str, from: [f64; 2], to: [f64; 2]) -> Self {
+        let marks = [from, to].map(|[x, y]| Mark::at(x, y)).into();
+        Self { name: name.into(), colour: GREY, style: Style::Guide, marks }
+    }
+}
+
+impl Chart {
+    /// `[x, y]` ranges that hold everything.
+    pub fn ranges(&self) -> [[f64; 2]; 2] {
+        let marks = || self.series.iter().flat_map(|series| &series.marks);
+        let extent = |values: &mut dyn Iterator<Item = f64>| {
+            let [low, high] = values
+                .fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)]);
+            if low > high { [0.0, 1.0] } else { [low, high.max(low + 0.01)] }
+        };
+        let [left, right] = extent(&mut marks().map(|mark| mark.x));
+        let [low, high] = extent(&mut marks().flat_map(|mark| mark.span.unwrap_or([mark.y; 2])));
+        let x = match self.names.len() {
+            0 => [left - 0.04 * (right - left), right + 0.04 * (right - left)],
+            count => [-0.5, count as f64 - 0.5],
+        };
+        [x, [if low == 0.0 { low } else { low - 0.06 * (high - low) }, high + 0.06 * (high - low)]]
+    }
+
+    pub fn legend(&self) -> impl Iterator<Item = &Series> {
+        self.series.iter().filter(|series| !series.name.is_empty())
+    }
+
+    /// The name at a whole x, and nothing between them.
+    pub fn name_at(&self, x: f64) -> String {
+        let name =
+            self.names.get(x.round() as usize).filter(|_| x > -0.5 && (x - x.round()).abs() < 1e-6);
+        // A category is the user's text, and may be of any length.
+        name.map_or(String::new(), |name| {
+            name.chars().filter(|letter| !letter.is_control()).take(12).collect()
+        })
+    }
+}
+
+pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
+    let charts = [speedup(sweep), agreement(sweep), sources(sweep), chain(sweep), time(sweep)];
+    let has_data = |chart: &Chart| {
+        chart.series.iter().any(|series| series.style != Style::Guide && !series.marks.is_empty())
+    };
+    charts.into_iter().filter(has_data).collect()
+}
+
+/// The levels and Auto or, with no heads, lookup.
+fn main_settings(sweep: &Sweep) -> Vec<&Setting> {
+    let has_heads = sweep.of_kind(Kind::Auto).next().is_some();
+    sweep
+        .settings
+        .iter()
+        .filter(|setting| !has_heads || matches!(setting.kind, Kind::Level | Kind::Auto))
+        .collect()
+}
+
+/// `.75` for 0.75, so that ten names fit under a small plot.
+fn short_names(settings: &[&Setting]) -> Vec<String> {
+    settings.iter().map(|setting| setting.name.trim_start_matches('0').to_owned()).collect()
+}
+
+fn speedup(sweep: &Sweep) -> Chart {
+    let settings = main_settings(sweep);
+    let marks = |levels: bool| {
+        let own = settings
+            .iter()
+            .enumerate()
+            .filter(|(_, setting)| (setting.kind == Kind::Level) == levels);
+        own.map(|(x, setting)| Mark { x: x as f64, y: setting.speedup, span: setting.interval })
+            .collect()
+    };
+    let level = Series::guide("", [-0.5, 1.0], [settings.len() as f64 - 0.5, 1.0]);
+    Chart {
+        title: "Speedup against accuracy, with 95% intervals",
+        x_label: "accuracy asked",
+        y_label: "speedup",
+        names: short_names(&settings),
+        series: vec![
+            level,
+            Series::line("", None, marks(true)),
+            Series::line("", Some(Source::Head(3)), marks(false)),
+        ],
+    }
+}
+
+fn agreement(sweep: &Sweep) -> Chart {
+    let heads = sweep.of_kind(Kind::Level).next().map_or(&[][..], |setting| &setting.heads);
+    let lines = heads.iter().enumerate().map(|(head, result)| {
+        let mark = |setting: &Setting| {
+            let result = setting.heads.get(head).filter(|result| result.drafts >= FEWEST_DRAFTS)?;
+            Some(Mark::at(setting.accuracy?.into(), result.agreement?))
+        };
+        let marks = sweep.of_kind(Kind::Level).filter_map(mark).collect();
+        Series::line(&describe_depth(result.depth), Some(Source::Head(head)), marks)
+    });
+    Chart {
+        title: "Each head's agreement, asked and achieved",
+        x_label: "accuracy asked",
+        y_label: "achieved",
+        names: Vec::new(),
+        series: [Series::guide("", [0.6; 2], [1.0; 2])].into_iter().chain(lines).collect(),
+    }
+}
+
+fn sources(sweep: &Sweep) -> Chart {
+    let full = vec![1.0; sweep.categories.len()];
+    let speedups = |setting: Option<&Setting>| setting.map(|setting| setting.by_category.clone());
+    let groups = [
+        ("full model", GREY, Some(full)),
+        ("lookup only", GOLD, speedups(sweep.of_kind(Kind::LookupOnly).next())),
+        (
+            "heads only",
+            palette::fill(Source::Head(0)),
+            speedups(sweep.of_kind(Kind::HeadsOnly).next()),
+        ),
+        ("both", MAIN, speedups(sweep.both())),
+    ];
+    let groups: Vec<_> = groups
+        .into_iter()
+        .filter_map(|(name, colour, values)| Some((name, colour, values?)))
+        .collect();
+    let width = BARS_WIDTH / groups.len() as f64;
+    let series = groups.into_iter().enumerate().map(|(group, (name, colour, values))| {
+        let offset = (group as f64 + 0.5) * width - BARS_WIDTH / 2.0;
+        let marks = values
+            .into_iter()
+            .enumerate()
+            .map(|(x, value)| Mark::bar(x as f64 + offset, 0.0, value));
+        Series { name: name.into(), colour, style: Style::Bars { width }, marks: marks.collect() }
+    });
+    Chart {
+        title: "Where the gain comes from",
+        x_label: "category",
+        y_label: "speedup",
+        names: sweep.categories.clone(),
+        series: series.collect(),
+    }
+}
+
+fn chain(sweep: &Sweep) -> Chart {
+    let shares = sweep.best().map_or(&[][..], |best| &best.acceptance_by_position);
+    let marks =
+        shares.iter().enumerate().map(|(x, &share)| Mark::bar(x as f64, 0.0, share)).collect();
+    Chart {
+        title: "Acceptance along a chain, at the best setting",
+        x_label: "draft in its round",
+        y_label: "share kept",
+        names: (1..=shares.len()).map(|position| position.to_string()).collect(),
+        series: vec![Series {
+            name: String::new(),
+            colour: MAIN,
+            style: Style::Bars { width: BARS_WIDTH },
+            marks,
+        }],
+    }
+}
+
+fn time(sweep: &Sweep) -> Chart {
+    let settings = main_settings(sweep);
+    let parts =
+        [("plain steps", GREY), ("drafts' rows", MAIN), ("probes", palette::fill(Source::Head(0)))];
+    let stacked = parts.into_iter().enumerate().map(|(part, (name, colour))| {
+        let marks = settings.iter().enumerate().map(|(x, setting)| {
+            let shares = [setting.time.steps, setting.time.extra_rows, setting.time.probes];
+            Mark::bar(x as f64, shares[..part].iter().sum(), shares[part])
+        });
+        Series {
+            name: name.into(),
+            colour,
+            style: Style::Bars { width: BARS_WIDTH },
+            marks: marks.collect(),
+        }
+    });
+    let level = Series::guide("", [-0.5, 1.0], [settings.len() as f64 - 0.5, 1.0]);
+    Chart {
+        title: "Where the time went",
+        x_label: "accuracy asked",
+        y_label: "full model = 1",
+        names: short_names(&settings),
+        series: stacked.chain([level]).collect(),
+    }
+}

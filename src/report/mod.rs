@@ -1,0 +1,5 @@
+//! How results are shown: charts, exported files and colours.
+
+pub mod charts;
+pub mod export;
+pub mod palette;

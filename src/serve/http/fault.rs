@@ -1,0 +1,72 @@
+//! Errors in OpenAI's shape.
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::base::error::Error;
+
+pub struct Fault {
+    status: StatusCode,
+    message: String,
+    /// The request's field that is at fault.
+    param: Option<&'static str>,
+    code: Option<&'static str>,
+}
+
+pub fn json_response(status: StatusCode, body: &Value) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+impl Fault {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), param: None, code: None }
+    }
+
+    pub fn in_field(param: &'static str, problem: impl std::fmt::Display) -> Self {
+        Self {
+            param: Some(param),
+            ..Self::new(StatusCode::BAD_REQUEST, format!("`{param}`: {problem}"))
+        }
+    }
+
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// For an error that came before the request was accepted.
+    pub fn of_request(error: Error) -> Self {
+        let fault = Self::new(StatusCode::BAD_REQUEST, error.to_string());
+        if matches!(error, Error::Overlong(_)) {
+            fault.with_code("context_length_exceeded")
+        } else {
+            fault
+        }
+    }
+
+    /// For an error that came afterwards.
+    pub fn of_engine(error: Error) -> Self {
+        match error {
+            Error::Busy(message) => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, message).with_code("rate_limit_exceeded")
+            }
+            Error::Cancelled => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the server is shutting down. Try again later.",
+            ),
+            error => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let kind =
+            if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        json_response(self.status, &self.to_json())
+    }
+}

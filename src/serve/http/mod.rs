@@ -1,0 +1,217 @@
+//! An OpenAI-compatible server. HTTP has a thread of its own, and hands orders to the batch.
+
+mod answer;
+mod fault;
+mod guard;
+mod metrics;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use serde_json::json;
+
+use self::fault::{Fault, json_response};
+use self::guard::Pacer;
+use self::metrics::Metrics;
+use self::request::Endpoint;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::watch::Watch;
+use crate::engine::Engine;
+use crate::engine::batch::{self, Desk};
+use crate::engine::generate::{Drafting, Encoder};
+use crate::engine::reply::Event;
+use crate::serve::tune::Profile;
+
+pub const DEFAULT_PORT: u16 = 8000;
+const DEFAULT_CONCURRENCY: usize = 8;
+/// After a signal, clients get this long to take their last bytes.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Settings {
+    pub api_key: Option<String>,
+    pub origins: Vec<String>,
+    pub hosts: Vec<String>,
+    pub concurrency: usize,
+    /// Requests a second. More are refused.
+    pub request_rate: Option<f64>,
+    pub drafting: Option<Drafting>,
+    /// Unless a request says otherwise.
+    pub thinking: bool,
+}
+
+/// What the window shows of the traffic.
+#[cfg_attr(not(feature = "gui"), expect(dead_code))]
+pub enum Traffic {
+    Started { id: u64, prompt: String },
+    Event(u64, Event),
+    Ended(u64),
+}
+
+pub struct Server {
+    listeners: Vec<TcpListener>,
+    pub address: SocketAddr,
+    settings: Settings,
+}
+
+/// What every handler can reach.
+struct Shared {
+    settings: Settings,
+    is_loopback: bool,
+    model: String,
+    encoder: Encoder,
+    desk: Desk,
+    pacer: Pacer,
+    metrics: Arc<Metrics>,
+    requests: AtomicU64,
+    on_traffic: Arc<dyn Fn(Traffic) + Send + Sync>,
+}
+
+impl Settings {
+    pub fn new(drafting: Option<Drafting>) -> Self {
+        let (origins, hosts) = Default::default();
+        Self {
+            api_key: None,
+            origins,
+            hosts,
+            concurrency: DEFAULT_CONCURRENCY,
+            request_rate: None,
+            drafting,
+            thinking: false,
+        }
+    }
+
+    pub fn with(self, profile: &Profile) -> Self {
+        Self {
+            concurrency: profile.concurrency,
+            request_rate: Some(profile.request_rate),
+            drafting: profile.drafting,
+            ..self
+        }
+    }
+}
+
+impl Server {
+    /// Without `host` it listens on both loopbacks, since `localhost` can mean either.
+    pub fn bind(host: Option<IpAddr>, port: u16, settings: Settings) -> Result<Self> {
+        let address = SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+        if !address.ip().is_loopback() && settings.api_key.is_none() {
+            refuse!(
+                "{} can be reached from other machines. Set a key with --api-key.",
+                address.ip()
+            );
+        }
+        let failed = |error| {
+            Error::Request(format!(
+                "cannot listen on {address}: {error}. Choose another --port or --host."
+            ))
+        };
+        let first = TcpListener::bind(address).map_err(failed)?;
+        let address = first.local_addr().map_err(failed)?;
+        // Many containers have no IPv6.
+        let second = host
+            .is_none()
+            .then(|| TcpListener::bind((Ipv6Addr::LOCALHOST, address.port())).ok())
+            .flatten();
+        Ok(Self { listeners: [first].into_iter().chain(second).collect(), address, settings })
+    }
+
+    /// Serves until `watch` is cancelled.
+    pub fn run(
+        self,
+        engine: &mut Engine,
+        watch: &Watch,
+        on_traffic: impl Fn(Traffic) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let Self { listeners, address, settings } = self;
+        let ((desk, orders), metrics) = (batch::desk(), Arc::new(Metrics::new()));
+        let batch =
+            (engine.affordable_sequences(settings.concurrency), settings.drafting.is_some());
+        let shared = Shared {
+            pacer: Pacer::new(settings.request_rate, batch.0),
+            settings,
+            is_loopback: address.ip().is_loopback(),
+            model: engine.identity.name.clone(),
+            encoder: engine.encoder(),
+            desk,
+            metrics: Arc::clone(&metrics),
+            requests: AtomicU64::new(0),
+            on_traffic: Arc::new(on_traffic),
+        };
+        let failed = |error| {
+            Error::Request(format!(
+                "the server cannot run: {error}. Check the limits on open files and threads."
+            ))
+        };
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let (stop, stopped) = tokio::sync::watch::channel(());
+        std::thread::scope(|scope| {
+            let http = scope.spawn(move || {
+                runtime.block_on(listen(listeners, router(Arc::new(shared)), stopped))
+            });
+            let served = engine.run_batch(orders, batch, watch, &|load| metrics.set_load(load));
+            drop(stop);
+            served.and(
+                http.join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                    .map_err(failed),
+            )
+        })
+    }
+}
+
+/// Runs until the sender of `stopped` is dropped.
+async fn listen(
+    listeners: Vec<TcpListener>,
+    router: Router,
+    mut stopped: tokio::sync::watch::Receiver<()>,
+) -> std::io::Result<()> {
+    use axum::serve::ListenerExt;
+    let mut servers = tokio::task::JoinSet::new();
+    for listener in listeners {
+        listener.set_nonblocking(true)?;
+        // Each token is a small write, which must not wait for the last one's acknowledgement.
+        let listener = tokio::net::TcpListener::from_std(listener)?
+            .tap_io(|stream| drop(stream.set_nodelay(true)));
+        let mut stopped = stopped.clone();
+        let server = axum::serve(listener, router.clone())
+            .with_graceful_shutdown(async move { drop(stopped.changed().await) });
+        servers.spawn(server.into_future());
+    }
+    stopped.changed().await.ok();
+    tokio::time::timeout(GRACE, servers.join_all()).await.into_iter().flatten().collect()
+}
+
+fn router(shared: Arc<Shared>) -> Router {
+    let complete =
+        |endpoint| post(move |State(shared), body| answer::complete(shared, endpoint, body));
+    let models = async |State(shared): State<Arc<Shared>>| {
+        let model =
+            json!({"id": shared.model, "object": "model", "created": 0, "owned_by": "dssd"});
+        json_response(StatusCode::OK, &json!({"object": "list", "data": [model]}))
+    };
+    Router::new()
+        .route("/v1/chat/completions", complete(Endpoint::Chat))
+        .route("/v1/completions", complete(Endpoint::Completion))
+        .route("/v1/models", get(models))
+        .route("/health", get(async || json_response(StatusCode::OK, &json!({"status": "ok"}))))
+        .route("/metrics", get(async |State(shared): State<Arc<Shared>>| shared.metrics.response()))
+        .fallback(async || {
+            Fault::new(StatusCode::NOT_FOUND, "there is no such route. The API is under /v1.")
+        })
+        .method_not_allowed_fallback(async || {
+            Fault::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.")
+        })
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), guard::guard))
+        .with_state(shared)
+}

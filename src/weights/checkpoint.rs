@@ -1,0 +1,135 @@
+//! A model on disk: a folder of safetensors files, or a GGUF file and its other parts.
+//!
+//! Only headers are read up front. A tensor is mapped while it is in use.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use memmap2::{Mmap, MmapOptions};
+
+use super::config::Config;
+use super::encoding::Encoding;
+use super::tensors::Tensors;
+use super::{gguf, safetensors};
+use crate::base::error::{Error, IoContext, Result};
+
+/// Llama 3's rope scaling, as a GGUF file carries it.
+const ROPE_DIVISORS: &str = "rope_freqs.weight";
+
+/// All that can be known of a model without its weights.
+#[derive(Clone)]
+pub struct Headers {
+    pub tensors: Tensors,
+    /// Absent for safetensors, whose settings stand in files beside the weights.
+    pub gguf: Option<gguf::Metadata>,
+    /// How long each file must be.
+    lengths: Vec<u64>,
+}
+
+pub struct Checkpoint {
+    pub path: PathBuf,
+    pub config: Config,
+    pub headers: Headers,
+    shards: Vec<(PathBuf, File)>,
+}
+
+impl Headers {
+    /// `files` are a model's parts in order, each with its name and from its first byte.
+    pub fn read<R: Read>(
+        origin: &Path,
+        is_gguf: bool,
+        files: impl Iterator<Item = Result<(PathBuf, R)>>,
+    ) -> Result<Self> {
+        let mut headers = Self { tensors: Tensors::new(origin), gguf: None, lengths: Vec::new() };
+        for (shard, file) in files.enumerate() {
+            let (path, file) = file?;
+            let tensors = if is_gguf {
+                let header = gguf::read_header(file, &path)?;
+                headers.gguf.get_or_insert(header.metadata);
+                header.tensors
+            } else {
+                safetensors::read_header(file, &path)?
+            };
+            headers.lengths.push(headers.tensors.add_shard(shard, tensors));
+        }
+        let setting = |key| headers.gguf.as_ref().and_then(|metadata| metadata.get(key));
+        headers.tensors.rope_pairs_adjoin =
+            setting("general.architecture").is_some_and(|name| name == "llama");
+        let parts = setting("split.count").and_then(serde_json::Value::as_u64).unwrap_or(1);
+        if parts > headers.lengths.len() as u64 {
+            let problem = format!(
+                "this is one of {parts} parts. Keep them together, under names that end as \
+                 -00001-of-{parts:05}.gguf does."
+            );
+            return Err(Error::file(origin, problem));
+        }
+        Ok(headers)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = |path: PathBuf| Ok((path.clone(), File::open(&path).reading(&path)?));
+        Self::read(path, !path.is_dir(), shard_paths(path)?.into_iter().map(open))
+    }
+
+    /// `folder` holds a safetensors model's settings.
+    pub fn config(&self, folder: &Path) -> Result<Config> {
+        match &self.gguf {
+            Some(metadata) => Config::from_gguf(metadata, &self.tensors),
+            None => Config::read(folder),
+        }
+    }
+}
+
+fn shard_paths(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(gguf::part_paths(path));
+    }
+    Ok(safetensors::shard_names(path)?.iter().map(|name| path.join(name)).collect())
+}
+
+impl Checkpoint {
+    pub fn open(path: &Path) -> Result<Self> {
+        // A folder with no config is no model, and that says more than a missing shard does.
+        let config = path.is_dir().then(|| Config::read(path)).transpose()?;
+        let headers = Headers::open(path)?;
+        let mut shards = Vec::new();
+        for (path, &expected) in shard_paths(path)?.into_iter().zip(&headers.lengths) {
+            let file = File::open(&path).reading(&path)?;
+            let length = file.metadata().reading(&path)?.len();
+            if length < expected {
+                let problem = format!(
+                    "the file is truncated: {length} of {expected} bytes. Download it again."
+                );
+                return Err(Error::file(&path, problem));
+            }
+            shards.push((path, file));
+        }
+        let config = config.map_or_else(|| headers.config(path), Ok)?;
+        let mut checkpoint = Self { path: path.to_owned(), config, headers, shards };
+        if checkpoint.headers.tensors.by_name.contains_key(ROPE_DIVISORS) {
+            checkpoint.config.rope_divisors =
+                checkpoint.vector(ROPE_DIVISORS, checkpoint.config.head_dim / 2)?;
+        }
+        Ok(checkpoint)
+    }
+
+    pub fn shard_paths(&self) -> impl Iterator<Item = &Path> {
+        self.shards.iter().map(|(path, _)| path.as_path())
+    }
+
+    /// Maps a row-major tensor, which must have this shape.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<(Encoding, Mmap)> {
+        let (info, encoding) = self.headers.tensors.expect(name, shape)?;
+        let (path, file) = &self.shards[info.shard];
+        let mut options = MmapOptions::new();
+        options.offset(info.offset).len(info.bytes as usize);
+        // SAFETY: the range was checked against the file's length. As with any mapping, the file
+        // must not be truncated meanwhile; it is mapped only while this tensor is being copied.
+        Ok((encoding, unsafe { options.map(file) }.reading(path)?))
+    }
+
+    pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
+        self.tensor(name, &[length]).map(|(encoding, bytes)| encoding.widen(&bytes))
+    }
+}

@@ -1,0 +1,12 @@
+//! A model's files: its config, and its tensors in safetensors or GGUF.
+
+pub mod checkpoint;
+pub mod config;
+pub mod encoding;
+pub mod gguf;
+pub mod gguf_writer;
+pub mod rope;
+pub mod safetensors;
+pub mod tensors;
+#[cfg(test)]
+mod tests;
