@@ -5,6 +5,7 @@ pub mod config;
 pub mod encoding;
 pub mod gguf;
 pub mod gguf_writer;
+pub mod iq4;
 pub mod rope;
 pub mod safetensors;
 pub mod tensors;

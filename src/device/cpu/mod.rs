@@ -2,6 +2,7 @@
 
 mod attention;
 pub mod bandwidth;
+mod blocks;
 mod cache;
 mod integer;
 

@@ -56,12 +56,23 @@ fn block_sample(encoding: Encoding) -> (Vec<u8>, Vec<f32>) {
 fn every_block_type_unpacks_to_llama_cpps_values() {
     for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
         let (bytes, values) = block_sample(encoding);
+        assert_eq!(encoding.decode(&bytes).unwrap(), values, "{encoding:?}");
         let matrix = packed(encoding, &bytes, [3, 512], &Processor::new(1).unwrap());
         assert_eq!(
             (0..3).flat_map(|output| matrix.row(output)).collect::<Vec<_>>(),
             values,
             "{encoding:?}"
         );
+    }
+}
+
+#[test]
+fn the_iq4_encoders_come_within_half_a_gap_of_each_value() {
+    let values: Vec<f32> =
+        (0..512).map(|at| (at as f32).sin() * (1 + at / 32) as f32 / 16.0).collect();
+    for encoding in [Encoding::Iq4Nl, Encoding::Iq4Xs] {
+        let decoded = encoding.decode(&encoding.encode(values.clone()).unwrap()).unwrap();
+        assert_close(&decoded, &values, 15.0 / 127.0);
     }
 }
 

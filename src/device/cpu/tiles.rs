@@ -4,15 +4,17 @@
 //! A panel is a run of *blocks*, one for each block of the file's rows. A block is:
 //!
 //! - 16 f16 scales, then 16 f16 minimums if the type has them;
-//! - a *tile* for each 32 inputs. A K type's tile starts with 32 bytes: a factor on the scale for
-//!   each output, then one on the minimum (Q6_K: on the scale of the last 16 inputs). Then come
+//! - a *tile* for each 32 inputs. A tile starts with its [`Factors`], 16 bytes to a list. Then come
 //!   lines of `[output][4 bytes]`, in which a *step* is four inputs. 8-bit codes take a line a
-//!   step. Others take four lines of two steps' low nibbles, then a line for each further bit.
+//!   step. Other codes have their low two or four bits in as many lines, and then a line for each
+//!   further bit.
 
 use half::f16;
 
+use super::blocks::{self, Piece};
 use super::lanes::LANES;
 use crate::weights::encoding::Encoding;
+use crate::weights::iq4;
 
 pub const TILE: usize = 32;
 pub const STEPS: usize = TILE / 4;
@@ -20,43 +22,90 @@ pub const LINE: usize = 4 * LANES;
 /// Where each input of a step of 8-bit codes stands, so that a shift or a mask widens a pair.
 const BYTE_ORDER: [usize; 4] = [0, 2, 1, 3];
 
+/// The whole numbers that a tile multiplies its block's scale and minimum by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Factors {
+    /// The block is one tile.
+    None,
+    Scale,
+    ScaleAndMinimum,
+    /// One on the scale for each half of the tile.
+    HalfScales,
+    /// A byte for each half, with the factor on the scale in its low nibble and the one on the
+    /// minimum in its high nibble.
+    HalfNibbles,
+}
+
+/// What a code stands for, before it is scaled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Codes {
+    /// Itself, less the middle code. 8-bit codes are stored with their sign.
+    Centred,
+    /// Itself, and the block's minimum is the offset.
+    FromMinimum,
+    /// An entry of [`iq4::VALUES`].
+    Indexed,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tiling {
     pub bits: usize,
-    /// Tiles in a block: 8 for the K types, which have factors.
-    pub tiles: usize,
-    /// Without minimums, the middle code stands for zero.
-    pub has_minimums: bool,
+    pub factors: Factors,
+    pub codes: Codes,
 }
 
-/// One output's share of a tile.
-struct Piece {
-    codes: [u8; TILE],
-    factors: [u8; 2],
+/// Where some bits of a step's codes are: in which line, and from which bit of each byte.
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub line: usize,
+    pub shift: usize,
+    pub width: usize,
 }
 
 impl Tiling {
     pub const fn of(encoding: Encoding) -> Option<Self> {
-        let (bits, tiles, has_minimums) = match encoding {
-            Encoding::F32 | Encoding::F16 | Encoding::Bf16 => return None,
-            Encoding::Q8_0 => (8, 1, false),
-            Encoding::Q4_0 => (4, 1, false),
-            Encoding::Q4_1 => (4, 1, true),
-            Encoding::Q5_0 => (5, 1, false),
-            Encoding::Q5_1 => (5, 1, true),
-            Encoding::Q4K => (4, 8, true),
-            Encoding::Q5K => (5, 8, true),
-            Encoding::Q6K => (6, 8, false),
+        let (bits, factors, codes) = match encoding {
+            Encoding::Q8_0 => (8, Factors::None, Codes::Centred),
+            Encoding::Q4_0 => (4, Factors::None, Codes::Centred),
+            Encoding::Q4_1 => (4, Factors::None, Codes::FromMinimum),
+            Encoding::Q5_0 => (5, Factors::None, Codes::Centred),
+            Encoding::Q5_1 => (5, Factors::None, Codes::FromMinimum),
+            Encoding::Q2K => (2, Factors::HalfNibbles, Codes::FromMinimum),
+            Encoding::Q3K => (3, Factors::HalfScales, Codes::Centred),
+            Encoding::Q4K => (4, Factors::ScaleAndMinimum, Codes::FromMinimum),
+            Encoding::Q5K => (5, Factors::ScaleAndMinimum, Codes::FromMinimum),
+            Encoding::Q6K => (6, Factors::HalfScales, Codes::Centred),
+            Encoding::Iq4Nl => (4, Factors::None, Codes::Indexed),
+            Encoding::Iq4Xs => (4, Factors::Scale, Codes::Indexed),
+            _ => return None,
         };
-        Some(Self { bits, tiles, has_minimums })
+        Some(Self { bits, factors, codes })
+    }
+
+    /// Tiles in a block.
+    pub const fn tiles(self) -> usize {
+        if matches!(self.factors, Factors::None) { 1 } else { 8 }
+    }
+
+    /// How many runs of a tile's inputs have a scale of their own.
+    pub const fn parts(self) -> usize {
+        if matches!(self.factors, Factors::HalfScales | Factors::HalfNibbles) { 2 } else { 1 }
+    }
+
+    pub const fn has_minimums(self) -> bool {
+        matches!(self.codes, Codes::FromMinimum)
     }
 
     pub const fn header_bytes(self) -> usize {
-        if self.has_minimums { 4 * LANES } else { 2 * LANES }
+        if self.has_minimums() { 4 * LANES } else { 2 * LANES }
     }
 
     pub const fn factor_bytes(self) -> usize {
-        if self.tiles > 1 { 2 * LANES } else { 0 }
+        match self.factors {
+            Factors::None => 0,
+            Factors::Scale => LANES,
+            _ => 2 * LANES,
+        }
     }
 
     pub const fn tile_bytes(self) -> usize {
@@ -64,65 +113,53 @@ impl Tiling {
     }
 
     pub const fn block_bytes(self) -> usize {
-        self.header_bytes() + self.tiles * self.tile_bytes()
+        self.header_bytes() + self.tiles() * self.tile_bytes()
+    }
+
+    pub const fn block_inputs(self) -> usize {
+        self.tiles() * TILE
     }
 
     pub fn panel_bytes(self, inputs: usize) -> usize {
-        inputs / (self.tiles * TILE) * self.block_bytes()
+        inputs / self.block_inputs() * self.block_bytes()
     }
 
-    /// Writes a row, as the file has it, into one lane of a panel.
+    /// The low and the high bits of a step's codes, under 8 bits. The high ones may be none.
+    #[inline(always)]
+    pub const fn fields(self, step: usize) -> [Field; 2] {
+        let low = if self.bits < 4 { 2 } else { 4 };
+        let high = self.bits - low;
+        [
+            Field { line: step * low / 8, shift: step * low % 8, width: low },
+            Field { line: low + step * high / 8, shift: step * high % 8, width: high },
+        ]
+    }
+
+    /// Writes a row, as the file has it, into one lane of a panel. This tiling is the type's own,
+    /// or one with more bits for the same values.
     pub fn pack(self, encoding: Encoding, panel: &mut [u8], lane: usize, row: &[u8]) {
-        let stored_blocks = row.chunks_exact(encoding.bytes(self.tiles * TILE));
+        let own = Self::of(encoding).unwrap_or(self);
+        let stored_blocks = row.chunks_exact(encoding.bytes(self.block_inputs()));
         for (block, stored) in panel.chunks_exact_mut(self.block_bytes()).zip(stored_blocks) {
             let (header, tiles) = block.split_at_mut(self.header_bytes());
-            // Q6_K alone keeps its scale at the end.
-            let halves = if self.bits == 6 { &stored[stored.len() - 2..] } else { stored };
-            for (target, half) in header.chunks_exact_mut(2 * LANES).zip(halves.chunks(2)) {
-                target[2 * lane..][..2].copy_from_slice(half);
+            let floats = blocks::header(encoding, stored).chunks(2);
+            for (target, float) in header.chunks_exact_mut(2 * LANES).zip(floats) {
+                target[2 * lane..][..2].copy_from_slice(float);
             }
             for (index, tile) in tiles.chunks_exact_mut(self.tile_bytes()).enumerate() {
-                self.write_piece(tile, lane, &self.read_piece(stored, index));
+                let mut piece = blocks::piece(encoding, stored, index);
+                if own != self {
+                    piece.codes = piece.codes.map(|code| self.widened(own, code));
+                }
+                self.write_piece(tile, lane, &piece);
             }
         }
     }
 
-    /// The layouts read here are ggml's.
-    fn read_piece(self, stored: &[u8], tile: usize) -> Piece {
-        let codes = |code: &dyn Fn(usize) -> u8| std::array::from_fn(code);
-        let body = &stored[self.header_bytes() / LANES..];
-        match (self.bits, self.tiles) {
-            (8, _) => Piece { codes: codes(&|at| body[at]), factors: [0; 2] },
-            (_, 1) => {
-                let (high, low) = body.split_at(body.len() - 16);
-                let fifth = |at: usize| high.get(at / 8).map_or(0, |bits| bits >> (at % 8) & 1);
-                let codes = codes(&|at| low[at % 16] >> (at / 16 * 4) & 15 | fifth(at) << 4);
-                Piece { codes, factors: [0; 2] }
-            }
-            (6, _) => {
-                let (half, quarter) = (tile / 4, tile % 4);
-                let (low, high) =
-                    (&stored[half * 64 + quarter % 2 * 32..], &stored[128 + half * 32..]);
-                let codes = codes(&|at| {
-                    low[at] >> (quarter / 2 * 4) & 15 | (high[at] >> (quarter * 2) & 3) << 4
-                });
-                Piece { codes, factors: [stored[192 + 2 * tile], stored[193 + 2 * tile]] }
-            }
-            _ => {
-                // Sixteen 6-bit factors are packed into twelve bytes.
-                let (packed, rest) = body.split_at(12);
-                let factors = [0, 1].map(|kind| match tile {
-                    0..4 => packed[tile + 4 * kind] & 63,
-                    _ => {
-                        packed[tile + 4] >> (4 * kind) & 15 | packed[tile - 4 + 4 * kind] >> 6 << 4
-                    }
-                });
-                let (high, low) = rest.split_at(rest.len() - 128);
-                let fifth = |at: usize| high.get(at).map_or(0, |bits| bits >> tile & 1);
-                let codes =
-                    codes(&|at| low[tile / 2 * 32 + at] >> (tile % 2 * 4) & 15 | fifth(at) << 4);
-                Piece { codes, factors }
-            }
+    fn widened(self, from: Self, code: u8) -> u8 {
+        match from.codes {
+            Codes::Indexed => iq4::VALUES[usize::from(code)].cast_unsigned(),
+            _ => code + (1 << (self.bits - 1)) - (1 << (from.bits - 1)),
         }
     }
 
@@ -135,10 +172,12 @@ impl Tiling {
         for (step, codes) in piece.codes.as_chunks::<4>().0.iter().enumerate() {
             if self.bits == 8 {
                 words[step] = u32::from_le_bytes(BYTE_ORDER.map(|input| codes[input]));
-            } else {
-                let (codes, bit) = (u32::from_le_bytes(*codes), step * (self.bits - 4));
-                words[step / 2] |= (codes & 0x0f0f_0f0f) << (step % 2 * 4);
-                words[4 + bit / 8] |= (codes >> 4 & 0x0303_0303) << (bit % 8);
+                continue;
+            }
+            let mut codes = u32::from_le_bytes(*codes);
+            for Field { line, shift, width } in self.fields(step) {
+                words[line] |= (codes & (0x0101_0101 * ((1 << width) - 1))) << shift;
+                codes >>= width;
             }
         }
         for (line, word) in lines.chunks_exact_mut(LINE).zip(words) {
@@ -146,7 +185,7 @@ impl Tiling {
         }
     }
 
-    /// One weight's code, from a tile.
+    /// The whole number that one weight's scale multiplies.
     #[inline(always)]
     pub fn code(self, tile: &[u8], lane: usize, input: usize) -> i16 {
         let byte = |line: usize, at: usize| tile[self.factor_bytes() + line * LINE + 4 * lane + at];
@@ -154,25 +193,38 @@ impl Tiling {
         if self.bits == 8 {
             return byte(step, BYTE_ORDER[at]).cast_signed().into();
         }
-        let (spare, bit) = (self.bits - 4, step * (self.bits - 4));
-        let high =
-            if spare > 0 { byte(4 + bit / 8, at) >> (bit % 8) & ((1 << spare) - 1) } else { 0 };
-        (byte(step / 2, at) >> (step % 2 * 4) & 15 | high << 4).into()
+        let read = |field: Field| match field.width {
+            0 => 0,
+            width => byte(field.line, at) >> field.shift & ((1 << width) - 1),
+        };
+        let [low, high] = self.fields(step);
+        let code = read(low) | read(high) << low.width;
+        match self.codes {
+            Codes::Indexed => iq4::VALUES[usize::from(code)].into(),
+            _ => code.into(),
+        }
     }
 
     /// `(scale, offset)` for the first or the second half of a tile.
     #[inline(always)]
     pub fn scaling(self, header: &[u8], tile: &[u8], lane: usize, half: usize) -> (f32, f32) {
         let float = |at: usize| f16::from_le_bytes([header[2 * at], header[2 * at + 1]]).to_f32();
-        let factor = |kind: usize| f32::from(tile[kind * LANES + lane].cast_signed());
-        let centred = |scale: f32| (scale, -scale * (1 << (self.bits - 1)) as f32);
-        match (self.tiles, self.has_minimums) {
-            _ if self.bits == 8 => (float(lane), 0.0),
-            (1, false) => centred(float(lane)),
-            (1, true) => (float(lane), float(LANES + lane)),
-            (_, false) => centred(float(lane) * factor(half)),
-            (_, true) => (float(lane) * factor(0), -float(LANES + lane) * factor(1)),
-        }
+        let factor = |list: usize| tile[list * LANES + lane];
+        // The K types subtract their minimums.
+        let (on_scale, on_minimum) = match self.factors {
+            Factors::None => (1.0, 1.0),
+            Factors::Scale => (factor(0).cast_signed().into(), 0.0),
+            Factors::ScaleAndMinimum => (factor(0).cast_signed().into(), -f32::from(factor(1))),
+            Factors::HalfScales => (factor(half).cast_signed().into(), 0.0),
+            Factors::HalfNibbles => (f32::from(factor(half) & 15), -f32::from(factor(half) >> 4)),
+        };
+        let scale = float(lane) * on_scale;
+        let offset = match self.codes {
+            Codes::FromMinimum => float(LANES + lane) * on_minimum,
+            Codes::Centred if self.bits < 8 => -scale * (1 << (self.bits - 1)) as f32,
+            _ => 0.0,
+        };
+        (scale, offset)
     }
 
     /// Each tile of a panel, after its block's header.

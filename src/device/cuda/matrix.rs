@@ -59,7 +59,7 @@ impl GpuMatrix {
             }
             Layout::Tiled(tiling) => {
                 (product.tiles_per_block, product.has_minimums) =
-                    (tiling.tiles as u32, tiling.has_minimums.into());
+                    (tiling.tiles() as u32, tiling.has_minimums().into());
                 let kernels = match tiling.bits {
                     4 => ["product_4_few", "product_4_many"],
                     5 => ["product_5_few", "product_5_many"],

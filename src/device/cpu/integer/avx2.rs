@@ -8,8 +8,9 @@
 
 use std::arch::x86_64::*;
 
-use super::{GROUP, Inputs, LANES, PREFETCH_BYTES, RoundedRows, Tiling};
-use crate::device::cpu::tiles::{LINE, STEPS};
+use super::{GROUP, Inputs, LANES, PREFETCH_BYTES, RoundedRows, TILINGS};
+use crate::device::cpu::tiles::{Codes, Factors, Field, LINE, STEPS};
+use crate::weights::iq4;
 
 /// Eight outputs of a tile, and the rows that pass over them.
 struct Job {
@@ -33,18 +34,19 @@ pub unsafe fn multiply(
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(
+unsafe fn panel_pair<const TYPE: usize>(
     rows: &RoundedRows,
     panels: [&[u8]; 2],
     first_row: usize,
     sums: &mut [[f32; GROUP]],
 ) {
-    let tiling = Tiling { bits: BITS, tiles: TILES, has_minimums: MINIMUMS };
+    let tiling = const { TILINGS[TYPE] };
     for index in 0..rows.tiles.len() / rows.count {
         for side in 0..2 {
-            let header = panels[side].as_ptr().add(index / TILES * tiling.block_bytes());
-            let tile = header.add(tiling.header_bytes() + index % TILES * tiling.tile_bytes());
-            for line in 0..=BITS {
+            let header = panels[side].as_ptr().add(index / tiling.tiles() * tiling.block_bytes());
+            let tile =
+                header.add(tiling.header_bytes() + index % tiling.tiles() * tiling.tile_bytes());
+            for line in 0..=tiling.bits {
                 _mm_prefetch::<_MM_HINT_T1>(tile.wrapping_add(PREFETCH_BYTES + line * LINE).cast());
             }
             for lane in [0, LANES / 2] {
@@ -56,7 +58,11 @@ unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool
                     sums: sums.as_mut_ptr().cast::<f32>().add(side * LANES + lane),
                     count: sums.len(),
                 };
-                if BITS == 8 { job.wide() } else { job.narrow::<BITS, TILES, MINIMUMS>() }
+                match tiling.codes {
+                    Codes::Indexed => job.indexed::<TYPE>(),
+                    _ if tiling.bits == 8 => job.wide(),
+                    _ => job.narrow::<TYPE>(),
+                }
             }
         }
     }
@@ -74,9 +80,37 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn factored(&self, floats: usize, factors: usize) -> __m256 {
-        let factors = _mm_loadl_epi64(self.factors.add(factors * LANES).cast());
-        _mm256_mul_ps(self.floats(floats), _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(factors)))
+    unsafe fn factors(&self, list: usize) -> __m256i {
+        _mm256_cvtepi8_epi32(_mm_loadl_epi64(self.factors.add(list * LANES).cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn scale<const TYPE: usize>(&self, part: usize) -> __m256 {
+        let factors = match const { TILINGS[TYPE].factors } {
+            Factors::None => return self.floats(0),
+            Factors::HalfNibbles => _mm256_and_si256(self.factors(part), _mm256_set1_epi32(15)),
+            _ => self.factors(part),
+        };
+        _mm256_mul_ps(self.floats(0), _mm256_cvtepi32_ps(factors))
+    }
+
+    #[inline(always)]
+    unsafe fn offset<const TYPE: usize>(&self, part: usize, scale: __m256) -> __m256 {
+        let tiling = const { TILINGS[TYPE] };
+        let factors = match tiling.factors {
+            _ if !tiling.has_minimums() => {
+                return _mm256_mul_ps(scale, _mm256_set1_ps(-((1 << (tiling.bits - 1)) as f32)));
+            }
+            Factors::None => return self.floats(1),
+            Factors::HalfNibbles => {
+                _mm256_and_si256(_mm256_srli_epi32::<4>(self.factors(part)), _mm256_set1_epi32(15))
+            }
+            _ => self.factors(1),
+        };
+        _mm256_mul_ps(
+            _mm256_xor_ps(self.floats(1), _mm256_set1_ps(-0.0)),
+            _mm256_cvtepi32_ps(factors),
+        )
     }
 
     /// Four bytes of a row's codes, in every lane.
@@ -115,37 +149,56 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn codes<const BITS: usize>(&self, step: usize) -> __m256i {
-        let field = |line: __m256i, from: usize, to: usize, width: usize| {
-            let moved = match from.checked_sub(to) {
-                Some(down) => _mm256_srl_epi16(line, _mm_cvtsi32_si128(down as i32)),
-                None => _mm256_sll_epi16(line, _mm_cvtsi32_si128((to - from) as i32)),
-            };
-            _mm256_and_si256(moved, _mm256_set1_epi8(((1 << width) - 1) << to))
+    unsafe fn field(&self, Field { line, shift, width }: Field, to: usize) -> __m256i {
+        let moved = match shift.checked_sub(to) {
+            Some(down) => _mm256_srl_epi16(self.line(line), _mm_cvtsi32_si128(down as i32)),
+            None => _mm256_sll_epi16(self.line(line), _mm_cvtsi32_si128((to - shift) as i32)),
         };
-        let (low, bit) = (field(self.line(step / 2), step % 2 * 4, 0, 4), step * (BITS - 4));
-        match BITS {
-            4 => low,
-            _ => _mm256_or_si256(low, field(self.line(4 + bit / 8), bit % 8, 4, BITS - 4)),
+        _mm256_and_si256(moved, _mm256_set1_epi8(((1 << width) - 1) << to))
+    }
+
+    #[inline(always)]
+    unsafe fn codes<const TYPE: usize>(&self, step: usize) -> __m256i {
+        let [low, high] = const { TILINGS[TYPE] }.fields(step);
+        match high.width {
+            0 => self.field(low, 0),
+            _ => _mm256_or_si256(self.field(low, 0), self.field(high, low.width)),
+        }
+    }
+
+    /// The table's values have signs, and `maddubs` takes a sign on one side only. So each value's
+    /// sign moves to its input, and the products are widened before they can overflow.
+    #[inline(always)]
+    unsafe fn indexed<const TYPE: usize>(&self) {
+        let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(iq4::VALUES.as_ptr().cast()));
+        let scale = self.scale::<TYPE>(0);
+        let mut values = [_mm256_setzero_si256(); STEPS];
+        for step in 0..STEPS {
+            values[step] = _mm256_shuffle_epi8(table, self.codes::<TYPE>(step));
+        }
+        for row in 0..self.count {
+            let mut dots = _mm256_setzero_si256();
+            for step in 0..STEPS {
+                let inputs = _mm256_sign_epi8(self.inputs(row, step), values[step]);
+                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(values[step]), inputs);
+                dots = _mm256_add_epi32(dots, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+            }
+            self.add(row, _mm256_loadu_ps(self.sums.add(row * GROUP)), dots, scale);
         }
     }
 
     #[inline(always)]
-    unsafe fn narrow<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(&self) {
-        // Q6_K has a scale for each half of a tile.
-        let (parts, steps) = if BITS == 6 { (2, STEPS / 2) } else { (1, STEPS) };
+    unsafe fn narrow<const TYPE: usize>(&self) {
+        let parts = const { TILINGS[TYPE].parts() };
+        let steps = STEPS / parts;
         // This many steps' products fit in sixteen bits.
-        let run = 128 >> BITS;
+        let run = (128usize >> const { TILINGS[TYPE].bits }).clamp(1, steps);
         for part in 0..parts {
-            let scale = if TILES == 1 { self.floats(0) } else { self.factored(0, part) };
-            let offset = match (MINIMUMS, TILES) {
-                (false, _) => _mm256_mul_ps(scale, _mm256_set1_ps(-((1 << (BITS - 1)) as f32))),
-                (true, 1) => self.floats(1),
-                (true, _) => _mm256_xor_ps(self.factored(1, 1), _mm256_set1_ps(-0.0)),
-            };
+            let scale = self.scale::<TYPE>(part);
+            let offset = self.offset::<TYPE>(part, scale);
             let mut codes = [_mm256_setzero_si256(); STEPS];
             for step in 0..steps {
-                codes[step] = self.codes::<BITS>(part * steps + step);
+                codes[step] = self.codes::<TYPE>(part * steps + step);
             }
             for row in 0..self.count {
                 let (mut dots, mut pairs) = (_mm256_setzero_si256(), _mm256_setzero_si256());
@@ -158,7 +211,7 @@ impl Job {
                         pairs = _mm256_setzero_si256();
                     }
                 }
-                let sum = (*self.rows.add(row)).sums[if BITS == 6 { part } else { 2 }];
+                let sum = (*self.rows.add(row)).sums[if parts == 2 { part } else { 2 }];
                 let total = _mm256_loadu_ps(self.sums.add(row * GROUP));
                 self.add(row, _mm256_fmadd_ps(offset, _mm256_set1_ps(sum), total), dots, scale);
             }

@@ -9,23 +9,34 @@ use super::lanes::LANES;
 use super::pool::Disjoint;
 use super::tiles::{TILE, Tiling};
 use crate::base::isa::{Isa, Level};
+#[cfg(target_arch = "x86_64")]
+use crate::weights::encoding::Encoding;
 
 /// The instance of a kernel that is compiled for a tiling.
 #[cfg(target_arch = "x86_64")]
 macro_rules! for_tiling {
     ($kernel:ident, $tiling:expr) => {
-        match ($tiling.bits, $tiling.tiles, $tiling.has_minimums) {
-            (4, 1, false) => $kernel::<4, 1, false>,
-            (4, 1, true) => $kernel::<4, 1, true>,
-            (5, 1, false) => $kernel::<5, 1, false>,
-            (5, 1, true) => $kernel::<5, 1, true>,
-            (4, ..) => $kernel::<4, 8, true>,
-            (5, ..) => $kernel::<5, 8, true>,
-            (6, ..) => $kernel::<6, 8, false>,
-            _ => $kernel::<8, 1, false>,
-        }
+        for_tiling!($kernel, $tiling; 0 1 2 3 4 5 6 7 8 9 10 11)
     };
+    ($kernel:ident, $tiling:expr; $($index:literal)*) => {{
+        let kernels: [super::Kernel; super::TILINGS.len()] = [$($kernel::<$index>),*];
+        let index = super::TILINGS.iter().position(|&own| own == $tiling);
+        kernels[index.expect("the CPU keeps every type in its own tiling")]
+    }};
 }
+
+/// The tiling of every quantised type. A kernel takes an index into this as a constant.
+#[cfg(target_arch = "x86_64")]
+const TILINGS: [Tiling; 12] = {
+    let (_, quantised) = Encoding::ALL.split_at(3);
+    let mut tilings = [Tiling::of(quantised[0]).expect("the float types come first"); 12];
+    let mut index = 0;
+    while index < quantised.len() {
+        tilings[index] = Tiling::of(quantised[index]).expect("the float types come first");
+        index += 1;
+    }
+    tilings
+};
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -34,6 +45,8 @@ mod vnni;
 
 #[cfg(target_arch = "x86_64")]
 const PREFETCH_BYTES: usize = 4096;
+#[cfg(target_arch = "x86_64")]
+type Kernel = unsafe fn(&RoundedRows, [&[u8]; 2], usize, &mut [[f32; GROUP]]);
 /// Under this many tiles, rounding is quicker than waking the other threads.
 const TILES_PER_TASK: usize = 256;
 

@@ -8,12 +8,11 @@
 
 use std::arch::x86_64::*;
 
-use super::{PREFETCH_BYTES, RoundedRows};
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::LANES;
-use crate::device::cpu::tiles::{LINE, STEPS, Tiling};
+use super::{GROUP, LANES, PREFETCH_BYTES, RoundedRows, TILINGS};
+use crate::device::cpu::tiles::{Codes, Factors, Field, LINE, STEPS};
+use crate::weights::iq4;
 
-/// A tile in registers, with unsigned codes. Only Q6_K has a second scale and offset.
+/// A tile in registers, with unsigned codes. The second scale and offset are for a tile in two parts.
 struct Unpacked {
     codes: [__m512i; STEPS],
     scales: [__m512; 2],
@@ -31,18 +30,17 @@ pub unsafe fn multiply(
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(
+unsafe fn panel_pair<const TYPE: usize>(
     rows: &RoundedRows,
     panels: [&[u8]; 2],
     first_row: usize,
     sums: &mut [[f32; GROUP]],
 ) {
-    let (parts, steps) = if BITS == 6 { (2, STEPS / 2) } else { (1, STEPS) };
+    let parts = const { TILINGS[TYPE].parts() };
+    let steps = STEPS / parts;
     for (index, column) in rows.tiles.chunks_exact(rows.count).enumerate() {
-        let tiles = [
-            unpack::<BITS, TILES, MINIMUMS>(panels[0].as_ptr(), index),
-            unpack::<BITS, TILES, MINIMUMS>(panels[1].as_ptr(), index),
-        ];
+        let tiles =
+            [unpack::<TYPE>(panels[0].as_ptr(), index), unpack::<TYPE>(panels[1].as_ptr(), index)];
         for (inputs, sums) in column[first_row..].iter().zip(&mut *sums) {
             let (words, sums) = (inputs.codes.as_ptr().cast::<i32>(), sums.as_mut_ptr());
             let mut totals = [_mm512_loadu_ps(sums), _mm512_loadu_ps(sums.add(LANES))];
@@ -54,7 +52,7 @@ unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool
                         dots[side] = _mm512_dpbusd_epi32(dots[side], tiles[side].codes[step], four);
                     }
                 }
-                let sum = _mm512_set1_ps(inputs.sums[if BITS == 6 { part } else { 2 }]);
+                let sum = _mm512_set1_ps(inputs.sums[if parts == 2 { part } else { 2 }]);
                 for side in 0..2 {
                     let scale =
                         _mm512_mul_ps(tiles[side].scales[part], _mm512_set1_ps(inputs.scale));
@@ -69,66 +67,97 @@ unsafe fn panel_pair<const BITS: usize, const TILES: usize, const MINIMUMS: bool
 }
 
 #[inline(always)]
-unsafe fn unpack<const BITS: usize, const TILES: usize, const MINIMUMS: bool>(
-    panel: *const u8,
-    index: usize,
-) -> Unpacked {
-    let tiling = Tiling { bits: BITS, tiles: TILES, has_minimums: MINIMUMS };
-    let header = panel.add(index / TILES * tiling.block_bytes());
-    let tile = header.add(tiling.header_bytes() + index % TILES * tiling.tile_bytes());
-    for line in 0..=BITS {
+unsafe fn unpack<const TYPE: usize>(panel: *const u8, index: usize) -> Unpacked {
+    let tiling = const { TILINGS[TYPE] };
+    let header = panel.add(index / tiling.tiles() * tiling.block_bytes());
+    let tile = header.add(tiling.header_bytes() + index % tiling.tiles() * tiling.tile_bytes());
+    for line in 0..=tiling.bits {
         _mm_prefetch::<_MM_HINT_T1>(tile.wrapping_add(PREFETCH_BYTES + line * LINE).cast());
     }
     let mut codes = [_mm512_setzero_si512(); STEPS];
     for step in 0..STEPS {
-        codes[step] = step_codes::<BITS>(tile.add(tiling.factor_bytes()), step);
+        codes[step] = step_codes::<TYPE>(tile.add(tiling.factor_bytes()), step);
     }
-    let first = scaling::<TILES>(header, 0, tile, 0);
-    let scales = [first, if BITS == 6 { scaling::<TILES>(header, 0, tile, 1) } else { first }];
-    let middle = _mm512_set1_ps(-((1 << (BITS - 1)) as f32));
-    let offsets = match (MINIMUMS, TILES) {
-        (false, _) => [_mm512_mul_ps(scales[0], middle), _mm512_mul_ps(scales[1], middle)],
-        (true, 1) => [scaling::<TILES>(header, 1, tile, 1); 2],
-        (true, _) => [_mm512_sub_ps(_mm512_setzero_ps(), scaling::<TILES>(header, 1, tile, 1)); 2],
-    };
+    let (mut scales, mut offsets) = ([_mm512_setzero_ps(); 2], [_mm512_setzero_ps(); 2]);
+    for part in 0..tiling.parts() {
+        scales[part] = scale::<TYPE>(header, tile, part);
+        offsets[part] = offset::<TYPE>(header, tile, part, scales[part]);
+    }
     Unpacked { codes, scales, offsets }
 }
 
-/// One of the header's two lists of floats times, in a K type, one of the tile's two of factors.
 #[inline(always)]
-unsafe fn scaling<const TILES: usize>(
-    header: *const u8,
-    floats: usize,
-    tile: *const u8,
-    factors: usize,
-) -> __m512 {
-    let floats = _mm512_cvtph_ps(_mm256_loadu_si256(header.add(floats * 2 * LANES).cast()));
-    if TILES == 1 {
-        return floats;
-    }
-    let factors = _mm512_cvtepi8_epi32(_mm_loadu_si128(tile.add(factors * LANES).cast()));
-    _mm512_mul_ps(floats, _mm512_cvtepi32_ps(factors))
+unsafe fn floats(header: *const u8, list: usize) -> __m512 {
+    _mm512_cvtph_ps(_mm256_loadu_si256(header.add(list * 2 * LANES).cast()))
 }
 
 #[inline(always)]
-unsafe fn step_codes<const BITS: usize>(lines: *const u8, step: usize) -> __m512i {
-    if BITS == 8 {
-        // Flipping the sign bit adds 128. The shuffle undoes the tile's order of bytes.
+unsafe fn factors(tile: *const u8, list: usize) -> __m512i {
+    _mm512_cvtepi8_epi32(_mm_loadu_si128(tile.add(list * LANES).cast()))
+}
+
+#[inline(always)]
+unsafe fn scale<const TYPE: usize>(header: *const u8, tile: *const u8, part: usize) -> __m512 {
+    let factors = match const { TILINGS[TYPE].factors } {
+        Factors::None => return floats(header, 0),
+        Factors::HalfNibbles => _mm512_and_si512(factors(tile, part), _mm512_set1_epi32(15)),
+        _ => factors(tile, part),
+    };
+    _mm512_mul_ps(floats(header, 0), _mm512_cvtepi32_ps(factors))
+}
+
+#[inline(always)]
+unsafe fn offset<const TYPE: usize>(
+    header: *const u8,
+    tile: *const u8,
+    part: usize,
+    scale: __m512,
+) -> __m512 {
+    let tiling = const { TILINGS[TYPE] };
+    let factors = match (tiling.codes, tiling.factors) {
+        (Codes::Indexed, _) => return _mm512_mul_ps(scale, _mm512_set1_ps(-128.0)),
+        (Codes::Centred, _) => {
+            return _mm512_mul_ps(scale, _mm512_set1_ps(-((1 << (tiling.bits - 1)) as f32)));
+        }
+        (_, Factors::None) => return floats(header, 1),
+        (_, Factors::HalfNibbles) => {
+            _mm512_and_si512(_mm512_srli_epi32::<4>(factors(tile, part)), _mm512_set1_epi32(15))
+        }
+        _ => factors(tile, 1),
+    };
+    _mm512_sub_ps(
+        _mm512_setzero_ps(),
+        _mm512_mul_ps(floats(header, 1), _mm512_cvtepi32_ps(factors)),
+    )
+}
+
+/// Signed values become unsigned by a flip of their sign bit, which adds 128.
+#[inline(always)]
+unsafe fn step_codes<const TYPE: usize>(lines: *const u8, step: usize) -> __m512i {
+    let tiling = const { TILINGS[TYPE] };
+    let sign_bit = _mm512_set1_epi8(i8::MIN);
+    if tiling.bits == 8 {
+        // The shuffle undoes the tile's order of bytes.
         let in_order = _mm512_set4_epi32(0x0f0d_0e0c, 0x0b09_0a08, 0x0705_0604, 0x0301_0200);
         let line = _mm512_shuffle_epi8(_mm512_loadu_si512(lines.add(step * LINE).cast()), in_order);
-        return _mm512_xor_si512(line, _mm512_set1_epi8(i8::MIN));
+        return _mm512_xor_si512(line, sign_bit);
     }
-    let (low, bit) = (field(lines, step / 2, [step % 2 * 4, 0], 4), step * (BITS - 4));
-    match BITS {
-        4 => low,
-        _ => _mm512_or_si512(low, field(lines, 4 + bit / 8, [bit % 8, 4], BITS - 4)),
+    let [low, high] = tiling.fields(step);
+    let codes = field(lines, low, 0);
+    if matches!(tiling.codes, Codes::Indexed) {
+        let table = _mm512_broadcast_i32x4(_mm_loadu_si128(iq4::VALUES.as_ptr().cast()));
+        return _mm512_shuffle_epi8(_mm512_xor_si512(table, sign_bit), codes);
+    }
+    match high.width {
+        0 => codes,
+        _ => _mm512_or_si512(codes, field(lines, high, low.width)),
     }
 }
 
-/// `width` bits of each byte of a line, moved from one place to another.
+/// Some bits of each byte of a line, moved to start at the bit `to`.
 #[inline(always)]
-unsafe fn field(lines: *const u8, line: usize, [from, to]: [usize; 2], width: usize) -> __m512i {
+unsafe fn field(lines: *const u8, Field { line, shift, width }: Field, to: usize) -> __m512i {
     let line = _mm512_loadu_si512(lines.add(line * LINE).cast());
-    let moved = _mm512_rolv_epi32(line, _mm512_set1_epi32(to as i32 - from as i32));
+    let moved = _mm512_rolv_epi32(line, _mm512_set1_epi32(to as i32 - shift as i32));
     _mm512_and_si512(moved, _mm512_set1_epi8(((1 << width) - 1) << to))
 }
