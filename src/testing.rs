@@ -10,13 +10,17 @@ use tempfile::TempDir;
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::decode::Source;
+use crate::device::DeviceChoice;
 use crate::engine::generate::{Accuracy, Drafting, Framing, Request};
 use crate::engine::reply::{Reply, Token};
-use crate::engine::{Device, Engine, LoadOptions};
+use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];
+/// Those, and one model for each way in which their relatives differ.
+pub const ALL_MODELS: [&str; 5] =
+    ["tiny-llama3", "tiny-qwen3", "tiny-smollm3", "tiny-qwen2", "tiny-qwen3-yarn"];
 /// The cache is f16 where the oracles' is f32.
 pub const LOGIT_TOLERANCE: f32 = 0.04;
 pub const AUTO: Drafting = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
@@ -102,7 +106,7 @@ pub fn options(model: &Path, heads: Option<&Path>) -> LoadOptions {
         model: name(model),
         heads,
         threads: Some(1),
-        device: Device::Cpu,
+        device: DeviceChoice::Cpu,
         ..LoadOptions::default()
     }
 }
@@ -153,7 +157,7 @@ pub fn ids(reply: &Reply) -> Vec<u32> {
 }
 
 pub fn first_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
-    let row = engine.model.prefill(prompt, 0, &Watch::default()).unwrap();
+    let row = engine.model.prefill(0, prompt, 0, &Watch::default()).unwrap();
     engine.model.logits(&[row]).unwrap().to_vec()
 }
 

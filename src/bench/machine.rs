@@ -8,8 +8,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::hardware;
 use crate::base::watch::{Unit, Watch};
 use crate::decode::MAX_ROUND;
-use crate::device::cpu::bandwidth::ReadTest;
-use crate::device::cuda::Gpu;
+use crate::device::BANDWIDTH_TEST_BYTES;
 use crate::device::{Draw, Place};
 use crate::engine::Engine;
 use crate::model::Model;
@@ -55,20 +54,12 @@ pub fn measure(
     let step_bytes =
         (engine.plan.step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
     let filler: Vec<u32> = (0..position).map(|index| (index % config.vocab_size) as u32).collect();
-    engine.model.prefill(&filler, 0, watch)?;
-    let gpu = engine
-        .model
-        .backend()
-        .cuda()
-        .filter(|_| engine.plan.fully_offloaded)
-        .map(|cuda| cuda.gpu.clone());
-    let read_test = ReadTest::new()?;
+    engine.model.prefill(0, &filler, 0, watch)?;
+
     let mut trials = Vec::new();
     for repeat in 0..repeats {
         watch.report("Timing", repeat as u64, repeats as u64, Unit::Steps)?;
-        let bandwidth = gpu
-            .as_ref()
-            .map_or_else(|| Ok(read_test.run(&engine.processor)), Gpu::read_bandwidth)?;
+        let bandwidth = engine.model.slowest_device().read_bandwidth(BANDWIDTH_TEST_BYTES)?;
         let steps = (1..=MAX_ROUND).map(|rows| time_step(&mut engine.model, position, rows));
         trials.push((bandwidth, steps.collect::<Result<Vec<f64>>>()?));
     }
@@ -93,7 +84,7 @@ fn time_step(model: &mut Model, position: usize, rows: usize) -> Result<f64> {
     (0..rows).try_for_each(|row| {
         model.start_row(row, 0, Place { sequence: 0, position: position + row })
     })?;
-    model.forward(0..model.config().layers, 0..rows)?;
+    model.forward(0..model.config().layers, 0..rows, &[])?;
     model.draw(
         &(0..rows).map(|row| Draw { row, position, sampler: Sampler::GREEDY }).collect::<Vec<_>>(),
     )?;

@@ -11,8 +11,10 @@ use crate::base::error::{Result, refuse};
 use crate::base::watch::Watch;
 use crate::engine::Engine;
 use crate::sample::Sampler;
+use crate::weights::architecture::{LLAMA, QWEN3};
 use crate::weights::checkpoint::Checkpoint;
-use crate::weights::config::{Architecture, Config};
+use crate::weights::config::Config;
+use crate::weights::rope::RopeScaling;
 
 pub enum Stock {
     /// The model, its cache, and an empty cache to start again from.
@@ -29,13 +31,24 @@ impl Stock {
                 "stock candle is timed on safetensors only. Leave out --stock for a GGUF file."
             );
         }
+        let is_plain = match config.rope_scaling {
+            None => config.architecture == LLAMA || config.architecture == QWEN3,
+            Some(scaling) => {
+                config.architecture == LLAMA && matches!(scaling, RopeScaling::Llama3(_))
+            }
+        };
+        if !is_plain || config.has_qkv_biases {
+            refuse!(
+                "stock candle is timed on plain Llama and Qwen3 models only. Leave out --stock for this one."
+            );
+        }
         let checkpoint = Checkpoint::open(folder)?;
         let paths: Vec<&Path> = checkpoint.shard_paths().collect();
         // SAFETY: the files are mapped only until the model below has copied them.
         let weights =
             unsafe { VarBuilder::from_mmaped_safetensors(&paths, DType::F32, &Device::Cpu) }?;
         Ok(match config.architecture {
-            Architecture::Llama => {
+            LLAMA => {
                 let config = llama_config(config, context);
                 let cache = llama::Cache::new(true, DType::F32, &config, &Device::Cpu)?;
                 Self::Llama(
@@ -43,7 +56,7 @@ impl Stock {
                     Box::new([cache.clone(), cache]),
                 )
             }
-            Architecture::Qwen3 => Self::Qwen3(Box::new(qwen3::ModelForCausalLM::new(
+            _ => Self::Qwen3(Box::new(qwen3::ModelForCausalLM::new(
                 &qwen3_config(config, context),
                 weights,
             )?)),
@@ -90,6 +103,10 @@ impl Stock {
 }
 
 fn llama_config(config: &Config, context: usize) -> llama::Config {
+    let scaling = match config.rope_scaling {
+        Some(RopeScaling::Llama3(scaling)) => Some(scaling),
+        _ => None,
+    };
     llama::Config {
         hidden_size: config.hidden_size,
         intermediate_size: config.intermediate_size,
@@ -102,7 +119,7 @@ fn llama_config(config: &Config, context: usize) -> llama::Config {
         rope_theta: config.rope_theta as f32,
         bos_token_id: None,
         eos_token_id: None,
-        rope_scaling: config.rope_scaling.map(|scaling| llama::Llama3RopeConfig {
+        rope_scaling: scaling.map(|scaling| llama::Llama3RopeConfig {
             factor: scaling.factor as f32,
             low_freq_factor: scaling.low_freq_factor as f32,
             high_freq_factor: scaling.high_freq_factor as f32,

@@ -52,7 +52,7 @@ fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
         .unwrap();
     assert!(
         sweep.identical
-            && sweep.of_kind(Kind::Level).count() == engine.heads.calibration.levels.len()
+            && sweep.of_kind(Kind::Level).count() == engine.heads.calibration().levels.len()
     );
     assert!(
         sweep.of_kind(Kind::LookupOnly).all(|setting| setting.heads.is_empty())

@@ -5,8 +5,9 @@ use clap::{Args, Parser, Subcommand};
 use super::values::{accuracy, count, number, seed, size};
 use super::{compare, hardware, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
+use crate::device::DeviceChoice;
 use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
-use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
+use crate::engine::{LoadOptions, MOST_THREADS, Precision};
 use crate::sample::Sampler;
 
 pub const REPLY_TOKENS: usize = 256;
@@ -70,9 +71,9 @@ pub struct LoadArgs {
     /// Quantise weights that are stored as floats [default: native]
     #[arg(long, global = true)]
     precision: Option<Precision>,
-    /// `auto` uses an NVIDIA GPU if there is one [default: auto]
+    /// Where the model runs [default: auto]
     #[arg(long, global = true)]
-    device: Option<Device>,
+    device: Option<DeviceChoice>,
     /// [default: every core that this process may use]
     #[arg(long, global = true, value_name = "N", value_parser = count(MOST_THREADS))]
     pub threads: Option<usize>,

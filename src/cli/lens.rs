@@ -25,7 +25,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let layers = engine.model.config().layers.max(6);
     let heads: String = engine
         .heads
-        .depths
+        .depths()
         .iter()
         .map(|depth| format!("  {:<19}", format!("head at {depth}")))
         .collect();

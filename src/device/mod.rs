@@ -1,22 +1,107 @@
-//! The coarse operations that a device must provide. The model is written once against them.
+//! The operations that a model and its heads are made of, and the devices that run them.
+//!
+//! Every device keeps the contract that makes early exit exact: **a row's result never depends on
+//! which other rows share the call**, or on the number of threads, down to the last bit.
 
-pub mod blueprint;
-pub mod cpu;
-pub mod cuda;
-#[cfg(test)]
-pub mod reference;
-
-#[cfg(test)]
-mod tests;
+mod buffer;
+mod candle;
+mod choice;
+mod cpu;
+mod cuda;
+mod linear;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use self::cuda::CudaBackend;
+pub use self::buffer::{Buffer, Slice, SliceMut};
+pub use self::choice::{DeviceChoice, Footprint, GpuSearch};
+pub use self::cpu::{Processor, SEGMENT};
+pub use self::cuda::GpuInfo;
+pub use self::linear::{Linear, Norm, Part, Table, Write};
 use crate::base::error::Result;
 use crate::sample::Sampler;
+use crate::weights::config::Config;
 
 /// How many tokens can be in flight at once, and so the size of a prefill chunk.
 pub const MAX_ROWS: usize = 120;
+
+/// Well past any processor's caches.
+pub const BANDWIDTH_TEST_BYTES: usize = 768 << 20;
+
+pub trait Device: Send + Sync {
+    /// The device, in words.
+    fn describe(&self) -> String;
+
+    fn gpu_info(&self) -> Option<GpuInfo> {
+        None
+    }
+
+    fn zeros(&self, length: usize) -> Result<Buffer> {
+        Ok(Buffer::on_host(length))
+    }
+
+    fn upload(&self, values: &[f32]) -> Result<Buffer> {
+        let mut buffer = self.zeros(values.len())?;
+        buffer.all_mut().copy_from(values.into())?;
+        Ok(buffer)
+    }
+
+    /// A linear map whose outputs are those of the parts, side by side.
+    fn linear(&self, parts: &[Part]) -> Result<Box<dyn Linear>>;
+
+    /// A linear map whose rows can also be read back, as an embedding's are.
+    fn table(&self, part: Part) -> Result<Arc<dyn Table>>;
+
+    /// Attention over an empty KV cache.
+    fn attention(&self, config: &Config, size: CacheSize) -> Result<Box<dyn Attention>>;
+
+    /// One token for each row of `logits`, or `None` where no logit is a number.
+    fn draw(&self, logits: Slice, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
+        let logits = logits.read()?;
+        let rows = logits.chunks_exact(logits.len() / draws.len()).zip(draws);
+        Ok(rows.map(|(logits, draw)| draw.sampler.pick(logits, draw.position)).collect())
+    }
+
+    /// Returns once the work asked for so far is done. Only timing needs it.
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Measures how many bytes a second the device can read, which is the ceiling on decoding. The
+    /// test takes about `bytes` of memory.
+    fn read_bandwidth(&self, bytes: usize) -> Result<f64>;
+}
+
+/// Owns a KV cache.
+pub trait Attention: Send + Sync {
+    /// Norms and rotates the heads, adds the keys and values to the cache, and attends causally.
+    /// `qkv` is `[rows, query heads + 2 * kv heads, head_dim]`, and is used up. `mixed` is
+    /// `[rows, query heads, head_dim]`.
+    fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheSize {
+    pub layers: usize,
+    pub sequences: usize,
+    pub positions: usize,
+}
+
+pub struct AttentionStep<'a> {
+    /// Counted from the cache's first layer.
+    pub layer: usize,
+    pub rows: Range<usize>,
+    /// Of all [`MAX_ROWS`] rows.
+    pub places: &'a [Place],
+    pub head_norms: Option<&'a HeadNorms>,
+    pub uses_rope: bool,
+}
+
+/// The weights of an RMS norm on each query head and on each key head.
+pub struct HeadNorms {
+    pub q_norm: Buffer,
+    pub k_norm: Buffer,
+}
 
 /// Where a row's token stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,64 +116,4 @@ pub struct Draw {
     pub row: usize,
     pub position: usize,
     pub sampler: Sampler,
-}
-
-/// Owns the weights, the KV cache, and the hidden states of [`MAX_ROWS`] rows.
-///
-/// The contract that makes early exit exact: **a row's result never depends on which other rows
-/// share the call**, or on the number of threads, down to the last bit.
-pub trait Backend: Send + Sync {
-    /// The device, in words.
-    fn describe(&self) -> String;
-
-    /// How many of the first layers run on the CPU.
-    fn cpu_layers(&self) -> usize;
-
-    fn cuda(&self) -> Option<&CudaBackend> {
-        None
-    }
-
-    /// Replaces the KV cache with an empty one for this many sequences and positions.
-    fn allocate_cache(&mut self, sequences: usize, positions: usize) -> Result<()>;
-
-    /// Starts a row: its hidden state becomes the token's embedding.
-    fn embed(&mut self, row: usize, token: u32, place: Place) -> Result<()>;
-
-    /// Norm, then the fused query, key and value projection.
-    fn project_qkv(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
-
-    /// Rope, the cache write, causal attention, and its projection added to the hidden state.
-    fn attend(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
-
-    /// Norm, then the gated MLP added to the hidden state.
-    fn feed_forward(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
-
-    /// The final norm and the output matrix: `[rows, vocab]`.
-    fn logits(&mut self, rows: &[usize]) -> Result<&[f32]>;
-
-    /// One token for each draw, or `None` where no logit is a number.
-    fn draw(&mut self, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
-        let logits = self.logits(&draws.iter().map(|draw| draw.row).collect::<Vec<_>>())?;
-        let rows = logits.chunks_exact(logits.len() / draws.len()).zip(draws);
-        Ok(rows.map(|(logits, draw)| draw.sampler.pick(logits, draw.position)).collect())
-    }
-
-    /// Returns once the work asked for so far is done. Only timing needs it.
-    fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Remembers these rows' hidden states as they stand.
-    fn tap(&mut self, tap: usize, rows: Range<usize>) -> Result<()>;
-
-    /// A row's hidden state at a tap, or else after the layers that it has run.
-    fn state(&self, tap: Option<usize>, row: usize) -> Result<Vec<f32>>;
-
-    fn embedding(&self, token: u32) -> Vec<f32>;
-
-    /// The vector whose dot product with a unit-RMS final hidden state is this token's logit.
-    fn output_direction(&self, token: u32) -> Vec<f32>;
-
-    /// The final norm and the output matrix, on a state that is in no row.
-    fn logits_of(&self, state: &[f32]) -> Vec<f32>;
 }

@@ -2,20 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use super::compact::CompactHeads;
-use super::linear::LinearHeads;
-use super::{Heads, Kind, bundled};
+use super::calibration::Calibration;
+use super::compact::file::CompactFile;
+use super::compact::{self, CompactHeads};
+use super::linear::exits::{self, Exits};
+use super::linear::published::{self, PublishedConfig};
+use super::linear::{self, LinearHeads};
+use super::{Heads, bundled};
 use crate::base::error::{Error, IoContext, Result, refuse};
-use crate::device::blueprint::Precision;
-use crate::device::cpu::{Matrix, Processor};
-use crate::draft::calibration::Calibration;
-use crate::draft::compact;
-use crate::draft::compact::file::CompactFile;
-use crate::draft::linear::exits::{self, Exits};
-use crate::draft::linear::published::{self, PublishedConfig};
+use crate::device::Footprint;
 use crate::model::Model;
-use crate::weights::config::{Architecture, Config};
+use crate::weights::architecture;
+use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
+use crate::weights::precision::Precision;
 
 /// Which model is loaded, for telling whether heads belong to it.
 #[derive(Clone, Debug)]
@@ -83,8 +83,8 @@ impl std::fmt::Display for Origin {
 }
 
 pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u64 {
-    let encoding = precision.encoding(Encoding::Bf16, config.hidden_size);
-    (heads * Matrix::bytes_for(encoding, config.vocab_size, config.hidden_size)) as u64
+    let encoding = linear::held_encoding(Encoding::Bf16, config, precision);
+    heads as u64 * Footprint::Cpu.matrix_bytes(encoding, config.vocab_size, config.hidden_size)
 }
 
 fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
@@ -106,7 +106,6 @@ pub struct Loader<'a> {
     pub identity: &'a Identity,
     pub model: &'a Model,
     pub precision: Precision,
-    pub processor: &'a Processor,
 }
 
 impl Loader<'_> {
@@ -119,7 +118,7 @@ impl Loader<'_> {
                 return file.map_or_else(|| Ok(Heads::default()), |file| self.compact(&file));
             }
             Origin::Own(depths) => {
-                let heads = LinearHeads::own(depths.len(), config);
+                let heads = LinearHeads::own(depths.len(), self.model)?;
                 return self.linear(depths.clone(), heads, Calibration::default());
             }
             Origin::Folder(folder) => folder,
@@ -136,8 +135,10 @@ impl Loader<'_> {
                 return self.mismatch(&base_model);
             }
             check_own_depths(&depths, config)?;
-            let (heads, calibration) =
-                (LinearHeads::own(depths.len(), config), Calibration::read(folder, depths.len())?);
+            let (heads, calibration) = (
+                LinearHeads::own(depths.len(), self.model)?,
+                Calibration::read(folder, depths.len())?,
+            );
             self.linear(depths, heads, calibration)
         } else {
             let (compact, published) = (compact::file::FILE, published::WEIGHTS_FILE);
@@ -159,12 +160,7 @@ impl Loader<'_> {
         }
         let calibration = Calibration::from_stored(&file.card.calibration, depths.len())
             .map_err(|problem| file.damaged(&problem))?;
-        let heads = Box::new(CompactHeads::load(file, self.model, self.processor)?);
-        Ok(Heads {
-            depths,
-            calibration,
-            kind: Some((Kind::Compact(heads, None), self.processor.clone())),
-        })
+        Ok(Heads::new(depths, calibration, CompactHeads::load(file, self.model)?))
     }
 
     fn published(&self, folder: &Path) -> Result<Heads> {
@@ -174,47 +170,38 @@ impl Loader<'_> {
         }
         let depths = config.depths();
         let calibration = Calibration::read(folder, depths.len())?;
-        let heads = LinearHeads::published(
-            folder,
-            depths.len(),
-            self.model.config(),
-            self.precision,
-            self.processor,
-        )?;
+        let heads = LinearHeads::published(folder, depths.len(), self.model, self.precision)?;
         self.linear(depths, heads, calibration)
     }
 
     fn linear(
         &self,
         depths: Vec<usize>,
-        mut heads: LinearHeads,
+        heads: LinearHeads,
         calibration: Calibration,
     ) -> Result<Heads> {
-        if !calibration.shortlist.is_empty() {
-            heads.restrict(&calibration.shortlist, self.model, self.processor)?;
+        let shortlist = calibration.shortlist.clone();
+        let heads = Heads::new(depths, calibration, heads);
+        if shortlist.is_empty() {
+            return Ok(heads);
         }
-        Ok(Heads {
-            depths,
-            calibration,
-            kind: Some((Kind::Linear(heads, None), self.processor.clone())),
-        })
+        Ok(heads.restricted(shortlist, self.model)?.unwrap_or(heads))
     }
 
     /// Published heads carry no fingerprint, only a shape and a name. A folder or a GGUF file can be
-    /// called anything, so for one only a name from the other model family counts against the heads.
+    /// called anything, so for one only a name from another model family counts against the heads.
     fn published_heads_fit(&self, heads: &PublishedConfig) -> bool {
         let config = self.model.config();
         let short = |name: &str| {
             name.trim_end_matches('/').rsplit('/').next().unwrap_or(name).to_lowercase()
         };
-        let other_family = match config.architecture {
-            Architecture::Llama => "qwen",
-            Architecture::Qwen3 => "llama",
-        };
+
         let (wanted, loaded) = (short(&heads.model_name), short(&self.identity.name));
+        let is_foreign = !wanted.contains(config.architecture.family)
+            && architecture::ALL.iter().any(|other| wanted.contains(other.family));
         (heads.hidden_size, heads.vocab_size, heads.num_hidden_layers)
             == (config.hidden_size, config.vocab_size, config.layers)
-            && (wanted == loaded || !(self.identity.from_hub || wanted.contains(other_family)))
+            && (wanted == loaded || !(self.identity.from_hub || is_foreign))
     }
 
     fn mismatch<T>(&self, base_model: &str) -> Result<T> {

@@ -111,7 +111,7 @@ impl Engine {
         on_load: &dyn Fn(Load),
     ) -> Result<()> {
         let (tokenizer, context) = (Arc::clone(&self.tokenizer), self.context);
-        self.model.allocate_cache(sequences, context + SPARE_POSITIONS)?;
+        self.model.resize_cache(sequences, context + SPARE_POSITIONS);
         let mut batch = Batch {
             session: Session::new(self, Sampler::GREEDY, drafts, watch),
             tokenizer: &tokenizer,
@@ -132,8 +132,8 @@ impl Engine {
             .chain(unanswered)
             .for_each(|on_end| on_end(Err(why())));
         on_load(Load::default());
-        let restored = session.model.allocate_cache(1, context + SPARE_POSITIONS);
-        if matches!(outcome, Err(Error::Cancelled)) { restored } else { outcome.and(restored) }
+        session.model.resize_cache(1, context + SPARE_POSITIONS);
+        if matches!(outcome, Err(Error::Cancelled)) { Ok(()) } else { outcome }
     }
 }
 
@@ -287,7 +287,7 @@ impl Batch<'_> {
         for job in self.jobs.extract_if(.., |job| job.ending.is_some() || job.watch.is_cancelled())
         {
             self.vacant.push(job.seat.sequence);
-            let device = self.session.model.backend().describe();
+            let device = self.session.model.describe_devices();
             let ending = job.ending.unwrap_or(Ok(StopReason::Cancelled));
             (job.on_end)(ending.and_then(|reason| job.writer.finish(reason, device)));
         }

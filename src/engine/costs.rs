@@ -73,17 +73,17 @@ impl Session<'_> {
     /// the machine's load hits all alike. On the CPU each runs another layer, whose weights are
     /// cold. A GPU runs them all, since one layer takes little longer there than waiting for it.
     fn measure_costs(&mut self, length: usize) -> Result<Costs> {
-        let (layers, cpu_layers) = (self.layers(), self.model.backend().cpu_layers());
+        let (layers, cpu_layers) = (self.layers(), self.model.host_layers());
         let span =
             |turn: usize| turn.checked_rem(cpu_layers).map_or(0..layers, |layer| layer..layer + 1);
         let mut samples = [[0.0; COST_SAMPLES]; MAX_ROUND];
-        let mut probes = vec![f32::INFINITY; self.heads.depths.len()];
+        let mut probes = vec![f32::INFINITY; self.heads.depths().len()];
         for sample in 0..COST_SAMPLES {
             for (index, samples) in samples.iter_mut().enumerate() {
                 (0..=index).try_for_each(|row| self.start_row(row, 0, length + row))?;
                 let (start, span) = (Instant::now(), span(sample * MAX_ROUND + index));
                 span.clone().try_for_each(|layer| self.run_layer(layer, 0..index + 1))?;
-                self.model.backend().wait()?;
+                self.model.device().wait()?;
                 samples[sample] = start.elapsed().as_secs_f32() / span.len() as f32;
                 self.model.set_length(self.seat.sequence, length);
             }

@@ -150,7 +150,13 @@ impl Engine {
 
 fn run(writer: &mut Writer, session: &mut Session, watch: &Watch) -> Result<StopReason> {
     let (Writer { decoder, transcript, .. }, start) = (writer, Instant::now());
-    let row = session.model.prefill(&decoder.tokens, transcript.stats.cached_tokens, watch)?;
+    let (&last, rest) = decoder.tokens.split_last().expect("a prompt is never empty");
+    if transcript.stats.cached_tokens < rest.len() {
+        session.model.prefill(0, rest, transcript.stats.cached_tokens, watch)?;
+    }
+    let row = 0;
+    session.start_row(row, last, rest.len())?;
+    (0..session.layers()).try_for_each(|layer| session.run_layer(layer, 0..1))?;
     let mut stopped = decoder.first_token(session, row, &mut |step| transcript.hear(step))?;
     // Costs are measured once for many replies, so that is set-up, like prefill.
     if stopped.is_none() && decoder.policy.weighs_costs() {

@@ -3,23 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Device, Engine, LoadOptions};
+use super::{Engine, LoadOptions};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware::{self, describe_size};
 use crate::base::watch::Watch;
-use crate::device::Backend;
-use crate::device::blueprint::{Blueprint, Precision};
-use crate::device::cpu::CpuBackend;
-use crate::device::cuda::{CudaBackend, Gpu, NO_DRIVER};
+use crate::device::{DeviceChoice, GpuSearch};
+use crate::draft::calibration::Calibration;
 use crate::draft::store::{Identity, Origin};
 use crate::draft::{Heads, bundled};
 use crate::hub::catalogue::{self, KnownHeads};
 use crate::hub::{Hub, Location, holds_heads};
+use crate::model::blueprint::Blueprint;
 use crate::model::placement::{Needs, Plan, Room, SPARE_POSITIONS};
-use crate::model::{Model, fingerprint};
+use crate::model::{Devices, Model, fingerprint};
 use crate::text::Tokenizer;
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::config::Config;
+use crate::weights::precision::Precision;
 
 /// Folders of [`data_home`], in which a model's heads stand under its fingerprint, to be found again
 /// without a flag.
@@ -36,8 +36,8 @@ impl Engine {
     pub fn load(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
         let processor = options.processor()?;
         // A GPU that was asked for and is not there should fail before a long download.
-        if options.device == Device::Cuda {
-            options.gpu(None).map(drop)?;
+        if options.device == DeviceChoice::GPU {
+            options.device.find_gpu(None, &processor)?;
         }
         let location = options.location()?;
         let checkpoint = Checkpoint::open(&hub.model(&location, watch)?)?;
@@ -47,50 +47,47 @@ impl Engine {
             from_hub: matches!(location, Location::Repo(_)),
             fingerprint: fingerprint(&checkpoint)?,
         };
-        let blueprint = Blueprint::new(config, &checkpoint.headers.tensors, options.precision)?;
+        let blueprint = Blueprint::new(config, &checkpoint.headers, options.precision)?;
         let mut notes = Vec::new();
         let heads_origin = match options.heads_at_hand(config, &identity.fingerprint, hub)? {
             Some(origin) => origin,
             None => options.fetch_heads(hub, watch, &mut notes)?,
         };
 
-        let gpu = options.gpu(Some(config))?;
-        let plan =
-            plan_that_fits(options, &checkpoint, options.room(gpu.as_ref().ok()), &|precision| {
-                heads_origin.bytes(config, &identity.fingerprint, precision)
-            })?;
-        if options.device == Device::Cuda && plan.gpu_layers == 0 {
+        let gpu = options.device.find_gpu(Some(config), &processor)?;
+        let plan = plan_that_fits(options, &checkpoint, options.room(&gpu), &|precision| {
+            heads_origin.bytes(config, &identity.fingerprint, precision)
+        })?;
+        if options.device == DeviceChoice::GPU && plan.gpu_layers == 0 {
             let budget = describe_size(plan.vram_budget());
             return Err(Error::Gpu(format!(
                 "no layer fits in the GPU's budget of {budget}. Free its memory, or use a smaller --context or --precision"
             )));
         }
         let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
-        let cpu = CpuBackend::load(
-            &checkpoint,
-            &blueprint,
-            plan.layers - plan.gpu_layers,
-            &processor,
-            watch,
-        )?;
         match &gpu {
-            Err(why) if options.device == Device::Auto && why != NO_DRIVER => {
-                notes.push(format!("The GPU is not used: {why}."));
-            }
-            Ok(_) if !plan.fully_offloaded => notes.push(plan.reason.clone()),
+            GpuSearch::Unusable(why) => notes.push(format!("The GPU is not used: {why}.")),
+            GpuSearch::Found(_) if !plan.fully_offloaded => notes.push(plan.reason.clone()),
             _ => {}
         }
-        let backend: Box<dyn Backend> = match gpu {
-            Ok(gpu) if plan.gpu_layers > 0 => {
-                Box::new(CudaBackend::load(gpu, cpu, &checkpoint, &blueprint, &processor, watch)?)
-            }
-            _ => Box::new(cpu),
+        let devices = Devices {
+            host: options.device.host(&processor)?,
+            gpu: gpu
+                .device()
+                .filter(|_| plan.gpu_layers > 0)
+                .map(|gpu| (Arc::clone(gpu), plan.gpu_layers)),
         };
         let mut engine = Self {
             identity,
             path: checkpoint.path.clone(),
             tokenizer,
-            model: Model::new(config.clone(), backend, plan.context + SPARE_POSITIONS)?,
+            model: Model::load(
+                &checkpoint,
+                &blueprint,
+                &devices,
+                plan.context + SPARE_POSITIONS,
+                watch,
+            )?,
             heads: Heads::default(),
             heads_origin: Origin::None,
             precision: options.precision,
@@ -107,19 +104,24 @@ impl Engine {
     pub fn use_heads(&mut self, origin: Origin) -> Result<()> {
         self.heads = self.heads_loader().load(&origin)?;
         (self.heads_origin, self.costs) = (origin, Default::default());
-        self.heads.follow(&self.model)
+        Ok(())
+    }
+
+    /// Replaces the heads' thresholds.
+    pub fn use_calibration(&mut self, calibration: Calibration) {
+        self.heads.set_calibration(calibration);
     }
 
     /// What the user should know about how the model was loaded.
     pub fn notes(&self) -> Vec<String> {
-        let has_heads = !self.heads.depths.is_empty();
+        let has_heads = !self.heads.depths().is_empty();
         let notes = [
             (
                 self.wants_heads && !has_heads,
                 "This model has no heads, so only lookup drafts. `dssd train` makes some.",
             ),
             (
-                has_heads && self.heads.calibration.levels.is_empty(),
+                has_heads && self.heads.calibration().levels.is_empty(),
                 "These heads have no calibration, so accuracy levels are off and Auto is used.",
             ),
             (
@@ -146,8 +148,13 @@ pub(super) fn plan_that_fits(
 ) -> Result<Plan> {
     let (config, context) = (&checkpoint.config, options.context_for(&checkpoint.config)?);
     let needs = |precision| {
-        let blueprint = Blueprint::new(config, &checkpoint.headers.tensors, precision)?;
-        Ok::<_, Error>(Needs::new(config, &blueprint, heads_bytes(precision)?))
+        let blueprint = Blueprint::new(config, &checkpoint.headers, precision)?;
+        Ok::<_, Error>(Needs::new(
+            config,
+            &blueprint,
+            options.device.host_footprint(),
+            heads_bytes(precision)?,
+        ))
     };
     let plan = needs(options.precision)?.plan(context, room);
     if plan.fits {
@@ -187,8 +194,9 @@ impl LoadOptions {
         Location::parse(self.catalogue_entry().map_or(&self.model, |entry| entry.repo))
     }
 
-    pub fn room(&self, gpu: Option<&Gpu>) -> Room {
-        let vram = gpu.map(|gpu| gpu.info().vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
+    pub fn room(&self, gpu: &GpuSearch) -> Room {
+        let info = gpu.device().and_then(|gpu| gpu.gpu_info());
+        let vram = info.map(|info| info.vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
         Room { ram: hardware::memory().free, vram }
     }
 

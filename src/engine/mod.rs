@@ -16,14 +16,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::load::{TRAINED_HEADS, data_home};
-pub use self::options::{Device, LoadOptions, MOST_THREADS};
-pub use crate::device::blueprint::Precision;
-use crate::device::cpu::Processor;
+pub use self::options::{LoadOptions, MOST_THREADS};
+use crate::device::Processor;
 use crate::draft::Heads;
 use crate::draft::store::{Identity, Loader, Origin};
 use crate::model::Model;
 use crate::model::placement::Plan;
 use crate::text::Tokenizer;
+pub use crate::weights::precision::Precision;
 
 pub struct Engine {
     pub identity: Identity,
@@ -45,11 +45,11 @@ pub struct Engine {
 
 impl Engine {
     pub fn device(&self) -> String {
-        self.model.backend().describe()
+        self.model.describe_devices()
     }
 
     pub fn heads_loader(&self) -> Loader<'_> {
-        let Self { identity, model, precision, processor, .. } = self;
-        Loader { identity, model, precision: *precision, processor }
+        let Self { identity, model, precision, .. } = self;
+        Loader { identity, model, precision: *precision }
     }
 }

@@ -2,25 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{Error, Result, refuse};
+use crate::base::error::{Result, refuse};
 use crate::base::hardware;
-use crate::device::blueprint::Precision;
-use crate::device::cpu::Processor;
-use crate::device::cuda::{CudaBackend, Gpu};
+use crate::device::{DeviceChoice, Processor};
 use crate::hub::catalogue;
 use crate::weights::config::Config;
+use crate::weights::precision::Precision;
 
 /// A model's own maximum can mean a cache of many gigabytes.
 const DEFAULT_CONTEXT: usize = 8192;
 pub const MOST_THREADS: usize = 1024;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Device {
-    #[default]
-    Auto,
-    Cpu,
-    Cuda,
-}
 
 /// The window saves these, but not those that hold for one model only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +22,7 @@ pub struct LoadOptions {
     /// A folder, a Hub id, `own:8,16` or `none`. Unset means the heads known for the model.
     #[serde(skip)]
     pub heads: Option<String>,
-    pub device: Device,
+    pub device: DeviceChoice,
     pub precision: Precision,
     pub threads: Option<usize>,
     #[serde(skip)]
@@ -46,7 +37,7 @@ impl Default for LoadOptions {
         Self {
             model: catalogue::DEFAULT_MODEL.to_owned(),
             heads: None,
-            device: Device::Auto,
+            device: DeviceChoice::Auto,
             precision: Precision::Native,
             threads: None,
             context: None,
@@ -62,19 +53,6 @@ impl LoadOptions {
             refuse!("{threads} threads is outside 1 to {MOST_THREADS}. Use one for each core.");
         }
         Processor::new(threads)
-    }
-
-    /// The GPU to use or else, inside, why there is none. Only `cuda` makes that an error.
-    pub fn gpu(&self, config: Option<&Config>) -> Result<Result<Gpu, String>> {
-        let open = || config.map_or(Ok(()), CudaBackend::supports).and_then(|()| Gpu::open());
-        match self.device {
-            Device::Cpu => Ok(Err("the CPU was asked for".into())),
-            Device::Cuda => open().map(Ok),
-            Device::Auto => match open() {
-                Err(Error::Gpu(why)) => Ok(Err(why)),
-                opened => opened.map(Ok),
-            },
-        }
     }
 
     pub fn context_for(&self, config: &Config) -> Result<usize> {

@@ -19,8 +19,8 @@ pub struct Session<'a> {
     pub(super) costs: &'a mut MeasuredCosts,
     pub seat: Seat,
     pub probe_time: Duration,
-    /// Without it, the full model is spared the states that heads would read.
-    drafts: bool,
+    /// Absent if no head will read a verified position's states.
+    pub taps: Option<Vec<usize>>,
     watch: &'a Watch,
 }
 
@@ -43,7 +43,7 @@ impl Seat {
 impl<'a> Session<'a> {
     pub fn new(engine: &'a mut Engine, sampler: Sampler, drafts: bool, watch: &'a Watch) -> Self {
         let Engine { model, heads, costs, .. } = engine;
-        model.taps = if drafts { heads.taps() } else { Vec::new() };
+        let taps = heads.taps().filter(|_| drafts);
         costs.forget_old();
         Self {
             model,
@@ -51,7 +51,7 @@ impl<'a> Session<'a> {
             costs,
             seat: Seat::alone(0, sampler),
             probe_time: Duration::ZERO,
-            drafts,
+            taps,
             watch,
         }
     }
@@ -80,14 +80,21 @@ impl Target for Session<'_> {
     fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
         self.watch.check()?;
         let first = self.seat.first_row;
-        self.model.forward(layer..layer + 1, first + rows.start..first + rows.end)
+        self.model.forward(
+            layer..layer + 1,
+            first + rows.start..first + rows.end,
+            self.taps.as_deref().unwrap_or_default(),
+        )
     }
 
     fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess> {
         let Seat { sequence, first_row, ref sampler, .. } = self.seat;
-        let seen = Seen { model: self.model, sequence, drafts: row, context, sampler };
         let start = Instant::now();
-        let guess = self.heads.probe_row(head, &seen, first_row + row);
+        let guess = self.model.state(first_row + row).and_then(|state| {
+            let seen =
+                Seen { model: self.model, sequence, drafts: row, context, state: &state, sampler };
+            self.heads.guess(head, &seen)
+        });
         self.probe_time += start.elapsed();
         // Only a GPU can fail here, and it fails again at the draw that ends the round.
         guess.ok().flatten()
@@ -101,11 +108,10 @@ impl Target for Session<'_> {
     fn keep(&mut self, row: usize, length: usize) -> Result<()> {
         let Seat { sequence, first_row, .. } = self.seat;
         self.model.set_length(sequence, length);
-        if self.drafts {
-            self.heads.restart_after_row(sequence, first_row + row, self.model)
-        } else {
-            Ok(())
+        if let Some(taps) = &self.taps {
+            self.heads.restart(sequence, &self.model.states(first_row + row, taps)?);
         }
+        Ok(())
     }
 
     fn costs(&mut self, position: usize) -> Result<Costs> {

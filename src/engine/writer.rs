@@ -34,16 +34,16 @@ pub fn policy(heads: &Heads, drafting: Option<Drafting>) -> (Policy, Option<f32>
         return (Policy::new(Rule::Never, &[], false), None);
     };
     let level = match accuracy {
-        Accuracy::Level(accuracy) => heads.calibration.nearest(accuracy),
+        Accuracy::Level(accuracy) => heads.calibration().nearest(accuracy),
         Accuracy::Auto => None,
     };
     let rule = match level {
         Some(level) if ungated => Rule::Ungated(level.thresholds.clone()),
         Some(level) => Rule::Gated(level.thresholds.clone()),
-        None if ungated && heads.depths.is_empty() => Rule::Ungated(Vec::new()),
+        None if ungated && heads.depths().is_empty() => Rule::Ungated(Vec::new()),
         None => Rule::Auto,
     };
-    (Policy::new(rule, &heads.depths, lookup), level.map(|level| level.accuracy))
+    (Policy::new(rule, heads.depths(), lookup), level.map(|level| level.accuracy))
 }
 
 impl<'a> Writer<'a> {

@@ -10,7 +10,8 @@ use crate::base::error::Result;
 use crate::base::files::expand_home;
 use crate::bench::recording::Recording;
 use crate::bench::sweep::Sweep;
-use crate::engine::{Device, LoadOptions};
+use crate::device::DeviceChoice;
+use crate::engine::LoadOptions;
 use crate::report::export::export;
 
 #[derive(Clone, PartialEq)]
@@ -63,7 +64,7 @@ impl App {
                     .report(|app| Sweep::open(&path).map(|sweep| app.state.benchmark.show(sweep)));
             }
             Action::UseCpu => {
-                settings.load.device = Device::Cpu;
+                settings.load.device = DeviceChoice::Cpu;
                 return self.act(Action::Load);
             }
             Action::Generate | Action::Regenerate if !state.can_start() => return,

@@ -13,8 +13,9 @@ use super::state::{Activity, ModelInfo, State};
 use super::tasks::SHORTLIST_TIME;
 use super::theme::{self, hint, name_field, section};
 use crate::base::hardware::usable_cores;
+use crate::device::DeviceChoice;
 use crate::draft::calibration::{LEVELS, nearest_index};
-use crate::engine::{Device, LoadOptions, MOST_THREADS, Precision};
+use crate::engine::{LoadOptions, MOST_THREADS, Precision};
 use crate::hub::catalogue;
 
 const FEWEST_TOKENS: usize = 10;
@@ -255,10 +256,9 @@ fn machine(ui: &mut Ui, load: &mut LoadOptions, state: &State) -> Option<Action>
             }
         });
         row(ui, "Device", |ui| {
-            ui.spacing_mut().button_padding.x = 5.0;
-            for (device, name) in
-                [(Device::Auto, "Best"), (Device::Cpu, "CPU"), (Device::Cuda, "CUDA")]
-            {
+            ui.spacing_mut().button_padding.x = 2.0;
+            ui.spacing_mut().item_spacing.x = 3.0;
+            for (device, name) in DeviceChoice::NAMED {
                 ui.selectable_value(&mut load.device, device, name);
             }
         });

@@ -112,12 +112,8 @@ impl WorkerState {
             Task::Shortlist => {
                 let engine = self.engine(job)?;
                 let out = heads_folder(SHORTLISTED_HEADS, engine)?;
-                let outcome =
-                    recalibrate(engine, &Data::read(None)?, SHORTLIST_TIME, true, &out, &job.watch);
-                // A run that was stopped may have cut the heads down without giving them thresholds.
-                let origin =
-                    if outcome.is_ok() { Origin::Folder(out) } else { engine.heads_origin.clone() };
-                engine.use_heads(origin).map(|()| announce(engine, job)).and(outcome).map(drop)
+                recalibrate(engine, &Data::read(None)?, SHORTLIST_TIME, true, &out, &job.watch)?;
+                engine.use_heads(Origin::Folder(out)).map(|()| announce(engine, job))
             }
             Task::Serve(port, settings) => {
                 let (server, engine, reporter) = (
@@ -196,10 +192,10 @@ fn announce(engine: &Engine, job: &Job) {
         device: engine.device(),
         layers: engine.model.config().layers,
         context: engine.context,
-        head_depths: engine.heads.depths.clone(),
+        head_depths: engine.heads.depths().to_vec(),
         heads_origin: engine.heads_origin.to_string(),
         heads_are_slow: engine.heads.read_whole_vocabulary(),
-        calibration: engine.heads.calibration.clone(),
+        calibration: engine.heads.calibration().clone(),
         notes: engine.notes(),
     })));
 }

@@ -1,4 +1,4 @@
-//! A GPU's kernels against plain loops and the CPU back end, on odd shapes and every weight type.
+//! A GPU's kernels against plain loops and the CPU, on odd shapes and every weight type.
 
 use serde::Serialize;
 
@@ -6,11 +6,11 @@ use super::synthetic::{Shape, random_rows};
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::bench::compare::is_identical;
-use crate::device::cpu::{Matrix, Processor, Write};
-use crate::device::cuda::{Gpu, GpuMatrix, Rows};
-use crate::device::{Draw, Place};
+use crate::device::DeviceChoice;
+use crate::device::{Device, Draw, Part, Place, Write};
+use crate::draft::calibration::{Calibration, Level};
 use crate::engine::generate::{Accuracy, Drafting, Request};
-use crate::engine::{Device, Engine, LoadOptions};
+use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::model::Model;
 use crate::sample::Sampler;
@@ -59,10 +59,12 @@ impl Finding {
 }
 
 pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
-    let (gpu, processor, mut findings) = (Gpu::open()?, options.processor()?, Vec::new());
+    let search = DeviceChoice::GPU.find_gpu(None, &options.processor()?)?;
+    let gpu = search.device().expect("a GPU that is demanded is found, or else an error");
+    let mut findings = Vec::new();
     for encoding in Encoding::ALL {
         watch.report(&format!("Checking {} products", encoding.name()), 0, 0, Unit::Steps)?;
-        findings.extend(products(&gpu, encoding, &processor)?);
+        findings.extend(products(&**gpu, encoding)?);
     }
     let folder = tempfile::tempdir().writing(&std::env::temp_dir())?;
     // Neighbouring tensors differ in type, so that every way of stacking them is used. Against
@@ -89,7 +91,7 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
             };
             Engine::load(&options, &Hub::from_env(), watch)
         };
-        let (mut on_gpu, mut on_cpu) = (load(Device::Cuda)?, load(Device::Cpu)?);
+        let (mut on_gpu, mut on_cpu) = (load(DeviceChoice::GPU)?, load(DeviceChoice::Cpu)?);
         let tokens: Vec<u32> = (0..length).map(|position| position * 7 % 23 * 11).collect();
         let logits = last_logits(&mut on_gpu.model, &tokens, 11)?;
         findings.push(Finding::close(
@@ -115,15 +117,11 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn products(gpu: &Gpu, encoding: Encoding, processor: &Processor) -> Result<[Finding; 2]> {
+fn products(gpu: &dyn Device, encoding: Encoding) -> Result<[Finding; 2]> {
     let (outputs, count, inputs) = (45, 27, if encoding.is_quantised() { 768 } else { 601 });
     let mut random = fastrand::Rng::with_seed(1);
-    let (stored, length) =
-        (encoding.encode(random_rows(&mut random, outputs, inputs))?, encoding.bytes(inputs));
-    let mut matrix = Matrix::zeroed(encoding, outputs, inputs)?;
-    matrix.fill(processor, 0..outputs, [encoding; 2], |output| {
-        &stored[output * length..][..length]
-    })?;
+    let stored = encoding.encode(random_rows(&mut random, outputs, inputs))?;
+    let linear = gpu.linear(&[Part::new(&stored, encoding, outputs, inputs)])?;
     // Rows from very small to larger than f16 can hold.
     let size = |row: usize| 10f32.powi(row as i32 % 10 - 3);
     let rows: Vec<f32> = (0..count)
@@ -131,22 +129,19 @@ fn products(gpu: &Gpu, encoding: Encoding, processor: &Processor) -> Result<[Fin
             random_rows(&mut random, 1, inputs).into_iter().map(move |value| value * size(row))
         })
         .collect();
-    let weights: Vec<Vec<f32>> = (0..outputs).map(|output| matrix.row(output)).collect();
+    let weights = encoding.decode(&stored)?;
     let dot =
         |row: &[f32], weights: &[f32]| row.iter().zip(weights).map(|(a, b)| a * b).sum::<f32>();
     let wanted: Vec<f32> = rows
         .chunks(inputs)
-        .flat_map(|row| weights.iter().map(move |weights| dot(row, weights)))
+        .flat_map(|row| weights.chunks(inputs).map(move |weights| dot(row, weights)))
         .collect();
 
-    let (on_gpu, rows, results) = (
-        GpuMatrix::upload(gpu, &matrix, None, processor)?,
-        gpu.upload(&rows)?,
-        gpu.zeroed::<f32>(count * outputs)?,
-    );
-    on_gpu.apply(Rows { address: rows.at(0), count, norm: None }, Write::Replace, results.at(0));
-    let together = results.read(0..count * outputs)?;
-    on_gpu.apply(Rows::one(rows.at((count - 1) * inputs)), Write::Replace, results.at(0));
+    let (rows, mut results) = (gpu.upload(&rows)?, gpu.zeros(count * outputs)?);
+    linear.apply(rows.all(), None, Write::Replace, results.all_mut())?;
+    let together = results.all().read()?.into_owned();
+    let last_row = rows.slice((count - 1) * inputs..count * inputs);
+    linear.apply(last_row, None, Write::Replace, results.slice_mut(0..outputs))?;
     let levelled = |values: &[f32]| -> Vec<f32> {
         values.iter().enumerate().map(|(at, value)| value / size(at / outputs)).collect()
     };
@@ -160,7 +155,7 @@ fn products(gpu: &Gpu, encoding: Encoding, processor: &Processor) -> Result<[Fin
         ),
         Finding::equal(
             format!("{name}: a row alone gives the same bits"),
-            results.read(0..outputs)? == together[(count - 1) * outputs..],
+            *results.slice(0..outputs).read()? == together[(count - 1) * outputs..],
         ),
     ])
 }
@@ -168,12 +163,12 @@ fn products(gpu: &Gpu, encoding: Encoding, processor: &Processor) -> Result<[Fin
 /// The logits after each of the last 22 tokens, which are run `chunk` at a time.
 fn last_logits(model: &mut Model, tokens: &[u32], chunk: usize) -> Result<Vec<f32>> {
     let (prompt, rest) = tokens.split_at(tokens.len() - 22);
-    model.prefill(prompt, 0, &Watch::default())?;
+    model.prefill(0, prompt, 0, &Watch::default())?;
     let mut logits = Vec::new();
     for (position, tokens) in (prompt.len()..).step_by(chunk).zip(rest.chunks(chunk)) {
         model.start_rows(0, tokens, Place { sequence: 0, position })?;
-        model.forward(0..model.config().layers, 0..chunk)?;
-        logits.extend(model.logits(&(0..chunk).collect::<Vec<_>>())?);
+        model.forward(0..model.config().layers, 0..chunk, &[])?;
+        logits.extend_from_slice(&model.logits(&(0..chunk).collect::<Vec<_>>())?);
     }
     Ok(logits)
 }
@@ -202,8 +197,8 @@ fn draws_agree(model: &mut Model) -> Result<bool> {
 /// Ungated, with a threshold that every guess passes, so that drafts are made at every chance.
 fn replies_agree(engine: &mut Engine, prompt: &[u32], watch: &Watch) -> Result<bool> {
     let thresholds = vec![Some(f32::INFINITY)];
-    engine.heads.calibration.levels =
-        vec![crate::draft::calibration::Level { accuracy: 0.0, thresholds }];
+    let levels = vec![Level { accuracy: 0.0, thresholds }];
+    engine.use_calibration(Calibration { levels, ..Calibration::default() });
     let drafting = Drafting { accuracy: Accuracy::Level(0.0), lookup: true, ungated: true };
     let sampler = Sampler { temperature: 0.7, ..Sampler::GREEDY };
     let mut reply = |drafting| {

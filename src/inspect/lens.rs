@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::base::error::Result;
-use crate::base::math::{entropy_and_top_probability, exponentiate, unit_rms};
+use crate::base::math::{entropy_and_top_probability, exponentiate};
 use crate::base::watch::{Unit, Watch};
 use crate::device::{MAX_ROWS, Place};
 use crate::draft::{Scores, Seen};
@@ -111,10 +111,10 @@ pub fn read(
     let start = deciding.start.saturating_sub(1);
     let cached = model.keep_shared(0, &text[..start]);
     if cached < start {
-        model.prefill(&text[..start], cached, watch)?;
+        model.prefill(0, &text[..start], cached, watch)?;
     }
-    let (layers, vocab, depths, taps) =
-        (model.config().layers, model.config().vocab_size, heads.depths.clone(), heads.taps());
+    let (layers, vocab) = (model.config().layers, model.config().vocab_size);
+    let (depths, taps) = (heads.depths().to_vec(), heads.taps());
     let blank = |token: &Token| TokenLens {
         id: token.id,
         text: token.text.clone(),
@@ -122,7 +122,6 @@ pub fn read(
         heads: Vec::new(),
     };
     let mut lenses: Vec<TokenLens> = reply[wanted].iter().map(blank).collect();
-    model.taps = depths.iter().copied().filter(|&depth| depth > 0).collect();
 
     for first in (start..deciding.end).step_by(MAX_ROWS) {
         let chunk = &text[first..deciding.end.min(first + MAX_ROWS)];
@@ -137,7 +136,7 @@ pub fn read(
                 (deciding.end - start) as u64,
                 Unit::Steps,
             )?;
-            model.forward(layer..layer + 1, 0..chunk.len())?;
+            model.forward(layer..layer + 1, 0..chunk.len(), &depths)?;
             for (row, logits) in rows.iter().zip(model.logits(&rows)?.chunks_exact(vocab)) {
                 let lens = &mut lenses[first + row - deciding.start];
                 let read = || {
@@ -152,46 +151,31 @@ pub fn read(
             }
         }
         for (row, position) in (first..).take(chunk.len()).enumerate() {
-            let state_at = |depth: usize| {
-                model.backend().state(model.taps.iter().position(|&tap| tap == depth), row)
-            };
-            let seen = Seen {
-                model,
-                sequence: 0,
-                drafts: 0,
-                context: &text[..=position],
-                sampler: &Sampler::GREEDY,
-            };
-            for (head, &depth) in depths.iter().enumerate().filter(|_| deciding.contains(&position))
-            {
+            let can_read = deciding.contains(&position);
+            for (head, &depth) in depths.iter().enumerate().filter(|_| can_read) {
                 let lens = &mut lenses[position - deciding.start];
-                let scores = heads
-                    .score(head, &seen, &state_at(depth)?)
-                    .filter(|_| position > 0 || taps.is_empty());
-                let (entropy, reading) =
-                    scores.map_or_else(Default::default, |Scores { tokens, logits }| {
-                        let own = tokens.iter().position(|&token| token == lens.id);
-                        let entropy = Some(entropy_and_top_probability(&logits).0)
-                            .filter(|entropy| entropy.is_finite());
-                        (
-                            entropy,
-                            Reading::new(
-                                &logits,
-                                |index| tokens.get(index).copied(),
-                                own,
-                                tokenizer,
-                            ),
-                        )
-                    });
-                lens.heads.push(HeadReading { depth, entropy, reading });
+                let state = if depth > 0 { model.state_at(depth, row)? } else { Vec::new().into() };
+                let (context, sampler) = (&text[..=position], &Sampler::GREEDY);
+                let seen = Seen { model, sequence: 0, drafts: 0, context, state: &state, sampler };
+                let scores = heads.score(head, &seen)?.filter(|_| position > 0 || taps.is_none());
+                lens.heads.push(HeadReading::new(depth, scores, lens.id, tokenizer));
             }
-            let behind = taps
-                .iter()
-                .copied()
-                .chain([usize::MAX])
-                .map(|depth| Ok(unit_rms(&state_at(depth)?)));
-            heads.restart_after(0, &behind.collect::<Result<Vec<_>>>()?.concat());
+            if let Some(taps) = &taps {
+                heads.restart(0, &model.states(row, taps)?);
+            }
         }
     }
     Ok(lenses)
+}
+
+impl HeadReading {
+    fn new(depth: usize, scores: Option<Scores>, own: u32, tokenizer: &Tokenizer) -> Self {
+        let Some(Scores { tokens, logits }) = scores else {
+            return Self { depth, entropy: None, reading: Reading::default() };
+        };
+        let (entropy, _) = entropy_and_top_probability(&logits);
+        let own = tokens.iter().position(|&token| token == own);
+        let reading = Reading::new(&logits, |index| tokens.get(index).copied(), own, tokenizer);
+        Self { depth, entropy: entropy.is_finite().then_some(entropy), reading }
+    }
 }

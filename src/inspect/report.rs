@@ -9,14 +9,13 @@ use crate::base::error::{Error, Result};
 use crate::base::files::read_optional_json;
 use crate::base::hardware;
 use crate::base::watch::Watch;
-use crate::device::blueprint::Blueprint;
-use crate::device::cpu::bandwidth::{self, ReadTest};
-use crate::device::cuda::{Gpu, GpuInfo};
+use crate::device::{BANDWIDTH_TEST_BYTES, DeviceChoice, GpuInfo, GpuSearch};
 use crate::draft::bundled;
 use crate::draft::store::{Origin, published_bytes};
 use crate::engine::LoadOptions;
 use crate::hub::catalogue::KnownHeads;
 use crate::hub::{Found, Hub, Peek};
+use crate::model::blueprint::Blueprint;
 use crate::model::fingerprint;
 use crate::model::placement::{BUDGET_RULE, Estimate, Needs, Plan, Room};
 use crate::text::TextSettings;
@@ -104,13 +103,15 @@ impl ModelReport {
 impl Machine {
     /// `--vram` is taken as given, so that one can plan for a GPU that is not here.
     pub fn survey(options: &LoadOptions) -> Result<Self> {
-        let (processor, gpu, memory) =
-            (options.processor()?, options.gpu(None)?, hardware::memory());
-        let room = options.room(gpu.as_ref().ok());
+        let (processor, memory) = (options.processor()?, hardware::memory());
+        let gpu = options.device.find_gpu(None, &processor)?;
+        let room = options.room(&gpu);
         // The test needs memory of its own, and must not be what runs the machine out of it.
-        let read_test =
-            (memory.free > 2 * bandwidth::BYTES as u64).then(ReadTest::new).transpose()?;
-        let of_ram = read_test.map(|test| (0..3).map(|_| test.run(&processor)).fold(0.0, f64::max));
+        let mut of_ram = None;
+        if memory.free > 2 * BANDWIDTH_TEST_BYTES as u64 {
+            of_ram =
+                Some(DeviceChoice::Cpu.host(&processor)?.read_bandwidth(BANDWIDTH_TEST_BYTES)?);
+        }
         Ok(Self {
             dssd: env!("CARGO_PKG_VERSION"),
             platform: hardware::platform(),
@@ -122,11 +123,14 @@ impl Machine {
             budget_rule: BUDGET_RULE,
             read_bytes_per_second: [
                 of_ram,
-                gpu.as_ref().ok().and_then(|gpu| gpu.read_bandwidth().ok()),
+                gpu.device().and_then(|gpu| gpu.read_bandwidth(BANDWIDTH_TEST_BYTES).ok()),
             ],
             room: Room { vram: options.vram.or(room.vram), ..room },
-            gpu: gpu.as_ref().ok().map(Gpu::info),
-            no_gpu: gpu.err(),
+            gpu: gpu.device().and_then(|gpu| gpu.gpu_info()),
+            no_gpu: match gpu {
+                GpuSearch::Found(_) => None,
+                GpuSearch::Absent(why) | GpuSearch::Unusable(why) => Some(why),
+            },
         })
     }
 
@@ -190,19 +194,23 @@ impl Machine {
             most_tokens_per_second: None,
             needs: None,
         };
-        let runnable = headers.config(path).and_then(|config| {
-            Ok((Blueprint::new(&config, &headers.tensors, options.precision)?, config))
-        });
+        let runnable = headers
+            .config(path)
+            .and_then(|config| Ok((Blueprint::new(&config, headers, options.precision)?, config)));
         match runnable {
             Err(Error::File { problem, .. }) => report.unsupported = Some(problem),
             Err(error) => report.unsupported = Some(error.to_string()),
             Ok((blueprint, config)) => {
-                let needs =
-                    Needs::new(&config, &blueprint, heads_bytes(options, &config, &peek, hub)?);
+                let needs = Needs::new(
+                    &config,
+                    &blueprint,
+                    options.device.host_footprint(),
+                    heads_bytes(options, &config, &peek, hub)?,
+                );
                 let plan = needs.plan(options.context_for(&config)?, self.room);
                 report.architecture.insert("head_dim".into(), config.head_dim.into());
                 report.bytes_per_layer =
-                    Some(needs.layers.iter().sum::<u64>() / config.layers as u64);
+                    Some(needs.layer_bytes().iter().sum::<u64>() / config.layers as u64);
                 report.most_tokens_per_second = self.most_tokens_per_second(&plan);
                 (report.estimate, report.plan, report.needs) =
                     (Some(plan.estimate), Some(plan), Some(needs));

@@ -1,181 +1,278 @@
 //! The transformer: any range of layers over any rows, on a cache that rolls back for free.
 
+pub mod blueprint;
+mod cache;
+mod fingerprint;
+mod layer;
+mod load;
 pub mod placement;
+#[cfg(test)]
+pub mod tests;
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
+use self::cache::CacheIndex;
+pub use self::cache::{BorrowedCache, shared_length};
+pub use self::fingerprint::fingerprint;
+use self::layer::{Activations, Layer, Rows};
+pub use self::load::Devices;
 use crate::base::error::Result;
 use crate::base::math::unit_rms;
 use crate::base::watch::Watch;
-use crate::device::{Backend, Draw, MAX_ROWS, Place};
-use crate::weights::checkpoint::Checkpoint;
+use crate::device::{
+    Attention, Buffer, CacheSize, Device, Draw, MAX_ROWS, Norm, Place, Slice, Table, Write,
+};
 use crate::weights::config::Config;
 
 pub struct Model {
     config: Config,
-    backend: Box<dyn Backend>,
-    context: usize,
+    embed_tokens: Arc<dyn Table>,
+    /// The host's layers, which may be none, and then any that are on a GPU.
+    stages: Vec<Stage>,
+    /// On the last stage's device.
+    output: Output,
+    index: CacheIndex,
     places: Vec<Place>,
-    /// `[sequence][layer]`: how many positions are cached. Parked drafts make layers differ.
-    lengths: Vec<Vec<usize>>,
-    /// The depths at which [`Model::states`] looks in on each row.
-    pub taps: Vec<usize>,
-    /// For each sequence, the token last started at each position.
-    tokens: Vec<Vec<u32>>,
+    /// Which stage has each row's hidden state.
+    stage_of_row: Vec<usize>,
+    /// By depth, each row's hidden state as it was there.
+    tapped: HashMap<usize, Rows>,
+}
+
+/// A run of layers on one device.
+struct Stage {
+    device: Arc<dyn Device>,
+    first_layer: usize,
+    layers: Vec<Layer>,
+    activations: Activations,
+    cache: Option<Box<dyn Attention>>,
+}
+
+struct Output {
+    norm: Buffer,
+    norm_weight: Vec<f32>,
+    lm_head: Arc<dyn Table>,
+    gathered: Rows,
+    logits: Rows,
+}
+
+impl Stage {
+    fn ensure_cache(&mut self, config: &Config, index: &CacheIndex) -> Result<()> {
+        if self.cache.is_none() {
+            let size = CacheSize {
+                layers: self.layers.len(),
+                sequences: index.sequences(),
+                positions: index.positions,
+            };
+            self.cache = Some(self.device.attention(config, size)?);
+        }
+        Ok(())
+    }
 }
 
 impl Model {
-    /// Starts with one sequence of `context` positions.
-    pub fn new(config: Config, backend: Box<dyn Backend>, context: usize) -> Result<Self> {
-        let places = vec![Place::default(); MAX_ROWS];
-        let mut model = Self {
-            config,
-            backend,
-            context,
-            places,
-            lengths: Vec::new(),
-            taps: Vec::new(),
-            tokens: Vec::new(),
-        };
-        model.allocate_cache(1, context)?;
-        Ok(model)
-    }
-
-    pub fn allocate_cache(&mut self, sequences: usize, context: usize) -> Result<()> {
-        self.backend.allocate_cache(sequences, context)?;
-        self.lengths = vec![vec![0; self.config.layers]; sequences];
-        self.tokens = vec![Vec::new(); sequences];
-        self.context = context;
-        Ok(())
-    }
-
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    pub fn backend(&self) -> &dyn Backend {
-        &*self.backend
+    /// Where the output matrix is, and so where the heads go.
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.stages[self.stages.len() - 1].device
     }
 
-    pub fn context(&self) -> usize {
-        self.context
+    /// The host, unless a GPU has every layer.
+    pub fn slowest_device(&self) -> &Arc<dyn Device> {
+        &self.stages[self.stage_of(0)].device
     }
 
+    /// How many of the first layers are not on a GPU.
+    pub fn host_layers(&self) -> usize {
+        self.stages[0].layers.len()
+    }
+
+    pub fn describe_devices(&self) -> String {
+        match (&self.stages[..], self.host_layers()) {
+            ([host, gpu], layers @ 1..) => {
+                format!(
+                    "{}, with {layers} layers on the {}",
+                    gpu.device.describe(),
+                    host.device.describe()
+                )
+            }
+            _ => self.device().describe(),
+        }
+    }
+
+    /// Starts a row: its hidden state becomes the token's embedding.
     pub fn start_row(&mut self, row: usize, token: u32, place: Place) -> Result<()> {
         self.places[row] = place;
-        self.tokens[place.sequence].truncate(place.position);
-        self.tokens[place.sequence].push(token);
-        self.backend.embed(row, token, place)
+        self.stage_of_row[row] = 0;
+        self.index.start(place, token);
+        let embedding = self.embedding(token);
+        self.stages[0].activations.hidden.get_mut(&(row..row + 1)).copy_from(embedding[..].into())
     }
 
-    /// Each row must be the next position that its sequence lacks in each of these layers.
-    pub fn forward(&mut self, layers: Range<usize>, rows: Range<usize>) -> Result<()> {
+    /// Starts rows from `first_row` on, for the next positions of a sequence.
+    pub fn start_rows(&mut self, first_row: usize, tokens: &[u32], place: Place) -> Result<()> {
+        for (offset, &token) in tokens.iter().enumerate() {
+            self.start_row(
+                first_row + offset,
+                token,
+                Place { position: place.position + offset, ..place },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Each row must be the next position that its sequence lacks in each of these layers. The rows'
+    /// states are remembered at the depths in `taps`.
+    pub fn forward(
+        &mut self,
+        layers: Range<usize>,
+        rows: Range<usize>,
+        taps: &[usize],
+    ) -> Result<()> {
         for layer in layers {
-            for place in &self.places[rows.clone()] {
-                let length = &mut self.lengths[place.sequence][layer];
-                assert_eq!(*length, place.position, "layer {layer} skipped or repeated a position");
-                *length += 1;
+            for &place in &self.places[rows.clone()] {
+                self.index.advance(layer, place);
             }
-            self.backend.project_qkv(layer, rows.clone())?;
-            self.backend.attend(layer, rows.clone())?;
-            self.backend.feed_forward(layer, rows.clone())?;
-            if let Some(tap) = self.taps.iter().position(|&depth| depth == layer + 1) {
-                self.backend.tap(tap, rows.clone())?;
+            let stage = self.stage_of(layer);
+            if let [host, gpu] = &mut self.stages[..]
+                && layer == gpu.first_layer
+            {
+                gpu.activations
+                    .hidden
+                    .get_mut(&rows)
+                    .copy_from(host.activations.hidden.get(&rows))?;
+                self.stage_of_row[rows.clone()].fill(stage);
+            }
+            let stage = &mut self.stages[stage];
+            stage.ensure_cache(&self.config, &self.index)?;
+            let Stage { device, first_layer, layers, activations, cache } = stage;
+            let (within, cache) =
+                (layer - *first_layer, cache.as_deref_mut().expect("it was just made"));
+            layers[within].attend(activations, &rows, &self.places, cache, within)?;
+            layers[within].feed_forward(activations, &rows)?;
+            if taps.contains(&(layer + 1)) {
+                let tapped = match self.tapped.entry(layer + 1) {
+                    Entry::Occupied(entry) => entry.into_mut(),
+                    Entry::Vacant(entry) => {
+                        entry.insert(Rows::new(&**device, self.config.hidden_size)?)
+                    }
+                };
+                tapped.get_mut(&rows).copy_from(activations.hidden.get(&rows))?;
             }
         }
         Ok(())
     }
 
-    /// For timing: runs one MLP to its end on whatever the first rows hold.
-    pub fn rehearse_mlp(&mut self, layer: usize, rows: usize) -> Result<()> {
-        self.backend.feed_forward(layer, 0..rows).and_then(|()| self.backend.wait())
+    fn stage_of(&self, layer: usize) -> usize {
+        usize::from(layer >= self.host_layers())
     }
 
-    /// A finished row's unit-RMS hidden states, end to end: at each tap, and then at the top.
-    pub fn states(&self, row: usize) -> Result<Vec<f32>> {
-        let taps = (0..self.taps.len()).map(Some).chain([None]);
-        let states = taps.map(|tap| Ok(unit_rms(&self.backend.state(tap, row)?)));
-        Ok(states.collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    pub fn draw(&mut self, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
-        self.backend.draw(draws)
-    }
-
-    /// `[rows, vocab]`
-    pub fn logits(&mut self, rows: &[usize]) -> Result<&[f32]> {
-        self.backend.logits(rows)
-    }
-
-    /// Declares how many positions of a sequence are cached, in every layer.
-    pub fn set_length(&mut self, sequence: usize, length: usize) {
-        self.lengths[sequence].fill(length);
-    }
-
-    /// The tokens that a sequence holds in every layer.
-    pub fn cached(&self, sequence: usize) -> &[u32] {
-        let (lengths, tokens) = (&self.lengths[sequence], &self.tokens[sequence]);
-        &tokens[..lengths.iter().copied().fold(tokens.len(), usize::min)]
-    }
-
-    /// Keeps what a sequence's cache shares with `prefix`, and returns how many positions that is.
-    /// A row's result depends on nothing but its context, so reuse never changes a reply.
-    pub fn keep_shared(&mut self, sequence: usize, prefix: &[u32]) -> usize {
-        let shared = shared_length(self.cached(sequence), prefix);
-        self.set_length(sequence, shared);
-        shared
-    }
-
-    /// Starts rows from `first_row` on, for the next positions of a sequence.
-    pub fn start_rows(&mut self, first_row: usize, tokens: &[u32], place: Place) -> Result<()> {
-        (0..).zip(tokens).try_for_each(|(offset, &token)| {
-            self.start_row(
-                first_row + offset,
-                token,
-                Place { position: place.position + offset, ..place },
-            )
-        })
-    }
-
-    /// Runs a prompt as sequence 0 after its first `cached` tokens, a chunk at a time. Returns the
-    /// row of its last token.
-    pub fn prefill(&mut self, prompt: &[u32], cached: usize, watch: &Watch) -> Result<usize> {
-        self.set_length(0, cached);
-        let rest = &prompt[cached..];
-        // Even chunks, because a short last one would read all the weights for a few rows.
-        let chunk_size = rest.len().div_ceil(rest.len().div_ceil(MAX_ROWS));
+    /// Runs what a sequence's cache lacks of `tokens`, a chunk at a time. Returns the last one's row.
+    pub fn prefill(
+        &mut self,
+        sequence: usize,
+        tokens: &[u32],
+        cached: usize,
+        watch: &Watch,
+    ) -> Result<usize> {
+        self.set_length(sequence, cached);
+        let rest = &tokens[cached..];
+        let chunk_size = even_chunk(rest.len());
         for (index, chunk) in rest.chunks(chunk_size).enumerate() {
-            self.start_rows(
-                0,
-                chunk,
-                Place { sequence: 0, position: cached + index * chunk_size },
-            )?;
+            self.start_rows(0, chunk, Place { sequence, position: cached + index * chunk_size })?;
             for layer in 0..self.config.layers {
                 watch.check()?;
-                self.forward(layer..layer + 1, 0..chunk.len())?;
+                self.forward(layer..layer + 1, 0..chunk.len(), &[])?;
             }
         }
         Ok((rest.len() - 1) % chunk_size)
     }
-}
 
-pub fn shared_length(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
-/// Identifies a model whatever its folder is called. It hashes the norm weights at bf16 precision,
-/// because conversion to another type or to a quantised file leaves those as they are.
-pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
-    let config = &checkpoint.config;
-    let layers =
-        (0..config.layers).map(|layer| format!("model.layers.{layer}.input_layernorm.weight"));
-    let mut hash = Sha256::new();
-    for name in layers.chain(["model.norm.weight".to_owned()]) {
-        for weight in checkpoint.vector(&name, config.hidden_size)? {
-            hash.update(half::bf16::from_f32(weight).to_le_bytes());
-        }
+    /// For timing: runs one MLP to its end on whatever the first rows hold.
+    pub fn rehearse_mlp(&mut self, layer: usize, rows: usize) -> Result<()> {
+        let stage = self.stage_of(layer);
+        let Stage { device, first_layer, layers, activations, .. } = &mut self.stages[stage];
+        layers[layer - *first_layer].feed_forward(activations, &(0..rows))?;
+        device.wait()
     }
-    Ok(format!("{:x}", hash.finalize())[..16].to_owned())
+
+    /// A row's hidden state after the layers that it has run.
+    pub fn state(&self, row: usize) -> Result<Cow<'_, [f32]>> {
+        self.stages[self.stage_of_row[row]].activations.hidden.get(&(row..row + 1)).read()
+    }
+
+    /// A row's hidden state at a depth that was among its taps.
+    pub fn state_at(&self, depth: usize, row: usize) -> Result<Cow<'_, [f32]>> {
+        self.tapped[&depth].get(&(row..row + 1)).read()
+    }
+
+    /// A finished row's unit-RMS hidden states, end to end: at each tap, and then at the top.
+    pub fn states(&self, row: usize, taps: &[usize]) -> Result<Vec<f32>> {
+        let mut states = Vec::new();
+        for &depth in taps {
+            states.extend(unit_rms(&self.state_at(depth, row)?));
+        }
+        states.extend(unit_rms(&self.state(row)?));
+        Ok(states)
+    }
+
+    /// The final norm and the output matrix.
+    fn read_out(&mut self, rows: &[usize]) -> Result<Slice<'_>> {
+        let Output { norm, lm_head, gathered, logits, .. } = &mut self.output;
+        let mut count = 0;
+        for run in
+            rows.chunk_by(|&a, &b| a + 1 == b && self.stage_of_row[a] == self.stage_of_row[b])
+        {
+            let hidden = &self.stages[self.stage_of_row[run[0]]].activations.hidden;
+            gathered
+                .get_mut(&(count..count + run.len()))
+                .copy_from(hidden.get(&(run[0]..run[0] + run.len())))?;
+            count += run.len();
+        }
+        let all = &(0..count);
+        if count > 0 {
+            let norm = Norm { weight: norm, eps: self.config.norm_eps };
+            lm_head.apply(gathered.get(all), Some(norm), Write::Replace, logits.get_mut(all))?;
+        }
+        Ok(logits.get(all))
+    }
+
+    /// `[rows, vocab]`
+    pub fn logits(&mut self, rows: &[usize]) -> Result<Cow<'_, [f32]>> {
+        self.read_out(rows)?.read()
+    }
+
+    /// One token for each draw, or `None` where no logit is a number.
+    pub fn draw(&mut self, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
+        let device = Arc::clone(self.device());
+        let rows: Vec<usize> = draws.iter().map(|draw| draw.row).collect();
+        device.draw(self.read_out(&rows)?, draws)
+    }
+
+    pub fn embedding(&self, token: u32) -> Vec<f32> {
+        self.embed_tokens.row(token as usize)
+    }
+
+    /// The final norm's weight, and the output matrix.
+    pub fn output_head(&self) -> (&[f32], &Arc<dyn Table>) {
+        (&self.output.norm_weight, &self.output.lm_head)
+    }
+
+    /// The vector whose dot product with a unit-RMS final hidden state is this token's logit.
+    pub fn output_direction(&self, token: u32) -> Vec<f32> {
+        let row = self.output.lm_head.row(token as usize);
+        row.iter().zip(&self.output.norm_weight).map(|(weight, gain)| weight * gain).collect()
+    }
+}
+
+/// The size of equal prefill chunks. A short last one would read all the weights for a few rows.
+pub fn even_chunk(tokens: usize) -> usize {
+    tokens.div_ceil(tokens.div_ceil(MAX_ROWS))
 }

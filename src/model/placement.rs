@@ -4,9 +4,9 @@
 
 use serde::Serialize;
 
+use super::blueprint::Blueprint;
 use crate::base::hardware::describe_size;
-use crate::device::blueprint::{Blueprint, MatrixPlan};
-use crate::device::{MAX_ROWS, cpu};
+use crate::device::{Footprint, MAX_ROWS, SEGMENT};
 use crate::weights::config::Config;
 
 /// A share of free VRAM is left to the display and to other programs.
@@ -32,11 +32,19 @@ pub struct Room {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Needs {
     config: Config,
-    pub layers: Vec<u64>,
-    output: u64,
+    footprint: Footprint,
+    on_host: Sizes,
+    on_gpu: Sizes,
     /// 0 if it is tied to the output matrix.
     embedding: u64,
     heads: u64,
+}
+
+/// The weights, as one kind of device holds them.
+#[derive(Clone, Debug, PartialEq)]
+struct Sizes {
+    layers: Vec<u64>,
+    output: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -69,11 +77,13 @@ pub struct Plan {
     pub room: Room,
     #[serde(skip)]
     config: Config,
+    #[serde(skip)]
+    footprint: Footprint,
 }
 
 /// A cache is allocated in whole segments.
-fn layer_cache_bytes(config: &Config, context: usize) -> u64 {
-    config.cache_bytes((context + SPARE_POSITIONS).next_multiple_of(cpu::SEGMENT))
+fn layer_cache_bytes(config: &Config, footprint: Footprint, context: usize) -> u64 {
+    footprint.cache_bytes(config, (context + SPARE_POSITIONS).next_multiple_of(SEGMENT))
         / config.layers as u64
 }
 
@@ -82,31 +92,41 @@ fn vram_budget(free: u64) -> u64 {
 }
 
 impl Needs {
-    pub fn new(config: &Config, blueprint: &Blueprint, heads: u64) -> Self {
+    /// `footprint` is the host's.
+    pub fn new(config: &Config, blueprint: &Blueprint, footprint: Footprint, heads: u64) -> Self {
+        let sizes = |footprint| Sizes {
+            layers: blueprint.layers.iter().map(|layer| layer.bytes(footprint)).collect(),
+            output: blueprint.lm_head.bytes(footprint),
+        };
         Self {
             config: config.clone(),
-            layers: (0..config.layers).map(|layer| blueprint.layer_bytes(layer)).collect(),
-            output: blueprint.lm_head.bytes(),
-            embedding: blueprint.embed_tokens.as_ref().map_or(0, MatrixPlan::bytes),
+            footprint,
+            on_host: sizes(footprint),
+            on_gpu: sizes(Footprint::Gpu),
+            embedding: blueprint.embed_tokens.as_ref().map_or(0, |table| table.bytes(footprint)),
             heads,
         }
     }
 
+    /// Of each layer's weights, on the host.
+    pub fn layer_bytes(&self) -> &[u64] {
+        &self.on_host.layers
+    }
+
     pub fn plan(&self, context: usize, room: Room) -> Plan {
-        let (layers, cache) = (self.layers.len(), layer_cache_bytes(&self.config, context));
+        let layers = self.on_host.layers.len();
+        let cache = layer_cache_bytes(&self.config, self.footprint, context);
         let budget = room.vram.map_or(0, vram_budget);
         // Heads in 8 bits are held in 16 on a GPU.
         let top_bytes = |count: usize| {
-            let weights: u64 = self.layers[layers - count..].iter().sum();
-            self.output + 2 * self.heads + weights + count as u64 * cache
+            let weights: u64 = self.on_gpu.layers[layers - count..].iter().sum();
+            self.on_gpu.output + 2 * self.heads + weights + count as u64 * cache
         };
         let gpu_layers = (1..=layers).take_while(|&count| top_bytes(count) <= budget).count();
         let cpu_layers = layers - gpu_layers;
-        let [cpu_weights, gpu_weights]: [u64; 2] =
-            [&self.layers[..cpu_layers], &self.layers[cpu_layers..]]
-                .map(|layers| layers.iter().sum());
-
-        let (tables, scratch) = (self.output + self.embedding, self.scratch_bytes(context));
+        let cpu_weights: u64 = self.on_host.layers[..cpu_layers].iter().sum();
+        let gpu_weights: u64 = self.on_gpu.layers[cpu_layers..].iter().sum();
+        let (tables, scratch) = (self.on_host.output + self.embedding, self.scratch_bytes(context));
         let (weights_bytes, kv_bytes) = (tables + cpu_weights + gpu_weights, layers as u64 * cache);
         // The tables and the heads are in RAM wherever the layers are.
         let ram_bytes = tables + self.heads + scratch + cpu_weights + cpu_layers as u64 * cache;
@@ -140,11 +160,12 @@ impl Needs {
                 total_bytes: weights_bytes + self.heads + kv_bytes + scratch,
             },
             step_bytes: match gpu_layers {
-                0 => [cpu_weights + self.output, 0],
-                _ => [cpu_weights, gpu_weights + self.output],
+                0 => [cpu_weights + self.on_host.output, 0],
+                _ => [cpu_weights, gpu_weights + self.on_gpu.output],
             },
             room,
             config: self.config.clone(),
+            footprint: self.footprint,
         }
     }
 
@@ -166,8 +187,7 @@ impl Needs {
             ..
         } = self.config;
         let attention =
-            (3 * query_heads + 2 * kv_heads + query_heads * context.div_ceil(cpu::SEGMENT))
-                * head_dim;
+            (3 * query_heads + 2 * kv_heads + query_heads * context.div_ceil(SEGMENT)) * head_dim;
         let floats = MAX_ROWS * (4 * hidden_size + 2 * intermediate_size + attention)
             + SPARE_POSITIONS * vocab_size;
         PROGRAM_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab_size as u64 + 4 * floats as u64
@@ -193,8 +213,8 @@ impl Plan {
     /// How many sequences of this length the cache may hold: the planned cache, and half of what
     /// the plan leaves free.
     pub fn sequences_that_fit(&self, context: usize) -> usize {
-        let [planned, each] =
-            [self.context, context].map(|context| layer_cache_bytes(&self.config, context));
+        let [planned, each] = [self.context, context]
+            .map(|context| layer_cache_bytes(&self.config, self.footprint, context));
         let within = |layers: usize, spare: u64| {
             (spare / 2).checked_div(layers as u64).map_or(u64::MAX, |more| (planned + more) / each)
         };
@@ -219,10 +239,12 @@ mod tests {
     fn needs() -> Needs {
         let tiny = Config::read(&fixture("tiny-llama3")).unwrap();
         let config = Config { layers: 32, kv_heads: 8, head_dim: 128, ..tiny };
+        let sizes = Sizes { layers: vec![436_207_616; 32], output: 1_050_673_152 };
         Needs {
             config,
-            layers: vec![436_207_616; 32],
-            output: 1_050_673_152,
+            footprint: Footprint::Cpu,
+            on_host: sizes.clone(),
+            on_gpu: sizes,
             embedding: 1_050_673_152,
             heads: 0,
         }

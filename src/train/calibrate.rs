@@ -4,7 +4,7 @@ use super::pack::Packed;
 use super::store::Store;
 use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
-use crate::draft::calibration::{LEVELS, Level};
+use crate::draft::calibration::{Calibration, LEVELS, Level};
 use crate::draft::lookup::lookup;
 use crate::draft::{Heads, Seen};
 use crate::model::Model;
@@ -24,22 +24,28 @@ pub struct Reading {
     pub preempted: bool,
 }
 
-/// Sets the heads' thresholds, and returns each one's agreement over all held-out tokens.
+pub struct Calibrated {
+    pub calibration: Calibration,
+    /// Each head's, over all held-out tokens.
+    pub agreements: Vec<f32>,
+}
+
 /// The store must hold the state at every head's depth but 0.
 pub fn calibrate(
     heads: &mut Heads,
     store: &Store,
     model: &Model,
     watch: &Watch,
-) -> Result<Vec<f32>> {
+) -> Result<Calibrated> {
     let readings = read_held_out(heads, store, model, watch)?;
-    let count = heads.depths.len();
-    heads.calibration.levels =
-        LEVELS.iter().map(|&accuracy| level(accuracy, &readings, count)).collect();
+    let count = heads.depths().len();
+    let levels = LEVELS.iter().map(|&accuracy| level(accuracy, &readings, count)).collect();
+    let calibration = Calibration { levels, ..heads.calibration().clone() };
     let right = |head: usize| {
         readings.iter().filter(|token| token[head].is_some_and(|reading| reading.right)).count()
     };
-    Ok((0..count).map(|head| right(head) as f32 / readings.len().max(1) as f32).collect())
+    let agreements = (0..count).map(|head| right(head) as f32 / readings.len().max(1) as f32);
+    Ok(Calibrated { calibration, agreements: agreements.collect() })
 }
 
 /// `[token][head]`
@@ -49,7 +55,7 @@ fn read_held_out(
     model: &Model,
     watch: &Watch,
 ) -> Result<Vec<Vec<Option<Reading>>>> {
-    let (width, depths) = (model.config().hidden_size, heads.depths.clone());
+    let (width, depths) = (model.config().hidden_size, heads.depths().to_vec());
     let records = store.split(true);
     let packed = Packed::new(&records.iter().map(|record| &record.example).collect::<Vec<_>>());
     let (mut readings, total) = (Vec::new(), packed.supervised_count() as u64);
@@ -60,7 +66,7 @@ fn read_held_out(
             packed.supervised[index].iter().enumerate().filter(|(_, supervised)| **supervised)
         {
             if row == 0 {
-                heads.restart_after(0, &store.state(record, position - 1)?.hidden);
+                heads.restart(0, &store.state(record, position - 1)?.hidden);
             }
             let state = store.state(record, position)?;
             let (context, label) =
@@ -72,9 +78,15 @@ fn read_held_out(
             for (head, &depth) in depths.iter().enumerate().rev() {
                 let recorded = depths[..head].iter().filter(|&&depth| depth > 0).count();
                 let hidden = &state.hidden[recorded * width..][..width];
-                let seen =
-                    Seen { model, sequence: 0, drafts: row, context, sampler: &Sampler::GREEDY };
-                let Some(guess) = heads.probe(head, &seen, hidden) else { continue };
+                let seen = Seen {
+                    model,
+                    sequence: 0,
+                    drafts: row,
+                    context,
+                    state: hidden,
+                    sampler: &Sampler::GREEDY,
+                };
+                let Some(guess) = heads.guess(head, &seen)? else { continue };
                 chains |=
                     head == 0 && guess.token == label && guess.probability > CHAIN_PROBABILITY;
                 token[head] = Some(Reading {

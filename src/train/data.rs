@@ -75,10 +75,8 @@ impl Data {
             }
             Ok(Some(Given { prompt: tokenizer.encode_chat(&prompt.messages, false)?, reply }))
         };
-        let context = model.context();
-        model.taps = exit_depths.to_vec();
-        let mut harvest =
-            Harvest::new(model, tokenizer, self.prompts.is_some().then_some(&given), &store, plan)?;
+        let source = self.prompts.is_some().then_some(&given as &dyn Fn(usize) -> _);
+        let mut harvest = Harvest::new(model, tokenizer, source, exit_depths, &store, plan)?;
         if goal.for_calibration {
             harvest.for_calibration();
         }
@@ -101,7 +99,7 @@ impl Data {
             }
         };
         harvest.finish(&mut store)?;
-        model.allocate_cache(1, context)?;
+
         outcome.map(|()| store)
     }
 }

@@ -8,8 +8,8 @@ use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
 use crate::base::error::{Result, refuse};
 use crate::device::{MAX_ROWS, Place};
-use crate::model::Model;
 use crate::model::placement::Plan;
+use crate::model::{BorrowedCache, Model};
 use crate::sample::{Sampler, top};
 use crate::text::Tokenizer;
 use crate::text::prompts::{Message, Role};
@@ -32,12 +32,14 @@ pub struct Given {
 }
 
 /// Where chats come from: the user's, by number, until they run out, or else the model itself.
-pub type Source<'a> = Option<&'a dyn Fn(usize) -> Result<Option<Given>>>;
+pub type ChatSource<'a> = Option<&'a dyn Fn(usize) -> Result<Option<Given>>>;
 
 pub struct Harvest<'a> {
-    model: &'a mut Model,
+    model: BorrowedCache<'a>,
     tokenizer: &'a Tokenizer,
-    source: Source<'a>,
+    source: ChatSource<'a>,
+    /// The inner depths whose states are stored.
+    taps: &'a [usize],
     /// Set when the chats are for calibration alone.
     hold_out_all: bool,
     /// The template's text before and after a user's words.
@@ -61,11 +63,12 @@ struct Chat {
 }
 
 impl<'a> Harvest<'a> {
-    /// Continues after the chats that `store` already has, recording at the model's taps.
+    /// Continues after the chats that `store` already has.
     pub fn new(
         model: &'a mut Model,
         tokenizer: &'a Tokenizer,
-        source: Source<'a>,
+        source: ChatSource<'a>,
+        taps: &'a [usize],
         store: &Store,
         plan: &Plan,
     ) -> Result<Self> {
@@ -79,11 +82,11 @@ impl<'a> Harvest<'a> {
         };
         let context = CONTEXT.min(model.config().max_positions);
         let sequences = plan.sequences_that_fit(context).min(MOST_CHATS_AT_ONCE);
-        model.allocate_cache(sequences, context)?;
         Ok(Self {
-            model,
+            model: model.borrow_cache(sequences, context)?,
             tokenizer,
             source,
+            taps,
             hold_out_all: false,
             frame: (before.to_owned(), after.to_owned()),
             chats: (0..sequences).map(|_| None).collect(),
@@ -116,7 +119,8 @@ impl<'a> Harvest<'a> {
         if places.is_empty() {
             return Ok(false);
         }
-        self.model.forward(0..self.model.config().layers, 0..places.len())?;
+        let layers = self.model.config().layers;
+        self.model.forward(0..layers, 0..places.len(), self.taps)?;
 
         let wants_logits = |row: &usize| {
             let Place { sequence, position } = places[*row];
@@ -126,7 +130,10 @@ impl<'a> Harvest<'a> {
         let rows: Vec<usize> = (0..places.len()).filter(wants_logits).collect();
         let vocab_size = self.model.config().vocab_size;
         let mut drawn = Vec::new();
-        let states = rows.iter().map(|&row| self.model.states(row)).collect::<Result<Vec<_>>>()?;
+        let states = rows
+            .iter()
+            .map(|&row| self.model.states(row, self.taps))
+            .collect::<Result<Vec<_>>>()?;
         for ((&row, hidden), logits) in
             rows.iter().zip(states).zip(self.model.logits(&rows)?.chunks_exact(vocab_size))
         {

@@ -108,8 +108,8 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let uncalibrated = tensors.to_bytes(&card)?;
     let file = CompactFile::parse(&uncalibrated, &path)?;
     let mut heads = engine.heads_loader().compact(&file)?;
-    let agreements = calibrate::calibrate(&mut heads, &store, &engine.model, watch)?;
-    card.record_calibration(&heads.calibration, &agreements);
+    let calibrated = calibrate::calibrate(&mut heads, &store, &engine.model, watch)?;
+    card.record_calibration(&calibrated.calibration, &calibrated.agreements);
     write_atomically(&path, &file.with_card(&card)?)?;
     drop(store);
     clear_work(&work, job.keep_data)?;

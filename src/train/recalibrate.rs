@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::calibrate::calibrate;
+use super::calibrate::{Calibrated, calibrate};
 use super::data::{Data, Goal};
 use super::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
@@ -41,7 +41,7 @@ pub fn recalibrate(
     out: &Path,
     watch: &Watch,
 ) -> Result<Recalibrated> {
-    let depths = engine.heads.depths.clone();
+    let depths = engine.heads.depths().to_vec();
     if depths.is_empty() {
         refuse!(
             "{} has no heads to calibrate. Pass --heads, or run `dssd train`.",
@@ -62,21 +62,27 @@ pub fn recalibrate(
     if held_out_tokens == 0 {
         refuse!("the data gave no replies to calibrate on. Give prompts of under 1,000 tokens.");
     }
+    let mut restricted = None;
     if shortlist && engine.heads.read_whole_vocabulary() {
-        engine
-            .heads
-            .restrict(Survey::new(&store, true, &engine.model)?.commonest, &engine.model)?;
+        let commonest = Survey::new(&store, true, &engine.model)?.commonest;
+        restricted = engine.heads.restricted(commonest, &engine.model)?;
     }
-    let agreements = calibrate(&mut engine.heads, &store, &engine.model, watch)?;
-    save(engine, &agreements, held_out_tokens, out)?;
-    let calibration = engine.heads.calibration.to_stored();
+    let heads = restricted.as_mut().unwrap_or(&mut engine.heads);
+    let calibrated = calibrate(heads, &store, &engine.model, watch)?;
+    save(engine, &calibrated, held_out_tokens, out)?;
+    let (calibration, agreements) = (calibrated.calibration.to_stored(), calibrated.agreements);
     Ok(Recalibrated { path: out.to_owned(), held_out_tokens, depths, agreements, calibration })
 }
 
-fn save(engine: &Engine, agreements: &[f32], held_out_tokens: usize, out: &Path) -> Result<()> {
+fn save(
+    engine: &Engine,
+    calibrated: &Calibrated,
+    held_out_tokens: usize,
+    out: &Path,
+) -> Result<()> {
     let save_compact = |file: CompactFile| {
         let mut card = file.card.clone();
-        card.record_calibration(&engine.heads.calibration, agreements);
+        card.record_calibration(&calibrated.calibration, &calibrated.agreements);
         card.data.held_out_tokens = held_out_tokens;
         write_atomically(&out.join(compact::file::FILE), &file.with_card(&card)?)
     };
@@ -111,10 +117,10 @@ fn save(engine: &Engine, agreements: &[f32], held_out_tokens: usize, out: &Path)
                 version: exits::VERSION,
                 base_model: engine.identity.name.clone(),
                 fingerprint: engine.identity.fingerprint.clone(),
-                depths: engine.heads.depths.clone(),
+                depths: engine.heads.depths().to_vec(),
             };
             write_json(&out.join(exits::FILE), &exits)?;
         }
     }
-    write_json(&out.join(calibration::FILE), &engine.heads.calibration.to_stored())
+    write_json(&out.join(calibration::FILE), &calibrated.calibration.to_stored())
 }

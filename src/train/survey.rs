@@ -40,8 +40,7 @@ impl Survey {
                 // Runners-up rank the tokens that a small harvest never drew.
                 top.iter().for_each(|&(token, _)| counts[token as usize] += 0.05);
                 hidden.add(&state);
-                embedding
-                    .add(&unit_rms(&model.backend().embedding(record.example.tokens[position])));
+                embedding.add(&unit_rms(&model.embedding(record.example.tokens[position])));
             }
         }
         // The sort is stable, and byte-pair vocabularies list commoner tokens first.

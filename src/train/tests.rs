@@ -168,10 +168,11 @@ fn published_heads_can_be_put_on_a_shortlist_with_new_thresholds() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
     let data = data(folder.path(), (0..12).map(|number| format!("Question {number}")));
     let out = folder.path().join("out");
-    recalibrate(&mut engine, &data, AMPLE, true, &out, &Watch::default()).unwrap();
+    let made = recalibrate(&mut engine, &data, AMPLE, true, &out, &Watch::default()).unwrap();
     let mut reloaded = load(&options(&fixture("tiny-qwen3"), Some(&out))).unwrap();
     assert!(!reloaded.heads.read_whole_vocabulary());
-    assert_eq!(reloaded.heads.calibration, engine.heads.calibration);
+    assert_eq!(reloaded.heads.calibration().to_stored(), made.calibration);
+    assert!(engine.heads.read_whole_vocabulary());
     let prompt =
         reloaded.tokenizer.encode_chat(&Prompt::from_text("Question 3").messages, false).unwrap();
     let [full, early] = [None, Some(Drafting { lookup: false, ..EAGER })]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapOptions};
 
+use super::architecture::Architecture;
 use super::config::Config;
 use super::encoding::Encoding;
 use super::tensors::Tensors;
@@ -15,7 +16,7 @@ use super::{gguf, safetensors};
 use crate::base::error::{Error, IoContext, Result};
 
 /// Llama 3's rope scaling, as a GGUF file carries it.
-const ROPE_DIVISORS: &str = "rope_freqs.weight";
+pub const ROPE_DIVISORS: &str = "rope_freqs.weight";
 
 /// All that can be known of a model without its weights.
 #[derive(Clone)]
@@ -54,8 +55,9 @@ impl Headers {
             headers.lengths.push(headers.tensors.add_shard(shard, tensors));
         }
         let setting = |key| headers.gguf.as_ref().and_then(|metadata| metadata.get(key));
-        headers.tensors.rope_pairs_adjoin =
-            setting("general.architecture").is_some_and(|name| name == "llama");
+        let architecture =
+            setting("general.architecture").and_then(|name| Architecture::find(name.as_str()?));
+        headers.tensors.rope_pairs_adjoin = architecture.is_some_and(|own| own.gguf_pairs_adjoin);
         let parts = setting("split.count").and_then(serde_json::Value::as_u64).unwrap_or(1);
         if parts > headers.lengths.len() as u64 {
             let problem = format!(

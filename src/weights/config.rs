@@ -1,21 +1,15 @@
-//! A model's shape, from `config.json` or a GGUF file's metadata.
+//! A model's shape, from `config.json`. A key that changes the arithmetic is applied or refused.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
 
-use super::gguf::Metadata;
-use super::tensors::Tensors;
+use super::architecture::Architecture;
+use super::rope::{RopeScaling, StoredRope};
 use crate::base::error::{Error, Result};
 use crate::base::files::{read_json, read_optional_json};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Architecture {
-    Llama,
-    /// Llama with an RMS norm on each query and key head.
-    Qwen3,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -30,20 +24,18 @@ pub struct Config {
     pub max_positions: usize,
     pub norm_eps: f32,
     pub rope_theta: f64,
-    pub rope_scaling: Option<Llama3Scaling>,
-    /// The same scaling as GGUF has it: what each pair's frequency is divided by.
+    pub rope_scaling: Option<RopeScaling>,
+    /// Llama 3's scaling as GGUF has it: what each pair's frequency is divided by.
     pub rope_divisors: Vec<f32>,
+    /// A further factor on rope's sines and cosines, which only GGUF has.
+    pub rope_amplitude: f64,
+    /// For each layer.
+    pub uses_rope: Vec<bool>,
+    pub has_qkv_biases: bool,
+    pub has_output_bias: bool,
     pub tied_embeddings: bool,
     /// From both `config.json` and `generation_config.json`.
     pub end_tokens: Vec<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Llama3Scaling {
-    pub factor: f64,
-    pub low_freq_factor: f64,
-    pub high_freq_factor: f64,
-    pub original_positions: f64,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +44,7 @@ struct Kind {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+pub(super) struct Stored {
     vocab_size: u32,
     hidden_size: u32,
     intermediate_size: u32,
@@ -71,18 +63,14 @@ struct Stored {
     attention_bias: Option<bool>,
     mlp_bias: Option<bool>,
     use_sliding_window: Option<bool>,
-    quantization_config: Option<serde::de::IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-struct StoredRope {
-    rope_type: Option<String>,
-    r#type: Option<String>,
-    rope_theta: Option<f64>,
-    factor: Option<f64>,
-    low_freq_factor: Option<f64>,
-    high_freq_factor: Option<f64>,
+    quantization_config: Option<IgnoredAny>,
+    partial_rotary_factor: Option<f64>,
     original_max_position_embeddings: Option<f64>,
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<NonZeroUsize>,
+    layer_types: Option<Vec<String>>,
+    per_layer_config: Option<serde_json::Map<String, serde_json::Value>>,
+    is_causal: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -92,22 +80,53 @@ struct StoredGeneration {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "`eos_token_id` must be a whole number, or a list of them")]
-enum TokenIds {
+pub(super) enum TokenIds {
     One(u32),
     Many(Vec<u32>),
 }
 
-impl Architecture {
-    fn named(name: &str, path: &Path) -> Result<Self> {
-        match name {
-            "llama" => Ok(Self::Llama),
-            "qwen3" => Ok(Self::Qwen3),
-            _ => Err(Error::file(
-                path,
-                format!("the architecture `{name}` is not supported. Use a llama or qwen3 model."),
-            )),
+impl Stored {
+    /// The first key that asks for arithmetic which is not built.
+    fn unsupported_key(&self, rope: &StoredRope) -> Option<&'static str> {
+        let rotated_share = rope.partial_rotary_factor.or(self.partial_rotary_factor);
+        let keys = [
+            ("mlp_bias", self.mlp_bias == Some(true)),
+            ("use_sliding_window", self.use_sliding_window == Some(true)),
+            ("layer_types", self.layer_types.iter().flatten().any(|kind| kind != "full_attention")),
+            (
+                "per_layer_config",
+                self.per_layer_config.as_ref().is_some_and(|layers| !layers.is_empty()),
+            ),
+            ("is_causal", self.is_causal == Some(false)),
+            ("quantization_config", self.quantization_config.is_some()),
+            (
+                "hidden_act",
+                self.hidden_act.as_ref().is_some_and(|name| name != "silu" && name != "swish"),
+            ),
+            ("partial_rotary_factor", rotated_share.is_some_and(|share| share != 1.0)),
+            ("rope_parameters.full_attention", rope.full_attention.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_used)| *is_used).map(|(key, _)| key)
+    }
+
+    fn uses_rope(&self, architecture: Architecture, layers: usize) -> Result<Vec<bool>, String> {
+        let Some(usual) = architecture.no_rope_interval else { return Ok(vec![true; layers]) };
+        let interval = self.no_rope_layer_interval.map_or(usual, usize::from);
+        match &self.no_rope_layers {
+            None => Ok((1..=layers).map(|number| number % interval != 0).collect()),
+            // Despite the key's name, a 1 marks a layer that has rope.
+            Some(marks) if marks.len() >= layers => {
+                Ok(marks[..layers].iter().map(|&mark| mark != 0).collect())
+            }
+            Some(_) => {
+                Err(format!("`no_rope_layers` must list {layers} layers. Download the file again."))
+            }
         }
     }
+}
+
+pub(super) fn unsupported(key: &str) -> String {
+    format!("this model's setting of `{key}` is not supported. Use a standard model of its family.")
 }
 
 impl Config {
@@ -120,66 +139,18 @@ impl Config {
             .map_err(|problem| Error::file(&path, problem))
     }
 
-    /// Respells the metadata as `config.json`, so that both get the same checks.
-    pub fn from_gguf(metadata: &Metadata, tensors: &Tensors) -> Result<Self> {
-        let refuse = |problem: String| Error::file(&tensors.origin, problem);
-        let name = metadata.get("general.architecture").and_then(Value::as_str).unwrap_or("none");
-        let architecture = Architecture::named(name, &tensors.origin)?;
-        let get = |key: &str| metadata.get(&format!("{name}.{key}"));
-        let need = |key: &str| {
-            get(key).and_then(Value::as_u64).ok_or_else(|| {
-                refuse(format!("`{name}.{key}` is missing or no whole number. Convert it again."))
-            })
-        };
-        if get("expert_count").is_some_and(|count| count != 0) {
-            return Err(refuse("a mixture of experts is not supported. Use a dense model.".into()));
-        }
-        let embedding = tensors.by_name.get("model.embed_tokens.weight");
-        let end_tokens = ["eos", "eot", "eom"]
-            .map(|kind| metadata.get(&format!("tokenizer.ggml.{kind}_token_id")));
-        let stored = json!({
-            "vocab_size": embedding.map_or(1, |table| table.shape[0]),
-            "hidden_size": need("embedding_length")?,
-            "intermediate_size": need("feed_forward_length")?,
-            "num_hidden_layers": need("block_count")?,
-            "num_attention_heads": need("attention.head_count")?,
-            "num_key_value_heads": get("attention.head_count_kv"),
-            "head_dim": get("attention.key_length"),
-            "max_position_embeddings": need("context_length")?,
-            "rms_norm_eps": get("attention.layer_norm_rms_epsilon"),
-            "rope_theta": get("rope.freq_base"),
-            "rope_scaling": {"rope_type": get("rope.scaling.type").filter(|kind| *kind != "none")},
-            "tie_word_embeddings": !tensors.by_name.contains_key("lm_head.weight"),
-            "eos_token_id": end_tokens.iter().flatten().collect::<Vec<_>>(),
-        });
-        let stored = serde_json::from_value(stored)
-            .map_err(|error| refuse(format!("its metadata has an {error}. Convert it again.")))?;
-        let config = Self::from_stored(architecture, stored, None).map_err(refuse)?;
-        if get("rope.dimension_count").is_some_and(|count| count != config.head_dim) {
-            return Err(refuse(
-                "rope over part of a head is not supported. Use a standard model.".into(),
-            ));
-        }
-        Ok(config)
-    }
-
-    fn from_stored(
+    pub(super) fn from_stored(
         architecture: Architecture,
-        stored: Stored,
+        mut stored: Stored,
         more_end_tokens: Option<TokenIds>,
     ) -> Result<Self, String> {
-        let unsupported = [
-            ("attention_bias", stored.attention_bias == Some(true)),
-            ("mlp_bias", stored.mlp_bias == Some(true)),
-            ("use_sliding_window", stored.use_sliding_window == Some(true)),
-            ("quantization_config", stored.quantization_config.is_some()),
-            ("hidden_act", stored.hidden_act.is_some_and(|name| name != "silu")),
-        ];
-        if let Some((key, _)) = unsupported.iter().find(|(_, used)| *used) {
-            return Err(format!(
-                "this model's setting of `{key}` is not supported. Use a standard Llama or Qwen3 model in \
-                 bf16, f16 or f32."
-            ));
+        // Where a config has both spellings, transformers takes these.
+        let mut rope =
+            stored.rope_scaling.take().or(stored.rope_parameters.take()).unwrap_or_default();
+        rope.original_max_position_embeddings =
+            stored.original_max_position_embeddings.or(rope.original_max_position_embeddings);
+        if let Some(key) = stored.unsupported_key(&rope) {
+            return Err(unsupported(key));
         }
         let size = |key: &str, value: u32, most: u32| match value {
             1.. if value <= most => Ok(value as usize),
@@ -187,18 +158,18 @@ impl Config {
         };
         let query_heads = size("num_attention_heads", stored.num_attention_heads, 1024)?;
         let kv_heads = stored.num_key_value_heads.unwrap_or(stored.num_attention_heads);
-        let head_dim = stored.head_dim.unwrap_or(match architecture {
-            Architecture::Llama => stored.hidden_size / stored.num_attention_heads,
-            Architecture::Qwen3 => 128,
-        });
-        let rope = stored.rope_parameters.or(stored.rope_scaling).unwrap_or_default();
+        let head_dim = stored.head_dim.or(architecture.defaults.head_dim);
+        let head_dim = head_dim.unwrap_or(stored.hidden_size / stored.num_attention_heads);
+        let layers = size("num_hidden_layers", stored.num_hidden_layers, 1024)?;
+        let uses_rope = stored.uses_rope(architecture, layers)?;
+        let attention_bias = stored.attention_bias == Some(true) && !architecture.has_qkv_biases;
         let end_tokens = [stored.eos_token_id, more_end_tokens].into_iter().flatten();
         let config = Self {
             architecture,
             vocab_size: size("vocab_size", stored.vocab_size, 1 << 22)?,
             hidden_size: size("hidden_size", stored.hidden_size, 1 << 16)?,
             intermediate_size: size("intermediate_size", stored.intermediate_size, 1 << 18)?,
-            layers: size("num_hidden_layers", stored.num_hidden_layers, 1024)?,
+            layers,
             query_heads,
             kv_heads: size("num_key_value_heads", kv_heads, 1024)?,
             head_dim: size("head_dim", head_dim, 1024)?,
@@ -208,10 +179,19 @@ impl Config {
                 1 << 24,
             )?,
             norm_eps: stored.rms_norm_eps.unwrap_or(1e-6) as f32,
-            rope_theta: rope.rope_theta.or(stored.rope_theta).unwrap_or(10_000.0),
-            rope_scaling: rope.scaling()?,
+            rope_theta: rope
+                .rope_theta
+                .or(stored.rope_theta)
+                .unwrap_or(architecture.defaults.rope_theta),
+            rope_scaling: rope.scaling(stored.max_position_embeddings.into())?,
+            rope_amplitude: 1.0,
+            uses_rope,
+            has_qkv_biases: attention_bias || architecture.has_qkv_biases,
+            has_output_bias: attention_bias,
             rope_divisors: Vec::new(),
-            tied_embeddings: stored.tie_word_embeddings.unwrap_or(false),
+            tied_embeddings: stored
+                .tie_word_embeddings
+                .unwrap_or(architecture.defaults.tied_embeddings),
             end_tokens: end_tokens
                 .flat_map(|ids| match ids {
                     TokenIds::One(id) => vec![id],
@@ -240,30 +220,5 @@ impl Config {
     /// Keys and values are cached as f16.
     pub fn cache_bytes(&self, positions: usize) -> u64 {
         (self.layers * self.kv_heads * self.head_dim * 2 * 2) as u64 * positions as u64
-    }
-}
-
-impl StoredRope {
-    fn scaling(&self) -> Result<Option<Llama3Scaling>, String> {
-        let need = |key: &str, value: Option<f64>| {
-            value.filter(|value| *value > 0.0).ok_or_else(|| {
-                format!("llama3 rope scaling needs a positive `{key}`. Download the file again.")
-            })
-        };
-        match self.rope_type.as_deref().or(self.r#type.as_deref()) {
-            None | Some("default") => Ok(None),
-            Some("llama3") => Ok(Some(Llama3Scaling {
-                factor: need("factor", self.factor)?,
-                low_freq_factor: need("low_freq_factor", self.low_freq_factor)?,
-                high_freq_factor: need("high_freq_factor", self.high_freq_factor)?,
-                original_positions: need(
-                    "original_max_position_embeddings",
-                    self.original_max_position_embeddings,
-                )?,
-            })),
-            Some(other) => Err(format!(
-                "the rope type `{other}` is not supported; `default` and `llama3` are."
-            )),
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use candle_core::quantized::{GgmlDType, QTensor};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{Device, Tensor};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
@@ -28,6 +28,8 @@ pub enum Encoding {
     Q3K,
     Iq4Nl,
     Iq4Xs,
+    /// Bytes with a scale for each row, as heads are stored. No model is.
+    I8,
 }
 
 struct Facts {
@@ -58,6 +60,7 @@ impl Encoding {
             Self::F32 => ("F32", 1, 4, Some(GgmlDType::F32)),
             Self::F16 => ("F16", 1, 2, Some(GgmlDType::F16)),
             Self::Bf16 => ("BF16", 1, 2, Some(GgmlDType::BF16)),
+            Self::I8 => ("I8", 1, 1, None),
             Self::Q8_0 => ("Q8_0", 32, 34, Some(GgmlDType::Q8_0)),
             Self::Q4_0 => ("Q4_0", 32, 18, Some(GgmlDType::Q4_0)),
             Self::Q4_1 => ("Q4_1", 32, 20, Some(GgmlDType::Q4_1)),
@@ -74,14 +77,6 @@ impl Encoding {
         Facts { name, block_size, block_bytes, candle }
     }
 
-    pub fn of_floats(dtype: DType) -> Self {
-        match dtype {
-            DType::BF16 => Self::Bf16,
-            DType::F16 => Self::F16,
-            _ => Self::F32,
-        }
-    }
-
     pub fn is_quantised(self) -> bool {
         self.block_size() > 1
     }
@@ -95,13 +90,14 @@ impl Encoding {
         values / self.block_size() * self.facts().block_bytes
     }
 
-    /// For the float types only. The bytes need no alignment.
+    /// For the types without blocks. The bytes need no alignment.
     pub fn widen(self, bytes: &[u8]) -> Vec<f32> {
         match self {
             Self::F32 => bytemuck::pod_collect_to_vec(bytes),
             Self::F16 => bytemuck::pod_collect_to_vec::<u8, f16>(bytes).to_f32_vec(),
             Self::Bf16 => bytemuck::pod_collect_to_vec::<u8, bf16>(bytes).to_f32_vec(),
-            _ => unreachable!("{self:?} is no float type"),
+            Self::I8 => bytes.iter().map(|byte| byte.cast_signed().into()).collect(),
+            _ => unreachable!("{self:?} is in blocks"),
         }
     }
 

@@ -24,7 +24,7 @@ pub struct Tensors {
     /// What errors name.
     pub origin: PathBuf,
     pub by_name: BTreeMap<String, TensorInfo>,
-    /// GGUF's `llama` stores each query and key head with its rotary pairs side by side.
+    /// Each query and key head is stored with its rotary pairs side by side.
     pub rope_pairs_adjoin: bool,
 }
 

@@ -99,13 +99,13 @@ fn old_and_new_rope_keys_give_the_same_config() {
 fn unsupported_and_absurd_configs_are_refused_by_name() {
     assert_refused(
         config_with(json!({"model_type": "gpt2", "hidden_size": null})),
-        &["gpt2", "llama or qwen3"],
+        &["gpt2", "llama, smollm3, qwen2, qwen3"],
     );
     assert_refused(
-        config_with(json!({"rope_parameters": {"rope_type": "yarn"}})),
-        &["yarn", "llama3"],
+        config_with(json!({"rope_parameters": {"rope_type": "dynamic"}})),
+        &["dynamic", "yarn"],
     );
-    assert_refused(config_with(json!({"attention_bias": true})), &["attention_bias"]);
+    assert_refused(config_with(json!({"mlp_bias": true})), &["mlp_bias"]);
     assert_refused(
         config_with(json!({"num_hidden_layers": 4_000_000_000u32})),
         &["num_hidden_layers", "4000000000"],
@@ -199,7 +199,7 @@ fn heads_of_version_1_open_whole_and_newer_ones_say_so() {
     let file = CompactFile::parse(&bytes, Path::new(FILE)).unwrap();
     assert_eq!((file.card.version, file.card.base_model.as_str()), (1, "tiny-qwen3"));
     let heads = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap().heads;
-    assert_eq!((&heads.depths[..], heads.calibration.levels.len()), (&[0, 3, 4][..], 9));
+    assert_eq!((&heads.depths()[..], heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
     let newer = file.with_card(&Card { version: 2, ..file.card.clone() }).unwrap();
     assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 2", "Update dssd"]);
 }

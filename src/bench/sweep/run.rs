@@ -122,7 +122,7 @@ impl Sweeper<'_> {
     fn settings(&self) -> Vec<(Label, Drafting)> {
         let auto = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
         let (asked, calibration) =
-            (self.request.drafting.unwrap_or(auto), &self.engine.heads.calibration);
+            (self.request.drafting.unwrap_or(auto), self.engine.heads.calibration());
         let at = |accuracy| Drafting { accuracy: Accuracy::Level(accuracy), ..asked };
         let levels = calibration.levels.iter().map(|level| level.accuracy);
         let mut settings: Vec<_> = levels
@@ -132,7 +132,7 @@ impl Sweeper<'_> {
             Accuracy::Level(accuracy) => calibration.nearest(accuracy).map(|level| level.accuracy),
             Accuracy::Auto => None,
         };
-        if !self.engine.heads.depths.is_empty() {
+        if !self.engine.heads.depths().is_empty() {
             settings.push((
                 ("Auto".into(), Kind::Auto, None),
                 Drafting { lookup: asked.lookup, ..auto },
@@ -227,7 +227,7 @@ impl Sweeper<'_> {
         let summaries = tallies
             .iter()
             .zip(settings)
-            .map(|(tally, (label, _))| tally.summarise(label, &sweep, &self.engine.heads.depths));
+            .map(|(tally, (label, _))| tally.summarise(label, &sweep, self.engine.heads.depths()));
         sweep.settings = summaries.collect();
         sweep.verdict = sweep.judge();
         Ok(sweep)

@@ -10,9 +10,11 @@ use super::Processor;
 use super::cache::{Cache, SEGMENT, Segment};
 use super::kernel::{Element, GROUP, Product};
 use super::pool::Disjoint;
-use crate::base::math::{add_scaled, exp, exponentiate};
-use crate::device::{MAX_ROWS, Place};
+use crate::base::error::Result;
+use crate::base::math::{add_scaled, exp, exponentiate, rms_norm};
+use crate::device::{Attention, AttentionStep, CacheSize, MAX_ROWS, Place, SliceMut};
 use crate::weights::config::Config;
+use crate::weights::rope::Rope;
 
 /// Rows of one sequence that share a read of the cache.
 const BLOCK: usize = 8;
@@ -23,7 +25,72 @@ thread_local! {
     static SCRATCH: RefCell<(Vec<f32>, Vec<[f32; GROUP]>)> = RefCell::default();
 }
 
-pub struct Attention {
+pub struct CpuAttention {
+    config: Config,
+    processor: Processor,
+    cache: Cache,
+    rope: Rope,
+    /// For each row, a position and its sines and cosines, which every layer uses again.
+    angles: Vec<(usize, Vec<(f32, f32)>)>,
+    softmax: SegmentedSoftmax,
+}
+
+impl CpuAttention {
+    pub fn new(config: &Config, size: CacheSize, processor: &Processor) -> Result<Self> {
+        Ok(Self {
+            config: config.clone(),
+            processor: processor.clone(),
+            cache: Cache::new(config, size)?,
+            rope: Rope::new(config),
+            angles: vec![(usize::MAX, Vec::new()); MAX_ROWS],
+            softmax: SegmentedSoftmax::new(config),
+        })
+    }
+}
+
+impl Attention for CpuAttention {
+    fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()> {
+        let Config { query_heads, kv_heads, head_dim, norm_eps, .. } = self.config;
+        let projections = qkv.host().chunks_exact_mut((query_heads + 2 * kv_heads) * head_dim);
+        for (index, (row, qkv)) in step.rows.clone().zip(projections).enumerate() {
+            let place = step.places[row];
+            if self.angles[row].0 != place.position {
+                self.angles[row] = (place.position, self.rope.angles(place.position).collect());
+            }
+            let (queries_and_keys, values) = qkv.split_at_mut((query_heads + kv_heads) * head_dim);
+            for (head, vector) in queries_and_keys.chunks_exact_mut(head_dim).enumerate() {
+                let kv_head = head.checked_sub(query_heads);
+                if let Some(norms) = step.head_norms {
+                    let weight = if kv_head.is_some() { &norms.k_norm } else { &norms.q_norm };
+                    rms_norm(vector, weight.all().host(), norm_eps);
+                }
+                if step.uses_rope {
+                    rotate(vector, &self.angles[row].1);
+                }
+                match kv_head {
+                    None => self.softmax.set_query(index, head, vector),
+                    Some(kv_head) => {
+                        let value = &mut values[kv_head * head_dim..][..head_dim];
+                        self.cache.store(step.layer, kv_head, place, vector, value);
+                    }
+                }
+            }
+        }
+        let places = &step.places[step.rows.clone()];
+        self.softmax.run(&self.processor, &self.cache, step.layer, places, mixed.host());
+        Ok(())
+    }
+}
+
+/// Checkpoints on the Hub pair each dimension of a head with the one half a head away.
+fn rotate(head: &mut [f32], angles: &[(f32, f32)]) {
+    let (firsts, seconds) = head.split_at_mut(angles.len());
+    for ((first, second), (sin, cos)) in firsts.iter_mut().zip(seconds).zip(angles) {
+        (*first, *second) = (*first * cos - *second * sin, *second * cos + *first * sin);
+    }
+}
+
+struct SegmentedSoftmax {
     kv_heads: usize,
     /// Query heads for each KV head.
     sharing: usize,
@@ -41,8 +108,8 @@ struct Task {
     segment: usize,
 }
 
-impl Attention {
-    pub fn new(config: &Config) -> Self {
+impl SegmentedSoftmax {
+    fn new(config: &Config) -> Self {
         Self {
             kv_heads: config.kv_heads,
             sharing: config.query_heads / config.kv_heads,
@@ -57,7 +124,7 @@ impl Attention {
         (kv_head * MAX_ROWS + row) * self.sharing * self.head_dim
     }
 
-    pub fn set_query(&mut self, row: usize, head: usize, query: &[f32]) {
+    fn set_query(&mut self, row: usize, head: usize, query: &[f32]) {
         let start =
             self.query_offset(head / self.sharing, row) + head % self.sharing * self.head_dim;
         let scale = (self.head_dim as f32).sqrt().recip();
@@ -65,7 +132,7 @@ impl Attention {
     }
 
     /// Attends the queries of rows `0..places.len()`. `mixed` is `[rows, query heads, head_dim]`.
-    pub fn run(
+    fn run(
         &mut self,
         processor: &Processor,
         cache: &Cache,

@@ -7,7 +7,7 @@ use super::kernel::{GROUP, Line};
 use super::lanes::LANES;
 use super::lines::Lines;
 use crate::base::error::Result;
-use crate::device::Place;
+use crate::device::{CacheSize, Place};
 use crate::weights::config::Config;
 
 /// Attention is split along the context at multiples of this, whatever the rows or threads.
@@ -31,8 +31,9 @@ pub struct Segment<'a> {
 }
 
 impl Cache {
-    pub fn new(config: &Config, sequences: usize, positions: usize) -> Result<Self> {
-        let Config { layers, kv_heads, head_dim, .. } = *config;
+    pub fn new(config: &Config, size: CacheSize) -> Result<Self> {
+        let CacheSize { layers, sequences, positions } = size;
+        let Config { kv_heads, head_dim, .. } = *config;
         let segments = positions.div_ceil(SEGMENT);
         let count = sequences * layers * kv_heads * segments * segment_lines(head_dim);
         Ok(Self { lines: Lines::zeroed(count.max(1))?, layers, kv_heads, head_dim, segments })

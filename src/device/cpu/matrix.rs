@@ -10,65 +10,17 @@ use super::Processor;
 use super::integer::RoundedRows;
 use super::kernel::{Element, GROUP, Line, Product};
 use super::lanes::LANES;
-use super::lines::Lines;
+use super::lines::{Arena, Lines};
 use super::pool::Disjoint;
 use super::tiles::Tiling;
+use super::window::{Merge, Window};
 use crate::base::error::Result;
-use crate::base::math::sigmoid;
-use crate::device::blueprint::MatrixPlan;
-use crate::weights::checkpoint::Checkpoint;
+use crate::base::math::{add_scaled, sigmoid};
+use crate::device::Part;
 use crate::weights::encoding::Encoding;
 
 /// Rows that pass over a pair of panels together: few enough to stay in the second-level cache.
 const ROW_BLOCK: usize = 60;
-
-/// What becomes of a product. The CUDA kernels number these in the same order.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Write {
-    Replace,
-    Add,
-    /// The first half of the outputs gates the second: `silu(first) * second`, half as wide.
-    Gated,
-    /// The same for halves that are matrices of their own: what is there gates the product.
-    GatedByResults,
-}
-
-impl Write {
-    /// The sums come by value, so that the compiler knows them to be apart from the results.
-    #[inline(always)]
-    fn combine(self, results: &mut [f32], sums: [f32; LANES]) {
-        let pairs = results.iter_mut().zip(sums);
-        match self {
-            Self::Add => pairs.for_each(|(result, sum)| *result += sum),
-            Self::GatedByResults => {
-                pairs.for_each(|(gate, sum)| *gate = *gate * sigmoid(*gate) * sum)
-            }
-            Self::Replace | Self::Gated => pairs.for_each(|(result, sum)| *result = sum),
-        }
-    }
-}
-
-/// The columns of the results that a matrix writes to.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub write: Write,
-    pub first: usize,
-    /// Of a whole row of results.
-    pub width: usize,
-}
-
-impl Window {
-    /// For matrices with these many outputs, which stand for one.
-    pub fn side_by_side(outputs: &[usize], write: Write) -> impl Iterator<Item = Self> {
-        let total: usize = outputs.iter().sum();
-        (0..outputs.len()).map(move |index| match (write, outputs.len(), index) {
-            (Write::Gated, 1, _) => Self { write, first: 0, width: total / 2 },
-            (Write::Gated, _, 0) => Self { write: Write::Replace, first: 0, width: total / 2 },
-            (Write::Gated, ..) => Self { write: Write::GatedByResults, first: 0, width: total / 2 },
-            _ => Self { write, first: outputs[..index].iter().sum(), width: total },
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -77,11 +29,12 @@ pub enum Layout {
 }
 
 impl Layout {
-    fn of(encoding: Encoding) -> Self {
+    pub fn of(encoding: Encoding) -> Self {
         match (Tiling::of(encoding), encoding) {
             (Some(tiling), _) => Self::Tiled(tiling),
             (_, Encoding::Bf16) => Self::Plain(Element::Bf16),
             (_, Encoding::F16) => Self::Plain(Element::F16),
+            (_, Encoding::I8) => Self::Plain(Element::I8),
             _ => Self::Plain(Element::F32),
         }
     }
@@ -93,6 +46,10 @@ impl Layout {
         }
     }
 
+    pub fn bytes(self, outputs: usize, inputs: usize) -> usize {
+        self.lines(outputs, inputs) * size_of::<Line>()
+    }
+
     fn lines(self, outputs: usize, inputs: usize) -> usize {
         2 * outputs.div_ceil(2).div_ceil(LANES) * self.lines_per_panel(inputs)
     }
@@ -101,42 +58,75 @@ impl Layout {
 /// `[outputs, inputs]`. Each half of the outputs is one run of panels, and a kernel takes a
 /// panel from each, so a thread reads two unbroken streams.
 pub struct Matrix {
-    pub layout: Layout,
+    layout: Layout,
     outputs: usize,
-    pub inputs: usize,
+    inputs: usize,
     lines: Lines,
     /// One factor an output, for [`Element::I8`] only.
-    pub scales: Vec<f32>,
+    scales: Vec<f32>,
+    /// One for each output, or none.
+    biases: Vec<f32>,
 }
 
 impl Matrix {
-    pub fn bytes_for(encoding: Encoding, outputs: usize, inputs: usize) -> usize {
-        Layout::of(encoding).lines(outputs, inputs) * size_of::<Line>()
-    }
-
-    pub fn zeroed(encoding: Encoding, outputs: usize, inputs: usize) -> Result<Self> {
-        Self::allocate(Layout::of(encoding), outputs, inputs)
-    }
-
-    pub fn for_plan(plan: &MatrixPlan) -> Result<Self> {
-        Self::zeroed(plan.encoding, plan.outputs(), plan.inputs)
-    }
-
-    fn allocate(layout: Layout, outputs: usize, inputs: usize) -> Result<Self> {
-        let lines = Lines::in_huge_pages(layout.lines(outputs, inputs))?;
-        Ok(Self { layout, outputs, inputs, lines, scales: Vec::new() })
-    }
-
-    /// From row-major 8-bit weights with one scale an output.
-    pub fn from_i8(processor: &Processor, weights: &[i8], scales: &[f32]) -> Result<Self> {
-        let inputs = weights.len() / scales.len();
-        let mut matrix = Self::allocate(Layout::Plain(Element::I8), scales.len(), inputs)?;
-        matrix.each_row(processor, 0..scales.len(), &|output, panel, lane| {
-            scatter::<1>(panel, lane, bytemuck::cast_slice(&weights[output * inputs..][..inputs]));
-            Ok(())
-        })?;
-        matrix.scales = scales.to_vec();
+    /// The parts are held in one type, and `layout` is that type's or a wider one.
+    pub fn pack(
+        parts: &[Part],
+        layout: Layout,
+        arena: &Arena,
+        processor: &Processor,
+    ) -> Result<Self> {
+        let (outputs, inputs) = (parts.iter().map(|part| part.outputs).sum(), parts[0].inputs);
+        if let Layout::Tiled(tiling) = layout {
+            // The kernels read whole blocks without checking.
+            assert!(
+                inputs.is_multiple_of(tiling.block_inputs()),
+                "{inputs} inputs are not whole blocks"
+            );
+        }
+        let mut matrix = Self {
+            layout,
+            outputs,
+            inputs,
+            lines: arena.take(layout.lines(outputs, inputs))?,
+            scales: parts.iter().flat_map(|part| part.scales).copied().collect(),
+            biases: parts.iter().flat_map(Part::biases_in_order).collect(),
+        };
+        let mut first = 0;
+        for part in parts {
+            matrix.each_row(processor, first..first + part.outputs, &|output, panel, lane| {
+                let row = part.row(output - first)?;
+                match layout {
+                    Layout::Plain(Element::I8) => scatter::<1>(panel, lane, &row),
+                    Layout::Plain(Element::F16) => {
+                        scatter::<2>(panel, lane, &part.held.convert(&row, Encoding::F16)?)
+                    }
+                    Layout::Plain(_) => scatter::<4>(panel, lane, &row),
+                    Layout::Tiled(tiling) => {
+                        tiling.pack(part.held, bytemuck::cast_slice_mut(panel), lane, &row)
+                    }
+                }
+                Ok(())
+            })?;
+            first += part.outputs;
+        }
         Ok(matrix)
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    pub fn scales(&self) -> &[f32] {
+        &self.scales
+    }
+
+    pub fn biases(&self) -> &[f32] {
+        &self.biases
     }
 
     pub fn outputs(&self) -> usize {
@@ -170,47 +160,6 @@ impl Matrix {
 
     fn panel(&self, panel: usize) -> &[Line] {
         &self.lines()[panel * self.lines_per_panel()..][..self.lines_per_panel()]
-    }
-
-    pub fn fill_from(
-        &mut self,
-        checkpoint: &Checkpoint,
-        plan: &MatrixPlan,
-        processor: &Processor,
-    ) -> Result<()> {
-        let mut first = 0;
-        for part in &plan.parts {
-            let (stored, bytes) = checkpoint.tensor(&part.name, &[part.outputs, plan.inputs])?;
-            let length = stored.bytes(plan.inputs);
-            let row = |output| &bytes[part.stored_row(output) * length..][..length];
-            self.fill(processor, first..first + part.outputs, [stored, plan.encoding], row)?;
-            first += part.outputs;
-        }
-        Ok(())
-    }
-
-    /// Packs some outputs. `row` counts from the first of them, and gives weights in the `stored`
-    /// type, which become the matrix's `own`.
-    pub fn fill<'a>(
-        &mut self,
-        processor: &Processor,
-        outputs: Range<usize>,
-        [stored, own]: [Encoding; 2],
-        row: impl Fn(usize) -> &'a [u8] + Sync,
-    ) -> Result<()> {
-        let (layout, first) = (self.layout, outputs.start);
-        assert_eq!(layout, Layout::of(own));
-        self.each_row(processor, outputs, &|output, panel, lane| {
-            let row = stored.convert(row(output - first), own)?;
-            match layout {
-                Layout::Plain(Element::F16) => scatter::<2>(panel, lane, &row),
-                Layout::Plain(_) => scatter::<4>(panel, lane, &row),
-                Layout::Tiled(tiling) => {
-                    tiling.pack(own, bytemuck::cast_slice_mut(panel), lane, &row)
-                }
-            }
-            Ok(())
-        })
     }
 
     /// Calls `write` with each of these outputs, its panel and its lane.
@@ -288,23 +237,13 @@ impl Matrix {
         halves
     }
 
-    /// Multiplies `rows`, `[count, inputs]`, into `results`, `[count, outputs]`.
-    pub fn apply(&self, processor: &Processor, rows: &[f32], write: Write, results: &mut [f32]) {
-        for window in Window::side_by_side(&[self.outputs], write) {
-            self.apply_through(processor, rows, window, results);
-        }
-    }
-
-    pub fn apply_through(
-        &self,
-        processor: &Processor,
-        rows: &[f32],
-        window: Window,
-        results: &mut [f32],
-    ) {
-        let (count, Window { write, first, width }) = (rows.len() / self.inputs, window);
-        let own_width = if write == Write::Gated { self.half() } else { self.outputs };
-        let results = Disjoint::new(&mut results[..count * width]);
+    /// Multiplies `rows`, `[count, inputs]`, into a window of `results`.
+    pub fn apply(&self, processor: &Processor, rows: &[f32], window: Window, results: &mut [f32]) {
+        let count = rows.len() / self.inputs;
+        window.assert_fits(self.outputs, count, results.len());
+        let (merge, first, width) = (window.merge(), window.first(), window.width());
+        let own_width = if merge == Merge::Gated { self.half() } else { self.outputs };
+        let results = Disjoint::new(results);
         let rounded = match self.layout {
             Layout::Plain(_) => None,
             Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
@@ -336,7 +275,7 @@ impl Matrix {
                             // SAFETY: only this task has these outputs of this row.
                             unsafe { results.part(start + kept.start..start + kept.end) }
                         });
-                        self.finish(sums, &outputs, write, targets);
+                        self.finish(sums, &outputs, merge, targets);
                     }
                 },
             );
@@ -348,7 +287,7 @@ impl Matrix {
         &self,
         sums: &mut [f32; GROUP],
         outputs: &[Range<usize>; 2],
-        write: Write,
+        merge: Merge,
         targets: [&mut [f32]; 2],
     ) {
         let sums = sums.as_chunks_mut::<LANES>().0;
@@ -358,7 +297,12 @@ impl Matrix {
                 sums.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
             }
         }
-        if let (Write::Gated, [gates, values]) = (write, &mut *sums) {
+        if !self.biases.is_empty() {
+            for (sums, outputs) in sums.iter_mut().zip(outputs) {
+                add_scaled(sums, 1.0, &self.biases[outputs.clone()]);
+            }
+        }
+        if let (Merge::Gated, [gates, values]) = (merge, &mut *sums) {
             for (gate, value) in gates.iter_mut().zip(values) {
                 *gate = *gate * sigmoid(*gate) * *value;
             }
@@ -367,8 +311,8 @@ impl Matrix {
             // With its length a constant, a whole panel is one vector and no call to copy it.
             match target.len() {
                 0 => {}
-                LANES => write.combine(&mut target[..LANES], *sums),
-                _ => write.combine(target, *sums),
+                LANES => merge.combine(&mut target[..LANES], *sums),
+                _ => merge.combine(target, *sums),
             }
         }
     }

@@ -4,11 +4,25 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 
 use super::pool::Pool;
-use super::{Isa, Matrix, Processor, Write};
+use super::{Arena, Layout, Matrix, Processor, Window};
+use crate::base::isa::Isa;
 use crate::base::math;
+use crate::device::{Part, Write, cuda};
 use crate::testing::{assert_close, fixture, seeded};
 use crate::weights::checkpoint::Headers;
 use crate::weights::encoding::Encoding;
+
+impl Matrix {
+    fn apply_alone(&self, processor: &Processor, rows: &[f32], write: Write, results: &mut [f32]) {
+        let window = Window::side_by_side([self.outputs()].into_iter(), write).next().unwrap();
+        self.apply(
+            processor,
+            rows,
+            window,
+            &mut results[..rows.len() / self.inputs() * window.width()],
+        );
+    }
+}
 
 /// Weights that every type holds exactly.
 fn matrix(kind: usize, weights: &[i8], outputs: usize, processor: &Processor) -> Matrix {
@@ -19,7 +33,17 @@ fn matrix(kind: usize, weights: &[i8], outputs: usize, processor: &Processor) ->
         }
         1 => (Encoding::F16, values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()),
         2 => (Encoding::F32, values.flat_map(f32::to_le_bytes).collect()),
-        _ => return Matrix::from_i8(processor, weights, &vec![1.0 / 128.0; outputs]).unwrap(),
+        _ => {
+            let part = Part::new(
+                bytemuck::cast_slice(weights),
+                Encoding::I8,
+                outputs,
+                weights.len() / outputs,
+            );
+            let part = Part { scales: &vec![1.0 / 128.0; outputs], ..part };
+            return Matrix::pack(&[part], Layout::of(Encoding::I8), &Arena::default(), processor)
+                .unwrap();
+        }
     };
     packed(dtype, &bytes, [outputs, weights.len() / outputs], processor)
 }
@@ -31,13 +55,29 @@ fn packed(
     [outputs, inputs]: [usize; 2],
     processor: &Processor,
 ) -> Matrix {
-    let (mut matrix, length) =
-        (Matrix::zeroed(encoding, outputs, inputs).unwrap(), encoding.bytes(inputs));
-    for part in [0..outputs / 3, outputs / 3..outputs] {
-        let row = |output| &bytes[(part.start + output) * length..][..length];
-        matrix.fill(processor, part.clone(), [encoding; 2], row).unwrap();
+    let (first, rest) = bytes.split_at(outputs / 3 * encoding.bytes(inputs));
+    let parts = [
+        Part::new(first, encoding, outputs / 3, inputs),
+        Part::new(rest, encoding, outputs - outputs / 3, inputs),
+    ];
+    Matrix::pack(&parts, Layout::of(encoding), &Arena::default(), processor).unwrap()
+}
+
+#[test]
+#[should_panic(expected = "288 inputs are not whole blocks")]
+fn a_matrix_of_part_blocks_cannot_be_made() {
+    packed(Encoding::Q4K, &[0; 3 * 144], [3, 288], &Processor::new(1).unwrap());
+}
+
+#[test]
+fn types_that_a_gpu_widens_keep_their_values() {
+    for encoding in [Encoding::Q3K, Encoding::Iq4Nl, Encoding::Iq4Xs] {
+        let (bytes, values) = block_sample(encoding);
+        let (parts, layout) = ([Part::new(&bytes, encoding, 3, 512)], cuda::layout_of(encoding));
+        let matrix =
+            Matrix::pack(&parts, layout, &Arena::default(), &Processor::new(1).unwrap()).unwrap();
+        assert_eq!((0..3).flat_map(|output| matrix.row(output)).collect::<Vec<_>>(), values);
     }
-    matrix
 }
 
 /// Three rows of 512 random weights in a block type, and the values that llama.cpp reads from them.
@@ -93,10 +133,10 @@ fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
             let processor = Processor { isa, ..Processor::new(2).unwrap() };
             let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
             let (mut together, mut alone) = (vec![0.0; count * outputs], vec![0.0; outputs]);
-            matrix.apply(&processor, &rows, Write::Replace, &mut together);
+            matrix.apply_alone(&processor, &rows, Write::Replace, &mut together);
             assert_close(&together, &naive, 5e-4 * math::max(&naive));
             for (row, wanted) in rows.chunks(512).zip(together.chunks(outputs)) {
-                matrix.apply(&processor, row, Write::Replace, &mut alone);
+                matrix.apply_alone(&processor, row, Write::Replace, &mut alone);
                 assert_eq!(alone, wanted, "{encoding:?} on {isa:?}");
             }
         }
@@ -121,18 +161,18 @@ proptest! {
             prop_assert_eq!(matrix.row(outputs - 1), last);
 
             let mut results = vec![1.0; count * outputs];
-            matrix.apply(&processor, &rows, Write::Add, &mut results);
+            matrix.apply_alone(&processor, &rows, Write::Add, &mut results);
             assert_close(&results, &naive.iter().map(|sum| sum + 1.0).collect::<Vec<_>>(), 1e-4);
-            matrix.apply(&processor, &rows, Write::Replace, &mut results);
+            matrix.apply_alone(&processor, &rows, Write::Replace, &mut results);
             assert_close(&results, &naive, 1e-4);
             let mut alone = vec![0.0; outputs];
-            matrix.apply(&processor, &rows[(count - 1) * inputs..], Write::Replace, &mut alone);
+            matrix.apply_alone(&processor, &rows[(count - 1) * inputs..], Write::Replace, &mut alone);
             prop_assert_eq!(&alone[..], &results[(count - 1) * outputs..]);
 
             if outputs % 2 == 0 {
                 let gate = |row: &[f32], at: usize| row[at] / (1.0 + (-row[at]).exp()) * row[outputs / 2 + at];
                 let gated: Vec<f32> = naive.chunks(outputs).flat_map(|row| (0..outputs / 2).map(move |at| gate(row, at))).collect();
-                matrix.apply(&processor, &rows, Write::Gated, &mut results);
+                matrix.apply_alone(&processor, &rows, Write::Gated, &mut results);
                 assert_close(&results[..gated.len()], &gated, 1e-4);
             }
         }
@@ -148,7 +188,7 @@ fn every_finite_f16_is_widened_exactly() {
         let matrix =
             packed(Encoding::F16, bytemuck::cast_slice(&halves), [halves.len(), 1], &processor);
         let mut widened = vec![0.0; halves.len()];
-        matrix.apply(&processor, &[1.0], Write::Replace, &mut widened);
+        matrix.apply_alone(&processor, &[1.0], Write::Replace, &mut widened);
         assert!(widened.into_iter().eq(halves.iter().map(|half| half.to_f32())), "{isa:?}");
     }
 }

@@ -31,7 +31,7 @@ struct Queue {
     failure: Option<String>,
 }
 
-pub struct Buffer<T> {
+pub struct GpuBuffer<T> {
     gpu: Gpu,
     address: u64,
     length: usize,
@@ -95,21 +95,21 @@ impl Gpu {
         self.queue().then(Driver::wait)
     }
 
-    pub fn zeroed<T: Pod>(&self, length: usize) -> Result<Buffer<T>> {
+    pub fn zeroed<T: Pod>(&self, length: usize) -> Result<GpuBuffer<T>> {
         let address = self.queue().driver.allocate(length.saturating_mul(size_of::<T>()))?;
-        Ok(Buffer { gpu: self.clone(), address, length, element: PhantomData })
+        Ok(GpuBuffer { gpu: self.clone(), address, length, element: PhantomData })
     }
 
-    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<GpuBuffer<T>> {
         let buffer = self.zeroed(values.len())?;
         buffer.write(0, values).map(|()| buffer)
     }
 
-    /// Bytes a second, over far more memory than any cache holds.
-    pub fn read_bandwidth(&self) -> Result<f64> {
-        const WORDS: usize = 1 << 26;
-        let (memory, sink) = (self.zeroed::<[u32; 4]>(WORDS)?, self.zeroed::<u32>(1)?);
-        let read = ReadAll { words: memory.at(0), sink: sink.at(0), count: WORDS as u64 };
+    /// Bytes a second.
+    pub fn read_bandwidth(&self, bytes: usize) -> Result<f64> {
+        let words = bytes / size_of::<[u32; 4]>();
+        let (memory, sink) = (self.zeroed::<[u32; 4]>(words)?, self.zeroed::<u32>(1)?);
+        let read = ReadAll { words: memory.at(0), sink: sink.at(0), count: words as u64 };
         let time = || {
             let start = Instant::now();
             (0..4).for_each(|_| self.push(Launch::new("read_all", 8192, 256, read)));
@@ -117,11 +117,20 @@ impl Gpu {
         };
         // The first pass waits for the zeroing, and the second for the capture.
         let seconds = time().and(time()).and(time())?;
-        Ok(4.0 * (WORDS * size_of::<[u32; 4]>()) as f64 / seconds)
+        Ok(4.0 * (words * size_of::<[u32; 4]>()) as f64 / seconds)
     }
 }
 
-impl<T: Pod> Buffer<T> {
+impl<T: Pod> GpuBuffer<T> {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn checked(&self, range: Range<usize>) -> Range<usize> {
+        assert!(range.start <= range.end && range.end <= self.length);
+        range
+    }
+
     /// The device address of an element.
     pub fn at(&self, index: usize) -> u64 {
         assert!(index <= self.length);
@@ -142,13 +151,20 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
+impl GpuBuffer<f32> {
+    /// Queues a copy from another address on the device.
+    pub fn copy_in(&self, range: Range<usize>, from: u64) {
+        self.gpu.push(Launch::copy(from, self.at(range.start), range.len()));
+    }
+}
+
 /// The address of a buffer that a kernel can do without.
-pub fn address_or_null<T: Pod>(buffer: Option<&Buffer<T>>) -> u64 {
+pub fn address_or_null<T: Pod>(buffer: Option<&GpuBuffer<T>>) -> u64 {
     buffer.map_or(0, |buffer| buffer.at(0))
 }
 
 /// Launches that wait may use this memory, so they go first. A failure is kept for the next call.
-impl<T> Drop for Buffer<T> {
+impl<T> Drop for GpuBuffer<T> {
     fn drop(&mut self) {
         let mut queue = self.gpu.queue();
         queue.then(|_| Ok(())).and(queue.driver.free(self.address)).ok();

@@ -55,15 +55,6 @@ mirrored! {
     }
     Choice { key: u64, temperature: f32, top_p: f32, top_k: u32, padding: u32 }
     Pick { logits: u64, choices: u64, tokens: u64, vocab: u32, padding: u32 }
-    Standardise { state: u64, mean: u64, deviation: u64, result: u64, width: u64 }
-    Question { key: u64, temperature: f32, candidates: u32, cued: u32, padding: u32 }
-    Cued { token: u32, column: u32, scorer: u32, cues: [f32; 3] }
-    ScoreContext {
-        question: u64, context: u64, scorers: u64, prediction: u64, cue_weights: u64,
-        logits: u64, tokens: u64, width: u32, shortlist: u32
-    }
-    Judge { logits: u64, tokens: u64, none_of_these: u64, question: u64, verdict: u64 }
-    Verdict { token: u32, probability: f32, entropy: f32, top_probability: f32 }
     ReadAll { words: u64, sink: u64, count: u64 }
 }
 

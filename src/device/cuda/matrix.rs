@@ -1,9 +1,12 @@
 //! A weight matrix on the GPU, in the panels that the CPU packs.
 
-use super::gpu::{Buffer, Gpu, address_or_null};
+use super::gpu::{Gpu, GpuBuffer, address_or_null};
 use super::launch::{Launch, Product, WARP};
 use crate::base::error::Result;
-use crate::device::cpu::{Layout, Matrix, Processor, Window, Write};
+use crate::device::cpu::tiles::{Codes, Factors, Tiling};
+use crate::device::cpu::{Element, Layout, Matrix, Window};
+use crate::device::{Linear, Norm, Processor, Slice, SliceMut, Table, Write};
+use crate::weights::encoding::Encoding;
 
 /// Rows in a set, and sets in a block of the kernels for many rows.
 const SET: usize = 8;
@@ -11,9 +14,9 @@ const MANY_SETS: usize = 3;
 
 pub struct GpuMatrix {
     gpu: Gpu,
-    weights: Buffer<u8>,
-    scales: Option<Buffer<f32>>,
-    biases: Option<Buffer<f32>>,
+    weights: GpuBuffer<u8>,
+    scales: Option<GpuBuffer<f32>>,
+    biases: Option<GpuBuffer<f32>>,
     /// With the fields that depend on the matrix alone.
     product: Product,
     /// For up to a set of rows, and for more.
@@ -22,31 +25,34 @@ pub struct GpuMatrix {
     warps: usize,
 }
 
-/// `[count, inputs]` on the device.
-#[derive(Clone, Copy)]
-pub struct Rows {
-    pub address: u64,
-    pub count: usize,
-    /// The address of an RMS norm's weight, or null for none, and its epsilon.
-    pub norm: Option<(u64, f32)>,
+/// Matrices that read the same inputs, as if they were one.
+pub struct GpuLinear(pub Vec<GpuMatrix>);
+
+pub struct GpuTable {
+    pub linear: GpuLinear,
+    /// Rows are read from this copy.
+    pub on_host: Matrix,
 }
 
-impl Rows {
-    pub fn one(address: u64) -> Self {
-        Self { address, count: 1, norm: None }
+/// The kernels know fewer types than the CPU's do, and the others are widened to one that holds the
+/// same values. Only floats can hold Q2_K's, and tensor cores round every weight to f16 anyway.
+pub fn layout_of(encoding: Encoding) -> Layout {
+    let centred = |bits, factors| Layout::Tiled(Tiling { bits, factors, codes: Codes::Centred });
+    match encoding {
+        Encoding::Q2K => Layout::Plain(Element::F16),
+        Encoding::Q3K => centred(6, Factors::HalfScales),
+        Encoding::Iq4Nl => centred(8, Factors::None),
+        // The kernels expect two lists of factors, and ignore the second without minimums.
+        Encoding::Iq4Xs => centred(8, Factors::ScaleAndMinimum),
+        _ => Layout::of(encoding),
     }
 }
 
 impl GpuMatrix {
     /// Plain weights of any type become f16, which tensor cores multiply from capability 7.5 on.
-    pub fn upload(
-        gpu: &Gpu,
-        matrix: &Matrix,
-        biases: Option<&[f32]>,
-        processor: &Processor,
-    ) -> Result<Self> {
-        let (mut product, inputs) = (Product::default(), matrix.inputs);
-        let (weights, bytes, kernels, shares) = match matrix.layout {
+    pub fn upload(gpu: &Gpu, matrix: &Matrix, processor: &Processor) -> Result<Self> {
+        let (mut product, inputs) = (Product::default(), matrix.inputs());
+        let (weights, bytes, kernels, shares) = match matrix.layout() {
             Layout::Plain(_) => {
                 let halves = matrix.to_f16_pairs(processor);
                 let bytes: &[u8] = bytemuck::cast_slice(&halves);
@@ -70,14 +76,16 @@ impl GpuMatrix {
                 (gpu.upload(bytes)?, bytes.len(), kernels, inputs / 32)
             }
         };
+        let optional =
+            |values: &[f32]| (!values.is_empty()).then(|| gpu.upload(values)).transpose();
         let groups = matrix.groups();
         (product.outputs, product.inputs) = (matrix.outputs() as u32, inputs as u32);
         product.panel_bytes = (bytes / (2 * groups)) as u32;
         Ok(Self {
             gpu: gpu.clone(),
             weights,
-            scales: (!matrix.scales.is_empty()).then(|| gpu.upload(&matrix.scales)).transpose()?,
-            biases: biases.map(|biases| gpu.upload(biases)).transpose()?,
+            scales: optional(matrix.scales())?,
+            biases: optional(matrix.biases())?,
             product,
             kernels,
             groups,
@@ -87,43 +95,66 @@ impl GpuMatrix {
         })
     }
 
-    pub fn outputs(&self) -> usize {
+    fn outputs(&self) -> usize {
         self.product.outputs as usize
     }
 
-    pub fn apply(&self, rows: Rows, write: Write, results: u64) {
-        apply_side_by_side(std::slice::from_ref(self), rows, write, results);
-    }
-
-    fn apply_through(&self, rows: Rows, window: Window, results: u64) {
-        let (gains, eps) = rows.norm.unwrap_or_default();
+    fn apply(&self, rows: &Slice, norm: Option<Norm>, window: Window, results: &SliceMut) {
+        let count = rows.len() / self.product.inputs as usize;
+        window.assert_fits(self.outputs(), count, results.len());
         let product = Product {
             weights: self.weights.at(0),
-            rows: rows.address,
-            gains,
+            rows: rows.address(),
+            gains: norm.map_or(0, |norm| norm.weight.all().address()),
             scales: address_or_null(self.scales.as_ref()),
             biases: address_or_null(self.biases.as_ref()),
-            results,
-            count: rows.count as u32,
-            first: window.first as u32,
-            width: window.width as u32,
-            write: window.write as u32,
-            is_normed: rows.norm.is_some().into(),
-            eps,
+            results: results.address(),
+            count: count as u32,
+            first: window.first() as u32,
+            width: window.width() as u32,
+            write: window.merge() as u32,
+            is_normed: norm.is_some().into(),
+            eps: norm.map_or(0.0, |norm| norm.eps),
             ..self.product
         };
-        let (kernel, row_blocks) = match rows.count {
+        let (kernel, row_blocks) = match count {
             ..=SET => (self.kernels[0], 1),
-            count => (self.kernels[1], count.div_ceil(MANY_SETS * SET)),
+            _ => (self.kernels[1], count.div_ceil(MANY_SETS * SET)),
         };
         self.gpu.push(Launch::new(kernel, self.groups * row_blocks, self.warps * WARP, product));
     }
 }
 
-/// Matrices that read the same inputs, as if they were one.
-pub fn apply_side_by_side(matrices: &[GpuMatrix], rows: Rows, write: Write, results: u64) {
-    let outputs: Vec<usize> = matrices.iter().map(GpuMatrix::outputs).collect();
-    for (matrix, window) in matrices.iter().zip(Window::side_by_side(&outputs, write)) {
-        matrix.apply_through(rows, window, results);
+impl Linear for GpuLinear {
+    fn apply(
+        &self,
+        rows: Slice,
+        norm: Option<Norm>,
+        write: Write,
+        results: SliceMut,
+    ) -> Result<()> {
+        let windows = Window::side_by_side(self.0.iter().map(GpuMatrix::outputs), write);
+        for (matrix, window) in self.0.iter().zip(windows) {
+            matrix.apply(&rows, norm, window, &results);
+        }
+        Ok(())
+    }
+}
+
+impl Linear for GpuTable {
+    fn apply(
+        &self,
+        rows: Slice,
+        norm: Option<Norm>,
+        write: Write,
+        results: SliceMut,
+    ) -> Result<()> {
+        self.linear.apply(rows, norm, write, results)
+    }
+}
+
+impl Table for GpuTable {
+    fn row(&self, output: usize) -> Vec<f32> {
+        self.on_host.row(output)
     }
 }

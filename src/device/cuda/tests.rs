@@ -2,15 +2,16 @@
 
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
-use crate::device::tests::{all_logits, random_tokens, reference_model};
+use crate::device::DeviceChoice;
 use crate::engine::generate::Request;
-use crate::engine::{Device, Engine, LoadOptions};
+use crate::engine::{Engine, LoadOptions};
+use crate::model::tests::{all_logits, random_tokens, reference_model};
 use crate::sample::Sampler;
 use crate::testing::*;
 
 fn on_gpu(name: &str, heads: &str, vram: Option<u64>) -> Engine {
     let options = options(&fixture(name), Some(&fixture(heads)));
-    load(&LoadOptions { device: Device::Cuda, vram, ..options }).unwrap()
+    load(&LoadOptions { device: DeviceChoice::Cuda, vram, ..options }).unwrap()
 }
 
 #[test]
@@ -23,17 +24,22 @@ fn gpu_kernels_pass_dssd_check() {
         .filter(|finding| !finding.passed)
         .map(|finding| (&finding.check, finding.error))
         .collect();
-    assert!(findings.len() == 30 && failed.is_empty(), "{failed:?}");
+    assert!(findings.len() == 38 && failed.is_empty(), "{failed:?}");
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_logits_follow_the_reference_past_one_cache_segment() {
-    for name in MODELS {
+    for name in ALL_MODELS {
         let (mut engine, tokens) =
             (on_gpu(name, &format!("{name}/heads"), None), random_tokens(135));
         let wanted = all_logits(&mut reference_model(name), &tokens, 45, 1);
         assert_close(&all_logits(&mut engine.model, &tokens, 45, 1), &wanted, 0.02);
+        assert_close(
+            &first_logits(&mut engine, &cases(name)[0].prompt_ids),
+            &cases(name)[0].first_logits,
+            LOGIT_TOLERANCE,
+        );
     }
 }
 
@@ -68,7 +74,7 @@ fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
 fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
     let whole = on_gpu("tiny-qwen3", "heads-v1", None).plan.vram_bytes;
     let mut engine = on_gpu("tiny-qwen3", "heads-v1", Some((whole - 500_000) * 10 / 9));
-    let on_cpu = engine.model.backend().cpu_layers();
+    let on_cpu = engine.model.host_layers();
     assert!((1..6).contains(&on_cpu) && on_cpu + engine.plan.gpu_layers == 6);
     let case = &cases("tiny-qwen3")[0];
     let [full, early] = [None, Some(EAGER)]

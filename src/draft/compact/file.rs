@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::files::refuse_placeholder;
+use crate::device::Part;
 use crate::draft::calibration::{Calibration, StoredCalibration};
+use crate::weights::encoding::Encoding;
 
 pub const FILE: &str = "heads.safetensors";
 pub const VERSION: u32 = 1;
@@ -67,6 +69,14 @@ impl Quantised {
             scales.push(largest / 127.0);
         }
         Self { weights, scales }
+    }
+
+    pub fn part(&self) -> Part<'_> {
+        let (bytes, outputs) = (bytemuck::cast_slice(&self.weights), self.scales.len());
+        Part {
+            scales: &self.scales,
+            ..Part::new(bytes, Encoding::I8, outputs, bytes.len() / outputs)
+        }
     }
 }
 

@@ -11,12 +11,13 @@ pub mod shortlist;
 
 use std::collections::HashMap;
 
+use self::file::{CompactFile, HeadCard, Quantised};
 use self::shortlist::{CUES, Scorer, Shortlist, Spread, context_cues};
+use super::heads::HeadNetworks;
 use super::{Scores, Seen};
 use crate::base::error::Result;
 use crate::base::math::{dot, unit_rms};
-use crate::device::cpu::{Matrix, Processor, Write};
-use crate::draft::compact::file::{CompactFile, HeadCard, Quantised};
+use crate::device::{Buffer, Linear, Norm, Part, Write};
 use crate::model::Model;
 
 /// Read off the prediction: a weight for each cue, and the logit of "none of the candidates".
@@ -25,26 +26,41 @@ pub const EXTRAS: usize = CUES + 1;
 const MOST_CACHED_SCORERS: usize = 1024;
 
 pub struct CompactHeads {
-    pub(super) heads: Vec<Head>,
-    pub(super) shortlist: Shortlist,
-    pub(super) embedding_spread: Spread,
+    heads: Vec<Head>,
+    shortlist: Shortlist,
+    embedding_spread: Spread,
     /// The shortlist's scorers, in 8 bits.
-    pub(super) common: Matrix,
-    pub(super) common_biases: Vec<f32>,
+    common: Box<dyn Linear>,
     rare: HashMap<u32, Scorer>,
     /// By sequence.
     chains: HashMap<usize, Chain>,
+    scratch: Scratch,
 }
 
-pub(super) struct Head {
+struct Head {
     /// Absent at depth 0.
-    pub exit_spread: Option<Spread>,
-    pub fuse: Matrix,
-    /// `gate_up` and `down`.
-    pub blocks: Vec<[Matrix; 2]>,
+    exit_spread: Option<Spread>,
+    fuse: Box<dyn Linear>,
+    blocks: Vec<Block>,
     /// `[EXTRAS, hidden]`
-    pub extras: Vec<f32>,
-    pub extra_biases: Vec<f32>,
+    extras: Vec<f32>,
+    extra_biases: Vec<f32>,
+}
+
+struct Block {
+    width: usize,
+    gate_up: Box<dyn Linear>,
+    down: Box<dyn Linear>,
+}
+
+/// On the model's device.
+struct Scratch {
+    input: Buffer,
+    state: Buffer,
+    gated: Buffer,
+    logits: Buffer,
+    /// The weight of the blocks' norms.
+    ones: Buffer,
 }
 
 /// What the heads remember during a round.
@@ -69,7 +85,7 @@ pub fn head_input(
     embedding_spread: &Spread,
     model: &Model,
 ) -> Vec<f32> {
-    let embedding = unit_rms(&model.backend().embedding(token));
+    let embedding = unit_rms(&model.embedding(token));
     before
         .iter()
         .copied()
@@ -79,22 +95,26 @@ pub fn head_input(
 }
 
 impl CompactHeads {
-    pub fn load(file: &CompactFile, model: &Model, processor: &Processor) -> Result<Self> {
-        let hidden = model.config().hidden_size;
+    pub fn load(file: &CompactFile, model: &Model) -> Result<Self> {
+        let (hidden, device) = (model.config().hidden_size, model.device());
         let spread = |name: &str| -> Result<Spread> {
             let mean = file.vector(&format!("{name}.mean"), hidden)?;
             Ok(Spread { mean, deviation: file.vector(&format!("{name}.deviation"), hidden)? })
         };
-        let pack = |matrix: Quantised| Matrix::from_i8(processor, &matrix.weights, &matrix.scales);
+
         let mut heads = Vec::new();
         for (index, card) in file.card.heads.iter().enumerate() {
             let matrix = |name: &str, outputs, inputs| {
-                pack(file.matrix(&format!("{index}.{name}"), outputs, inputs)?)
+                device.linear(&[file.matrix(&format!("{index}.{name}"), outputs, inputs)?.part()])
             };
             let block = |(block, &width): (usize, &usize)| {
                 let gate_up =
                     matrix(&format!("blocks.{block}.gate_up"), width.saturating_mul(2), hidden)?;
-                Ok([gate_up, matrix(&format!("blocks.{block}.down"), hidden, width)?])
+                Ok(Block {
+                    width,
+                    gate_up,
+                    down: matrix(&format!("blocks.{block}.down"), hidden, width)?,
+                })
             };
             heads.push(Head {
                 exit_spread: (card.depth > 0)
@@ -108,24 +128,38 @@ impl CompactHeads {
         }
         let tokens = file.tokens("shortlist", model.config().vocab_size)?;
         let shortlist = Shortlist::new(tokens, spread("final")?, model);
-        let mut common_biases = Vec::new();
-        let common = pack(Quantised::new(shortlist.tokens.iter().map(|&token| {
+        let mut biases = Vec::new();
+        let common = Quantised::new(shortlist.tokens.iter().map(|&token| {
             let scorer = shortlist.scorer(token, model);
-            common_biases.push(scorer.bias);
+            biases.push(scorer.bias);
             scorer.weights
-        })))?;
+        }));
+        let widest = heads.iter().flat_map(|head| &head.blocks).map(|block| block.width).max();
+        let scratch = Scratch {
+            input: device.zeros((2 + heads.len()) * hidden)?,
+            state: device.zeros(hidden)?,
+            gated: device.zeros(widest.unwrap_or(0))?,
+            logits: device.zeros(biases.len())?,
+            ones: device.upload(&vec![1.0; hidden])?,
+        };
         Ok(Self {
             heads,
             shortlist,
             embedding_spread: spread("embedding")?,
-            common,
-            common_biases,
+            common: device.linear(&[Part { biases: &biases, ..common.part() }])?,
             rare: HashMap::new(),
             chains: HashMap::new(),
+            scratch,
         })
     }
+}
 
-    pub fn restart_chain(&mut self, sequence: usize, states: &[f32]) {
+impl HeadNetworks for CompactHeads {
+    fn read_verified_states(&self) -> bool {
+        true
+    }
+
+    fn restart(&mut self, sequence: usize, states: &[f32]) {
         let width = self.shortlist.final_spread.mean.len();
         let (inner, last) = states.split_at(states.len() - width);
         let spreads = self.heads.iter().filter_map(|head| head.exit_spread.as_ref());
@@ -135,38 +169,36 @@ impl CompactHeads {
         self.chains.insert(sequence, Chain { anchor: anchor.collect(), before });
     }
 
-    pub fn score(
-        &mut self,
-        head: usize,
-        seen: &Seen,
-        state: &[f32],
-        processor: &Processor,
-    ) -> Option<Scores<'_>> {
-        let (head, chain) = (&self.heads[head], self.chains.get_mut(&seen.sequence)?);
-        let own_view: Option<Vec<f32>> =
-            head.exit_spread.as_ref().map(|spread| spread.standardise(&unit_rms(state)).collect());
-        let (before, &token) = (chain.before.get(seen.drafts)?, seen.context.last()?);
+    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+        let Self { heads, shortlist, rare, scratch, .. } = self;
+        let chain =
+            self.chains.get_mut(&seen.sequence).filter(|chain| seen.drafts < chain.before.len());
+        let (Some(chain), Some(&token)) = (chain, seen.context.last()) else { return Ok(None) };
+        let head = &heads[head];
+        let own_view: Option<Vec<f32>> = head
+            .exit_spread
+            .as_ref()
+            .map(|spread| spread.standardise(&unit_rms(seen.state)).collect());
         let view = own_view.as_ref().unwrap_or(&chain.anchor);
-        let prediction = head.predict(
-            &head_input(before, token, view, &self.embedding_spread, seen.model),
-            processor,
-        );
+        let input =
+            head_input(&chain.before[seen.drafts], token, view, &self.embedding_spread, seen.model);
+        head.predict(&input, scratch)?;
+        let mut tokens = shortlist.tokens.clone();
+        self.common.apply(scratch.state.all(), None, Write::Replace, scratch.logits.all_mut())?;
+        let prediction = scratch.state.all().read()?.into_owned();
+        let mut logits = scratch.logits.all().read()?.into_owned();
+
         let extras: [f32; EXTRAS] = std::array::from_fn(|extra| {
             dot(&head.extras[extra * prediction.len()..][..prediction.len()], &prediction)
                 + head.extra_biases[extra]
         });
-
-        let (mut tokens, mut logits) = (self.shortlist.tokens.clone(), self.common_biases.clone());
-        self.common.apply(processor, &prediction, Write::Add, &mut logits);
-        if self.rare.len() > MOST_CACHED_SCORERS {
-            self.rare.clear();
+        if rare.len() > MOST_CACHED_SCORERS {
+            rare.clear();
         }
         for (token, cues) in context_cues(seen.context) {
-            let column = self.shortlist.column(token).unwrap_or_else(|| {
-                let scorer = self
-                    .rare
-                    .entry(token)
-                    .or_insert_with(|| self.shortlist.scorer(token, seen.model));
+            let column = shortlist.column(token).unwrap_or_else(|| {
+                let scorer =
+                    rare.entry(token).or_insert_with(|| shortlist.scorer(token, seen.model));
                 tokens.push(token);
                 logits.push(dot(&scorer.weights, &prediction) + scorer.bias);
                 tokens.len() - 1
@@ -176,19 +208,21 @@ impl CompactHeads {
         logits.push(extras[CUES]);
         chain.before.truncate(seen.drafts + 1);
         chain.before.push(prediction);
-        Some(Scores { tokens: tokens.into(), logits })
+        Ok(Some(Scores { tokens: tokens.into(), logits }))
     }
 }
 
 impl Head {
-    fn predict(&self, input: &[f32], processor: &Processor) -> Vec<f32> {
-        let mut state = vec![0.0; self.fuse.outputs()];
-        self.fuse.apply(processor, input, Write::Replace, &mut state);
-        for [gate_up, down] in &self.blocks {
-            let mut gated = vec![0.0; gate_up.outputs() / 2];
-            gate_up.apply(processor, &unit_rms(&state), Write::Gated, &mut gated);
-            down.apply(processor, &gated, Write::Add, &mut state);
+    /// Leaves the predicted final state in `scratch.state`.
+    fn predict(&self, values: &[f32], scratch: &mut Scratch) -> Result<()> {
+        let Scratch { input, state, gated, ones, .. } = scratch;
+        input.slice_mut(0..values.len()).copy_from(values.into())?;
+        self.fuse.apply(input.slice(0..values.len()), None, Write::Replace, state.all_mut())?;
+        for Block { width, gate_up, down } in &self.blocks {
+            let norm = Norm { weight: ones, eps: 1e-6 };
+            gate_up.apply(state.all(), Some(norm), Write::Gated, gated.slice_mut(0..*width))?;
+            down.apply(gated.slice(0..*width), None, Write::Add, state.all_mut())?;
         }
-        state
+        Ok(())
     }
 }

@@ -45,11 +45,7 @@ impl Shortlist {
         let mut centre = vec![0.0; final_spread.mean.len()];
         let sample = &tokens[..tokens.len().min(256)];
         for &token in sample {
-            add_scaled(
-                &mut centre,
-                1.0 / sample.len() as f32,
-                &model.backend().output_direction(token),
-            );
+            add_scaled(&mut centre, 1.0 / sample.len() as f32, &model.output_direction(token));
         }
         Self { columns: tokens.iter().copied().zip(0..).collect(), tokens, final_spread, centre }
     }
@@ -59,7 +55,7 @@ impl Shortlist {
     }
 
     pub fn scorer(&self, token: u32, model: &Model) -> Scorer {
-        let mut weights = model.backend().output_direction(token);
+        let mut weights = model.output_direction(token);
         add_scaled(&mut weights, -1.0, &self.centre);
         let bias = dot(&weights, &self.final_spread.mean);
         weights

@@ -4,121 +4,137 @@ pub mod exits;
 pub mod published;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use candle_core::DType;
-use half::{bf16, f16};
+use candle_core::{CpuStorage, DType, Storage};
 
-use super::Scores;
+use self::published::StateDict;
+use super::compact::file::Quantised;
+use super::heads::HeadNetworks;
+use super::{Scores, Seen};
 use crate::base::error::{Result, refuse};
-use crate::base::math::rms_norm;
-use crate::device::blueprint::Precision;
-use crate::device::cpu::{Matrix, Processor, Write};
-use crate::draft::compact::file::Quantised;
-use crate::draft::linear::published::StateDict;
+use crate::device::{Buffer, Norm, Part, Table, Write};
 use crate::model::Model;
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
+use crate::weights::precision::Precision;
 
 pub struct LinearHeads {
-    pub(super) readouts: Vec<Readout>,
+    readouts: Vec<Readout>,
     /// The token of each output.
-    pub(super) tokens: Vec<u32>,
+    tokens: Vec<u32>,
+    is_restricted: bool,
+    state: Buffer,
+    logits: Buffer,
 }
 
-pub(super) enum Readout {
-    /// The model's final norm and output matrix, which LayerSkip trains every layer to suit.
-    Own,
-    Matrix {
-        norm: Vec<f32>,
-        linear: Matrix,
-    },
+struct Readout {
+    norm: Buffer,
+    linear: Arc<dyn Table>,
+}
+
+/// A head is only ever a guess, so 16 bits are the most that it is held in.
+pub fn held_encoding(stored: Encoding, config: &Config, precision: Precision) -> Encoding {
+    let narrowed = if stored == Encoding::F32 { Encoding::Bf16 } else { stored };
+    precision.encoding(narrowed, config.hidden_size)
 }
 
 impl LinearHeads {
-    pub fn own(count: usize, config: &Config) -> Self {
-        let readouts = (0..count).map(|_| Readout::Own).collect();
-        Self { readouts, tokens: (0..config.vocab_size as u32).collect() }
+    fn new(readouts: Vec<Readout>, shortlist: Option<&[u32]>, model: &Model) -> Result<Self> {
+        let Config { hidden_size, vocab_size, .. } = *model.config();
+        let tokens = shortlist.map_or_else(|| (0..vocab_size as u32).collect(), <[u32]>::to_vec);
+        Ok(Self {
+            readouts,
+            is_restricted: shortlist.is_some(),
+            state: model.device().zeros(hidden_size)?,
+            logits: model.device().zeros(tokens.len())?,
+            tokens,
+        })
+    }
+
+    /// The model's final norm and output matrix, which LayerSkip trains every layer to suit.
+    pub fn own(count: usize, model: &Model) -> Result<Self> {
+        let (norm, lm_head) = model.output_head();
+        let readout =
+            |_| Ok(Readout { norm: model.device().upload(norm)?, linear: Arc::clone(lm_head) });
+        Self::new((0..count).map(readout).collect::<Result<_>>()?, None, model)
     }
 
     pub fn published(
         folder: &Path,
         count: usize,
-        config: &Config,
+        model: &Model,
         precision: Precision,
-        processor: &Processor,
     ) -> Result<Self> {
-        let Config { hidden_size, vocab_size, .. } = *config;
+        let Config { hidden_size, vocab_size, .. } = *model.config();
         let state = StateDict::open(folder)?;
-        let load_head = |head| {
+        let readout = |head| {
             let norm = state.tensor(&format!("{head}.norm.weight"), &[hidden_size])?;
-            let weights =
-                state.tensor(&format!("{head}.linear.weight"), &[vocab_size, hidden_size])?;
-            let stored = Encoding::of_floats(weights.dtype());
-            let own = precision.encoding(stored, hidden_size);
-            let mut linear = Matrix::zeroed(own, vocab_size, hidden_size)?;
-            // A slice at a time, so that a gigabyte head is never in memory three times.
-            for first in (0..vocab_size).step_by(4096) {
-                let outputs = first..vocab_size.min(first + 4096);
-                let rows = weights.narrow(0, first, outputs.len())?.flatten_all()?;
-                let bytes: Vec<u8> = match rows.dtype() {
-                    DType::BF16 => bytemuck::pod_collect_to_vec(&rows.to_vec1::<bf16>()?),
-                    DType::F16 => bytemuck::pod_collect_to_vec(&rows.to_vec1::<f16>()?),
-                    _ => bytemuck::pod_collect_to_vec(&rows.to_vec1::<f32>()?),
-                };
-                let length = stored.bytes(hidden_size);
-                linear.fill(processor, outputs, [stored, own], |output| {
-                    &bytes[output * length..][..length]
-                })?;
-            }
-            Ok(Readout::Matrix { norm: norm.to_dtype(DType::F32)?.to_vec1()?, linear })
+            let weights = state
+                .tensor(&format!("{head}.linear.weight"), &[vocab_size, hidden_size])?
+                .contiguous()?;
+            // Read in place, so that a gigabyte head is never in memory three times.
+            let (storage, layout) = weights.storage_and_layout();
+            let (stored, bytes): (_, &[u8]) = match &*storage {
+                Storage::Cpu(CpuStorage::BF16(values)) => {
+                    (Encoding::Bf16, bytemuck::cast_slice(values))
+                }
+                Storage::Cpu(CpuStorage::F16(values)) => {
+                    (Encoding::F16, bytemuck::cast_slice(values))
+                }
+                Storage::Cpu(CpuStorage::F32(values)) => {
+                    (Encoding::F32, bytemuck::cast_slice(values))
+                }
+                _ => unreachable!("a state dict gives floats in RAM"),
+            };
+            let part = Part::new(
+                &bytes[stored.bytes(layout.start_offset())..],
+                stored,
+                vocab_size,
+                hidden_size,
+            );
+            let held = held_encoding(stored, model.config(), precision);
+            Ok(Readout {
+                norm: model.device().upload(&norm.to_dtype(DType::F32)?.to_vec1()?)?,
+                linear: model.device().table(Part { held, ..part })?,
+            })
         };
-        let readouts = (0..count).map(load_head).collect::<Result<_>>()?;
-        Ok(Self { readouts, ..Self::own(0, config) })
+        Self::new((0..count).map(readout).collect::<Result<_>>()?, None, model)
+    }
+}
+
+impl HeadNetworks for LinearHeads {
+    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+        let Readout { norm, linear } = &self.readouts[head];
+        let norm = Norm { weight: norm, eps: seen.model.config().norm_eps };
+        self.state.all_mut().copy_from(seen.state.into())?;
+        linear.apply(self.state.all(), Some(norm), Write::Replace, self.logits.all_mut())?;
+        let logits = self.logits.all().read()?.into_owned();
+        Ok(Some(Scores { tokens: self.tokens.as_slice().into(), logits }))
     }
 
-    /// Keeps only these tokens' outputs, in 8 bits, which makes a probe many times cheaper.
-    pub fn restrict(&mut self, tokens: &[u32], model: &Model, processor: &Processor) -> Result<()> {
-        if tokens.iter().any(|&token| self.tokens.get(token as usize) != Some(&token)) {
+    fn read_whole_vocabulary(&self) -> bool {
+        !self.is_restricted
+    }
+
+    /// The rows that are kept are held in 8 bits.
+    fn restricted(&self, tokens: &[u32], model: &Model) -> Result<Option<Box<dyn HeadNetworks>>> {
+        if self.is_restricted {
+            return Ok(None);
+        }
+        if tokens.iter().any(|&token| token as usize >= self.tokens.len()) {
             refuse!(
                 "these heads do not have the shortlist's tokens. Calibrate the original heads again."
             );
         }
-        for readout in &mut self.readouts {
-            let (norm, rows) = match readout {
-                Readout::Own => {
-                    let rows = tokens.iter().map(|&token| model.backend().output_direction(token));
-                    (vec![1.0; model.config().hidden_size], Quantised::new(rows))
-                }
-                Readout::Matrix { norm, linear } => (
-                    norm.clone(),
-                    Quantised::new(tokens.iter().map(|&token| linear.row(token as usize))),
-                ),
-            };
-            *readout = Readout::Matrix {
-                norm,
-                linear: Matrix::from_i8(processor, &rows.weights, &rows.scales)?,
-            };
-        }
-        self.tokens = tokens.to_vec();
-        Ok(())
-    }
-
-    pub fn score(
-        &self,
-        head: usize,
-        state: &[f32],
-        model: &Model,
-        processor: &Processor,
-    ) -> Scores<'_> {
-        let logits = match &self.readouts[head] {
-            Readout::Own => model.backend().logits_of(state),
-            Readout::Matrix { norm, linear } => {
-                let (mut normed, mut logits) = (state.to_vec(), vec![0.0; linear.outputs()]);
-                rms_norm(&mut normed, norm, model.config().norm_eps);
-                linear.apply(processor, &normed, Write::Replace, &mut logits);
-                logits
-            }
+        let restrict = |Readout { norm, linear }: &Readout| {
+            let rows = Quantised::new(tokens.iter().map(|&token| linear.row(token as usize)));
+            Ok(Readout {
+                norm: model.device().upload(&norm.all().read()?)?,
+                linear: model.device().table(rows.part())?,
+            })
         };
-        Scores { tokens: self.tokens.as_slice().into(), logits }
+        let readouts = self.readouts.iter().map(restrict).collect::<Result<_>>()?;
+        Ok(Some(Box::new(Self::new(readouts, Some(tokens), model)?)))
     }
 }

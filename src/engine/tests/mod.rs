@@ -23,7 +23,7 @@ use crate::text::prompts::Prompt;
 
 #[test]
 fn prompts_replies_logits_and_head_entropies_follow_transformers() {
-    for name in MODELS {
+    for name in ALL_MODELS {
         let mut engine = engine(name);
         for case in cases(name) {
             assert_follows_transformers(&mut engine, &case, None);
@@ -39,17 +39,18 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
             model
                 .start_row(0, last, crate::device::Place { sequence: 0, position: rest.len() })
                 .unwrap();
-            assert_eq!(heads.depths, [2, 4, 5]);
+            assert_eq!(heads.depths(), [2, 4, 5]);
             for (head, layers) in [0..2, 2..4, 4..5].into_iter().enumerate() {
-                model.forward(layers, 0..1).unwrap();
+                model.forward(layers, 0..1, &[]).unwrap();
                 let seen = Seen {
                     model,
                     sequence: 0,
                     drafts: 0,
                     context: &case.prompt_ids,
+                    state: &model.state(0).unwrap(),
                     sampler: &Sampler::GREEDY,
                 };
-                let guess = heads.probe_row(head, &seen, 0).unwrap().unwrap();
+                let guess = heads.guess(head, &seen).unwrap().unwrap();
                 assert_eq!(guess.token, case.first_heads[head].id);
                 assert_close(&[guess.uncertainty], &[case.first_heads[head].entropy], 0.01);
             }
@@ -81,7 +82,7 @@ fn logits_agree_with_candle_transformers() {
 fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
     let options = LoadOptions { model: "SmolLM2-135M-Instruct".into(), ..LoadOptions::default() };
     let mut engine = Engine::load(&options, &Hub::from_env(), &Watch::default()).unwrap();
-    assert_eq!(engine.heads.depths, [0, 15, 22]);
+    assert_eq!(engine.heads.depths(), [0, 15, 22]);
     let mut accepted = [0; 3];
     let cases = expected("smollm2-135m-instruct.expected.json");
     for case in &cases {
@@ -145,8 +146,11 @@ fn logits_behind_reply(
     drafting: Option<Drafting>,
 ) -> (Vec<Vec<u32>>, [usize; 2]) {
     let (policy, watch) = (policy(&engine.heads, drafting).0, Watch::default());
-    let session = Session::new(engine, sampler, drafting.is_some(), &watch);
-    let row = session.model.prefill(prompt, 0, &watch).unwrap();
+    let mut session = Session::new(engine, sampler, drafting.is_some(), &watch);
+    session.model.prefill(0, &prompt[..prompt.len() - 1], 0, &watch).unwrap();
+    let row = 0;
+    session.start_row(row, prompt[prompt.len() - 1], prompt.len() - 1).unwrap();
+    (0..6).for_each(|layer| session.run_layer(layer, 0..1).unwrap());
     let mut target = Recorder { session, latest: Vec::new(), first_row: 0, kept: Vec::new() };
     let limit = (usize::MAX, StopReason::Length);
     let mut decoder = Decoder { policy, end_tokens: &[], tokens: prompt.to_vec(), limit };
@@ -352,7 +356,7 @@ fn heads_for_another_model_are_refused_naming_both() {
             load(&options(copy_of("tiny-qwen3").path(), Some(&fixture(heads))))
                 .unwrap()
                 .heads
-                .depths
+                .depths()
                 .len(),
             3
         );
@@ -423,10 +427,10 @@ fn the_models_own_head_drafts_with_no_training() {
         load(&LoadOptions { heads: Some(heads.into()), ..options(&fixture("tiny-qwen3"), None) })
     };
     let mut engine = own("own:5,3").unwrap();
-    assert_eq!(engine.heads.depths, [3, 5]);
+    assert_eq!(engine.heads.depths(), [3, 5]);
     let thresholds = vec![None, Some(f32::INFINITY)];
-    engine.heads.calibration.levels =
-        vec![crate::draft::calibration::Level { accuracy: 0.6, thresholds }];
+    let levels = vec![crate::draft::calibration::Level { accuracy: 0.6, thresholds }];
+    engine.use_calibration(crate::draft::calibration::Calibration { levels, ..Default::default() });
     assert!(
         assert_follows_transformers(&mut engine, &cases("tiny-qwen3")[0], Some(EAGER)).heads[1]
             .accepted

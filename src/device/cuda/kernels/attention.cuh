@@ -12,8 +12,8 @@ struct Place {
 struct Attention {
   float* qkv;  // [rows, query heads + 2 * kv heads, head_dim]
   const Place* places;
-  const float2* angles;  // [position, head_dim / 2] sines and cosines
-  const float *q_norm, *k_norm;  // Null for Llama.
+  const float2* angles;  // [position, head_dim / 2] sines and cosines. Null for a layer with no rope.
+  const float *q_norm, *k_norm;  // May be null.
   uint32_t* cache;
   float* partials;     // [rows, query heads, splits, head_dim + 2]
   uint32_t* arrivals;  // [rows, query heads], zero between launches
@@ -49,7 +49,7 @@ KERNEL(rotate_and_store, WARP, Attention) {
   for (uint32_t at = threadIdx.x; at < pairs; at += WARP) {
     const float first = vector[at] * (gains ? norm * gains[at] : 1);
     const float second = vector[pairs + at] * (gains ? norm * gains[pairs + at] : 1);
-    const float2 angle = args.angles[size_t(place.position) * pairs + at];
+    const float2 angle = args.angles ? args.angles[size_t(place.position) * pairs + at] : make_float2(0, 1);
     turned[at] = first * angle.y - second * angle.x;
     turned[pairs + at] = second * angle.y + first * angle.x;
   }

@@ -11,6 +11,6 @@
 
 #include "attention.cuh"
 #include "bandwidth.cuh"
-#include "heads.cuh"
+#include "copy.cuh"
 #include "product.cuh"
 #include "sampling.cuh"

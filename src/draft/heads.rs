@@ -1,0 +1,136 @@
+//! Exit heads of any kind, with their thresholds.
+
+use std::borrow::Cow;
+
+use super::calibration::Calibration;
+use super::{Guess, Seen};
+use crate::base::error::Result;
+use crate::base::isa::Isa;
+use crate::base::math;
+use crate::model::Model;
+use crate::sample::argmax;
+
+/// The networks of one set of heads.
+pub(super) trait HeadNetworks: Send + Sync {
+    /// Absent if the head cannot read this position.
+    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>>;
+
+    /// Whether they read the last verified position's states, through [`Heads::restart`].
+    fn read_verified_states(&self) -> bool {
+        false
+    }
+
+    fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
+
+    /// Whether a probe reads a whole vocabulary matrix, and so costs as much as several layers.
+    fn read_whole_vocabulary(&self) -> bool {
+        false
+    }
+
+    /// A copy of whole-vocabulary heads that scores only these tokens.
+    fn restricted(&self, _tokens: &[u32], _model: &Model) -> Result<Option<Box<dyn HeadNetworks>>> {
+        Ok(None)
+    }
+}
+
+/// A head's candidates and their logits. One logit more stands for "none of these".
+pub struct Scores<'a> {
+    pub tokens: Cow<'a, [u32]>,
+    pub logits: Vec<f32>,
+}
+
+#[derive(Default)]
+pub struct Heads {
+    depths: Vec<usize>,
+    calibration: Calibration,
+    networks: Option<Box<dyn HeadNetworks>>,
+}
+
+impl Heads {
+    pub(super) fn new(
+        depths: Vec<usize>,
+        calibration: Calibration,
+        networks: impl HeadNetworks + 'static,
+    ) -> Self {
+        Self { depths, calibration, networks: Some(Box::new(networks)) }
+    }
+
+    /// How many layers have run when each head reads, rising.
+    pub fn depths(&self) -> &[usize] {
+        &self.depths
+    }
+
+    pub fn calibration(&self) -> &Calibration {
+        &self.calibration
+    }
+
+    pub fn set_calibration(&mut self, calibration: Calibration) {
+        self.calibration = calibration;
+    }
+
+    pub fn read_whole_vocabulary(&self) -> bool {
+        self.networks.as_ref().is_some_and(|networks| networks.read_whole_vocabulary())
+    }
+
+    /// A copy on a shortlist, if these heads score the whole vocabulary. It needs thresholds of its own.
+    pub fn restricted(&self, shortlist: Vec<u32>, model: &Model) -> Result<Option<Self>> {
+        let Some(networks) = &self.networks else { return Ok(None) };
+        Ok(networks.restricted(&shortlist, model)?.map(|networks| Self {
+            depths: self.depths.clone(),
+            calibration: Calibration { shortlist, ..self.calibration.clone() },
+            networks: Some(networks),
+        }))
+    }
+
+    /// The depths whose states the heads want from each verified position, if they want any.
+    pub fn taps(&self) -> Option<Vec<usize>> {
+        let reads = self.networks.as_ref().is_some_and(|networks| networks.read_verified_states());
+        reads.then(|| self.depths.iter().copied().filter(|&depth| depth > 0).collect())
+    }
+
+    /// Starts a sequence's chain of drafts from a verified position's [`Model::states`].
+    pub fn restart(&mut self, sequence: usize, states: &[f32]) {
+        if let Some(networks) = &mut self.networks {
+            networks.restart(sequence, states);
+        }
+    }
+
+    pub fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+        self.networks.as_mut().map_or(Ok(None), |networks| networks.score(head, seen))
+    }
+
+    /// A head that cannot read the state, or whose logits are not numbers, has no guess.
+    pub fn guess(&mut self, head: usize, seen: &Seen) -> Result<Option<Guess>> {
+        let metric = self.calibration.metric;
+        let Some(Scores { tokens, mut logits }) = self.score(head, seen)? else { return Ok(None) };
+        Ok(Isa::best().vectorise(
+            #[inline(always)]
+            || {
+                // Linear heads have no "none of these", and their thresholds are for logits without noise.
+                let plain = (logits.len() == tokens.len())
+                    .then(|| math::entropy_and_top_probability(&logits));
+                seen.sampler.perturb(tokens.iter().copied(), &mut logits, seen.context.len());
+                let best = argmax(&logits[..tokens.len()])?;
+                let (_, total) = math::exponentiate(&mut logits);
+                let probability = logits[best] / total;
+                let uncertainty =
+                    plain.map_or(1.0 - probability, |(entropy, top)| metric.of(entropy, top));
+                probability.is_finite().then_some(Guess {
+                    token: tokens[best],
+                    probability,
+                    uncertainty,
+                })
+            },
+        ))
+    }
+}
+
+#[test]
+fn metrics_are_entropy_in_nats_and_the_top_probability() {
+    use crate::draft::calibration::Metric;
+    let (entropy, top) =
+        math::entropy_and_top_probability(&[0.5f32, 0.25, 0.25].map(|p| p.ln() + 7.0));
+    let values =
+        [Metric::Entropy, Metric::Confidence, Metric::Doubt].map(|metric| metric.of(entropy, top));
+    crate::testing::assert_close(&values, &[1.5 * std::f32::consts::LN_2, -0.5, 0.5], 1e-5);
+}
