@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use crate::base::watch::Watch;
 use crate::bench::compare::{Case, Comparer};
 use crate::decode;
-use crate::engine::generate::{self, Drafting, Framing, Request};
+use crate::engine::encoder::Framing;
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, DEFAULT_MAX_TOKENS, Drafting, Request};
 use crate::engine::{Engine, LoadOptions, reply};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;
@@ -84,6 +85,8 @@ pub enum Source {
     Lookup,
     /// The full model.
     Full,
+    /// A small model that runs beside the full one.
+    DraftModel,
 }
 
 /// A finished reply.
@@ -163,8 +166,8 @@ impl Model {
 
 impl Default for Settings {
     fn default() -> Self {
-        let early_exit = EarlyExit::Accuracy(generate::DEFAULT_ACCURACY);
-        Self { max_tokens: 256, system: None, temperature: 0.0, seed: 0, early_exit }
+        let early_exit = EarlyExit::Accuracy(DEFAULT_ACCURACY);
+        Self { max_tokens: DEFAULT_MAX_TOKENS, system: None, temperature: 0.0, seed: 0, early_exit }
     }
 }
 
@@ -172,14 +175,15 @@ impl Settings {
     fn request(&self) -> Request {
         let accuracy = match self.early_exit {
             EarlyExit::Off => None,
-            EarlyExit::Auto => Some(generate::Accuracy::Auto),
-            EarlyExit::Accuracy(level) => Some(generate::Accuracy::Level(level)),
+            EarlyExit::Auto => Some(Accuracy::Auto),
+            EarlyExit::Accuracy(level) => Some(Accuracy::Level(level)),
         };
         let mut request = Request::greedy(
             self.max_tokens,
-            accuracy.map(|accuracy| Drafting { accuracy, lookup: true, ungated: false }),
+            accuracy.map(|accuracy| Drafting { accuracy, ..Drafting::DEFAULT }),
         );
-        (request.sampler.temperature, request.sampler.seed) = (self.temperature, self.seed);
+        request.sampler.temperature = self.temperature;
+        request.sampler.seed = self.seed;
         request
     }
 }
@@ -190,6 +194,7 @@ impl Event {
             let source = match source {
                 decode::Source::Head(head) => Source::Head(head),
                 decode::Source::Lookup => Source::Lookup,
+                decode::Source::DraftModel => Source::DraftModel,
                 decode::Source::Full => Source::Full,
             };
             Token { id, text, source, depth }
@@ -205,7 +210,7 @@ impl Event {
 
 impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_tuple("Model").field(&self.0.identity.name).finish()
+        formatter.debug_tuple("Model").field(&self.0.identity().name).finish()
     }
 }
 

@@ -66,6 +66,13 @@ impl Sampler {
         }
     }
 
+    /// What is added to one token's logit at `position`.
+    pub fn noise(&self, token: u32, position: usize) -> f32 {
+        let mut logit = [0.0];
+        self.perturb([token].into_iter(), &mut logit, position);
+        logit[0]
+    }
+
     /// What the noise at a position is hashed from.
     pub fn key(&self, position: usize) -> u64 {
         mix(mix(self.seed) ^ position as u64)

@@ -11,8 +11,9 @@ use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::decode::Source;
 use crate::device::DeviceChoice;
-use crate::engine::generate::{Accuracy, Drafting, Framing, Request};
+use crate::engine::encoder::Framing;
 use crate::engine::reply::{Reply, Token};
+use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;
@@ -23,10 +24,9 @@ pub const ALL_MODELS: [&str; 5] =
     ["tiny-llama3", "tiny-qwen3", "tiny-smollm3", "tiny-qwen2", "tiny-qwen3-yarn"];
 /// The cache is f16 where the oracles' is f32.
 pub const LOGIT_TOLERANCE: f32 = 0.04;
-pub const AUTO: Drafting = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
+pub const AUTO: Drafting = Drafting::AUTO;
 /// The fixtures' heads are made to fire at this level, and to be wrong often.
-pub const EAGER: Drafting =
-    Drafting { accuracy: Accuracy::Level(0.6), lookup: true, ungated: true };
+pub const EAGER: Drafting = Drafting { accuracy: Accuracy::Level(0.6), ungated: true, ..AUTO };
 
 /// transformers' answer to one prompt.
 #[derive(Deserialize)]
@@ -157,8 +157,8 @@ pub fn ids(reply: &Reply) -> Vec<u32> {
 }
 
 pub fn first_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
-    let row = engine.model.prefill(0, prompt, 0, &Watch::default()).unwrap();
-    engine.model.logits(&[row]).unwrap().to_vec()
+    let row = engine.parts().model.prefill(0, prompt, 0, &Watch::default()).unwrap();
+    engine.parts().model.logits(&[row]).unwrap().to_vec()
 }
 
 #[track_caller]

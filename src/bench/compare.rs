@@ -9,8 +9,9 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::{Source, StopReason};
 use crate::engine::Engine;
-use crate::engine::generate::{Framing, Request};
-use crate::engine::reply::{HeadReport, Reply, per};
+use crate::engine::encoder::Framing;
+use crate::engine::reply::{DrafterReport, Reply, per};
+use crate::engine::request::Request;
 use crate::text::prompts::Prompt;
 
 /// Enough to wake the threads, touch the scratch and measure the costs.
@@ -79,7 +80,7 @@ pub struct Comparison {
     pub early_exit: Totals,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stock: Option<Totals>,
-    pub heads: Vec<HeadReport>,
+    pub heads: Vec<DrafterReport>,
     pub accuracy: Option<f32>,
     pub seed: Option<u64>,
     pub device: String,

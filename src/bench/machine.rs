@@ -47,20 +47,20 @@ pub fn measure(
     repeats: usize,
     watch: &Watch,
 ) -> Result<MachineReport> {
-    if !(1..=engine.context).contains(&position) {
-        refuse!("position {position} is outside the context. Use 1 to {}.", engine.context);
+    if !(1..=engine.context()).contains(&position) {
+        refuse!("position {position} is outside the context. Use 1 to {}.", engine.context());
     }
-    let config = engine.model.config().clone();
+    let config = engine.model().config().clone();
     let step_bytes =
-        (engine.plan.step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
+        (engine.plan().step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
     let filler: Vec<u32> = (0..position).map(|index| (index % config.vocab_size) as u32).collect();
-    engine.model.prefill(0, &filler, 0, watch)?;
+    engine.parts().model.prefill(0, &filler, 0, watch)?;
 
     let mut trials = Vec::new();
     for repeat in 0..repeats {
         watch.report("Timing", repeat as u64, repeats as u64, Unit::Steps)?;
-        let bandwidth = engine.model.slowest_device().read_bandwidth(BANDWIDTH_TEST_BYTES)?;
-        let steps = (1..=MAX_ROUND).map(|rows| time_step(&mut engine.model, position, rows));
+        let bandwidth = engine.model().slowest_device().read_bandwidth(BANDWIDTH_TEST_BYTES)?;
+        let steps = (1..=MAX_ROUND).map(|rows| time_step(engine.parts().model, position, rows));
         trials.push((bandwidth, steps.collect::<Result<Vec<f64>>>()?));
     }
     let summary = |value: &dyn Fn(f64, &[f64]) -> f64| {

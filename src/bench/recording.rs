@@ -7,8 +7,8 @@ use crate::base::error::Result;
 use crate::base::hardware;
 use crate::base::watch::Watch;
 use crate::engine::Engine;
-use crate::engine::generate::Request;
 use crate::engine::reply::{Event, Reply};
+use crate::engine::request::Request;
 
 const VERSION: u64 = 1;
 
@@ -47,10 +47,10 @@ impl Recording {
         Ok(Self {
             version: VERSION,
             takes: vec![take(Side::EarlyExit)?, take(Side::Full)?],
-            model: engine.identity.name.clone(),
+            model: engine.identity().name.clone(),
             processor: hardware::processor_name(),
             prompt: case.text.clone(),
-            layers: engine.model.config().layers,
+            layers: engine.model().config().layers,
         })
     }
 

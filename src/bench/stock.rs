@@ -25,7 +25,7 @@ pub enum Stock {
 impl Stock {
     /// The config is built from ours, because candle's own parser ignores `rope_parameters`.
     pub fn load(engine: &Engine) -> Result<Self> {
-        let (folder, config, context) = (&engine.path, engine.model.config(), engine.context);
+        let (folder, config, context) = (engine.path(), engine.model().config(), engine.context());
         if !folder.is_dir() {
             refuse!(
                 "stock candle is timed on safetensors only. Leave out --stock for a GGUF file."

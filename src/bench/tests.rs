@@ -40,25 +40,25 @@ fn the_lens_ranks_greedy_tokens_first_at_the_top_and_its_entropies_follow_transf
 #[test]
 fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
     let (mut engine, folder) = (engine("tiny-llama3"), tempfile::tempdir().unwrap());
-    engine.identity.name = "</text>\u{1}&".into();
     let case = |text: &str| Case {
         category: Some(text.into()),
         text: text.into(),
         prompt: cases("tiny-llama3").remove(0).prompt_ids,
     };
     let (request, watch) = (&request(12, Some(EAGER)), &Watch::default());
-    let sweep = Sweeper { engine: &mut engine, request, repeats: 2, stock: None, watch }
+    let mut sweep = Sweeper { engine: &mut engine, request, repeats: 2, stock: None, watch }
         .run(&["=1+1", "</text>"].map(case))
         .unwrap();
     assert!(
         sweep.identical
-            && sweep.of_kind(Kind::Level).count() == engine.heads.calibration().levels.len()
+            && sweep.of_kind(Kind::Level).count() == engine.heads().calibration().levels.len()
     );
     assert!(
         sweep.of_kind(Kind::LookupOnly).all(|setting| setting.heads.is_empty())
             && sweep.both().is_some()
     );
 
+    sweep.setup.model = "</text>\u{1}&".into();
     let [csv, svg, json] = ["a.csv", "a.SVG", "a.json"].map(|name| folder.path().join(name));
     [&csv, &svg, &json].iter().for_each(|path| export(&sweep, path).unwrap());
     let rows: Vec<_> = csv::Reader::from_path(csv).unwrap().records().map(Result::unwrap).collect();
@@ -144,7 +144,7 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
     };
     shape.write(&path, &mixed).unwrap();
     let mut engine = load(&options).unwrap();
-    assert_eq!(inspect().estimate, Some(engine.plan.estimate));
+    assert_eq!(inspect().estimate, Some(engine.plan().estimate));
     assert!(
         inspect().tensor_types.len() > 6
             && first_logits(&mut engine, &[1, 2]).iter().all(|logit| logit.is_finite())

@@ -6,11 +6,10 @@ use super::values::{accuracy, count, number, seed, size};
 use super::{compare, hardware, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
-use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
+use crate::engine::encoder::Framing;
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request, fresh_seed};
 use crate::engine::{LoadOptions, MOST_THREADS, Precision};
 use crate::sample::Sampler;
-
-pub const REPLY_TOKENS: usize = 256;
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
 #[derive(Parser)]
@@ -166,6 +165,7 @@ impl DraftArgs {
             accuracy,
             lookup: !self.no_lookup,
             ungated: self.ungated,
+            ..Drafting::DEFAULT
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::args::{REPLY_TOKENS, ReplyArgs};
+use super::args::ReplyArgs;
 use super::generate::note_pauses;
 use super::terminal::{inert, print, print_json};
 use super::values::count;
@@ -13,6 +13,7 @@ use crate::bench::compare::{Case, Comparer, Comparison};
 use crate::bench::recording::Recording;
 use crate::bench::stock::Stock;
 use crate::engine::reply::{describe_depth, per};
+use crate::engine::request::DEFAULT_MAX_TOKENS;
 use crate::text::prompts::{Prompt, read_prompts};
 
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let request = args.reply.request(REPLY_TOKENS)?;
+    let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
     let prompts = match &args.prompts {
         Some(path) => read_prompts(path)?,
         None => vec![Prompt::from_text(&read_prompt(args.prompt.as_deref().unwrap_or_default())?)],
@@ -46,7 +47,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
 
-    let pool = engine.processor.candle_pool()?;
+    let pool = engine.processor().candle_pool()?;
     let comparison = pool.install(|| {
         let watch = &context.terminal.watch;
         Comparer { engine: &mut engine, request: &request, watch }.compare(

@@ -1,15 +1,15 @@
 //! `dssd generate`
 
 use super::Context;
-use super::args::{GenerateArgs, REPLY_TOKENS};
+use super::args::GenerateArgs;
 use super::terminal::{note, print, print_chip, print_json, shows_colour};
 use crate::base::error::{Error, Result};
 use crate::decode::{Source, StopReason};
-use crate::engine::reply::{Event, HeadReport, Reply, describe_depth};
-use crate::report::palette;
+use crate::engine::reply::{DrafterReport, Event, Reply, describe_depth};
+use crate::engine::request::DEFAULT_MAX_TOKENS;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
-    let request = args.reply.request(REPLY_TOKENS)?;
+    let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
     let (mut engine, prompt) = context.load_for_prompt(args, request.drafting.is_some())?;
 
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
@@ -40,7 +40,7 @@ fn summarise(reply: &Reply) -> Result<()> {
                     " "
                 },
             )?;
-            print_chip(&format!(" {}: {count} ", palette::name(source)), source)?;
+            print_chip(&format!(" {}: {count} ", source.name()), source)?;
         }
         print("\n")?;
     }
@@ -62,7 +62,7 @@ fn summarise(reply: &Reply) -> Result<()> {
     Ok(())
 }
 
-pub fn note_pauses(heads: &[HeadReport]) {
+pub fn note_pauses(heads: &[DrafterReport]) {
     for head in heads {
         if let Some(reason) = &head.paused {
             note(&format!("note: the head {} was paused: {reason}.", describe_depth(head.depth)));

@@ -22,9 +22,9 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
             &json!({"text": reply.text, "prompt_ids": prompt, "tokens": tokens, "seed": reply.seed, "device": reply.device}),
         );
     }
-    let layers = engine.model.config().layers.max(6);
+    let layers = engine.model().config().layers.max(6);
     let heads: String = engine
-        .heads
+        .heads()
         .depths()
         .iter()
         .map(|depth| format!("  {:<19}", format!("head at {depth}")))

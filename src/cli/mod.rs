@@ -22,7 +22,7 @@ use clap::CommandFactory;
 use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
 use crate::base::error::{IoContext, Result, refuse};
-use crate::engine::generate::PROMPT_LIMIT;
+use crate::engine::encoder::PROMPT_LIMIT;
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;

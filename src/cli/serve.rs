@@ -8,7 +8,7 @@ use super::args::{DraftArgs, LoadArgs};
 use super::terminal::note;
 use super::values::count;
 use crate::base::error::{Result, refuse};
-use crate::engine::batch::MOST_SEQUENCES;
+use crate::engine::queue::MOST_SEQUENCES;
 use crate::serve::http::{DEFAULT_PORT, Server, Settings};
 use crate::serve::tune::Profile;
 
@@ -78,7 +78,7 @@ pub fn run(args: &Args, load: &LoadArgs, mut context: Context) -> Result<()> {
     }
     note(&format!(
         "Serving {} on {} at http://{}/v1",
-        engine.identity.name,
+        engine.identity().name,
         engine.device(),
         server.address
     ));

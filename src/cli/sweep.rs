@@ -60,7 +60,7 @@ fn measure(args: &Args, context: &Context) -> Result<Sweep> {
     let mut engine = context.load(true)?;
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
-    let (pool, watch) = (engine.processor.candle_pool()?, &context.terminal.watch);
+    let (pool, watch) = (engine.processor().candle_pool()?, &context.terminal.watch);
     let sweep = pool.install(|| {
         Sweeper { engine: &mut engine, request: &request, repeats: args.repeats, stock, watch }
             .run(&cases)

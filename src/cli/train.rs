@@ -66,7 +66,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
     }
     let trained = outcome?;
     if let Some(folder) =
-        data_home().map(|home| home.join(TRAINED_HEADS).join(&engine.identity.fingerprint))
+        data_home().map(|home| home.join(TRAINED_HEADS).join(&engine.identity().fingerprint))
     {
         match copy_atomically(&trained.path, &folder.join(compact::file::FILE)) {
             Ok(()) => {

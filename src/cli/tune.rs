@@ -9,8 +9,9 @@ use super::values::{bounds, count, limit, number};
 use crate::base::error::{Result, refuse};
 use crate::base::files::write_json;
 use crate::bench::compare::Case;
-use crate::engine::batch::MOST_SEQUENCES;
-use crate::engine::generate::{Framing, Request};
+use crate::engine::encoder::Framing;
+use crate::engine::queue::MOST_SEQUENCES;
+use crate::engine::request::Request;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::trial::Workload;
 use crate::serve::tune::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 
-use crate::engine::generate::Accuracy;
+use crate::engine::request::Accuracy;
 
 pub fn count(most: usize) -> RangedU64ValueParser<usize> {
     match most {

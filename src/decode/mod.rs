@@ -2,7 +2,9 @@
 //!
 //! Nothing here touches a tensor. The model is seen through [`Target`], so the tests can script it.
 
+pub mod account;
 mod ledger;
+pub mod mixer;
 pub mod policy;
 pub mod round;
 #[cfg(test)]
@@ -14,18 +16,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::Result;
 use crate::draft::Guess;
+pub use crate::draft::Source;
 
 /// The most rows in a round: the last committed token and its drafts.
-pub const MAX_ROUND: usize = 8;
+pub const MAX_ROUND: usize = 16;
 
-/// A model with its heads, holding one sequence.
+/// A model with its drafters, holding one sequence.
 pub trait Target {
     fn layers(&self) -> usize;
     /// Puts a token in a row, at depth 0.
     fn start_row(&mut self, row: usize, token: u32, position: usize) -> Result<()>;
     fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()>;
-    /// Asks a head about a row that stands at its depth. `context` ends with the row's token.
-    fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess>;
+    /// Asks a drafter about a row that stands at its depth. `context` ends with the row's token.
+    fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe>;
     /// The full model's tokens, from `position` on, for rows that have run every layer. A row
     /// whose logits are not numbers has none.
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>>;
@@ -35,6 +38,12 @@ pub trait Target {
     fn costs(&mut self, position: usize) -> Result<Costs>;
 }
 
+pub struct Probe {
+    pub guess: Option<Guess>,
+    /// What it took, in plain steps.
+    pub cost: f32,
+}
+
 /// Times, as shares of one plain decoding step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Costs {
@@ -42,40 +51,8 @@ pub struct Costs {
     pub rows: [f32; MAX_ROUND],
     /// One layer for one row.
     pub layer: f32,
-    /// A probe of each head.
+    /// A first estimate of a probe at each of the policy's exits.
     pub probes: Vec<f32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "StoredSource", into = "StoredSource")]
-pub enum Source {
-    Head(usize),
-    Lookup,
-    Full,
-}
-
-/// In JSON, `head` is always there, and null for the other sources.
-#[derive(Serialize, Deserialize)]
-struct StoredSource {
-    source: String,
-    head: Option<usize>,
-}
-
-impl From<Source> for StoredSource {
-    fn from(source: Source) -> Self {
-        let (name, head) = match source {
-            Source::Head(head) => ("head", Some(head)),
-            Source::Lookup => ("lookup", None),
-            Source::Full => ("full", None),
-        };
-        Self { source: name.into(), head }
-    }
-}
-
-impl From<StoredSource> for Source {
-    fn from(StoredSource { source, head }: StoredSource) -> Self {
-        head.map_or(if source == "lookup" { Self::Lookup } else { Self::Full }, Self::Head)
-    }
 }
 
 /// A token and where it left the model.
@@ -107,6 +84,7 @@ pub enum Outcome {
     /// The gate expected the draft to cost more than it saved.
     TooUnlikely,
     LookupFirst,
+    DraftModelFirst,
     /// Not probed, because its probes have lately cost more than they saved.
     Paused,
     /// Not probed, because even a certain draft would not have paid for this row.

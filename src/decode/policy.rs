@@ -1,13 +1,16 @@
-//! When to probe a head and when to draft. Nothing here can change the reply, only its speed.
+//! When to probe a drafter and when to draft. Nothing here can change the reply, only its speed.
 //!
-//! A draft must pass two tests. The **threshold** is the paper's floor on agreement. The **gate**
-//! asks whether it is likely enough to repay its cost. Auto is the gate alone, and ungated is the
-//! threshold alone.
+//! A draft must pass two tests. The **threshold** is the paper's floor on a head's agreement. The
+//! **gate** asks whether a draft is likely enough to repay its cost. Auto is the gate alone, and
+//! ungated is the threshold alone.
 
-use super::ledger::Ledger;
-use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Source};
-use crate::draft::Guess;
-use crate::draft::lookup::{LONGEST_MATCH, Match, SHORTEST_MATCH, lookup};
+use super::account::Account;
+use super::mixer::{self, Evidence, Example, Noise, Opinion};
+use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Probe, Source};
+use crate::base::error::Result;
+use crate::draft::lookup::SURE_MATCH;
+use crate::draft::{ExitPoint, Guess};
+use crate::sample::Sampler;
 
 /// The paper's round holds at most five tokens.
 const UNGATED_DRAFTS: usize = 4;
@@ -16,20 +19,8 @@ const UNGATED_DRAFTS: usize = 4;
 const TOKEN_WORTH: f32 = 0.8;
 /// No row is quite free, however a noisy measurement comes out.
 const CHEAPEST_ROW: f32 = 0.02;
-/// A first estimate of how often lookup is right, by the length of its match.
-const LOOKUP_CLAIMS: [f32; LONGEST_MATCH - SHORTEST_MATCH + 1] = [0.35, 0.5, 0.6, 0.7, 0.8];
-
-/// A head pays for its probes from a credit, in plain steps, and earns what its kept drafts save.
-/// In debt it is paused, until its allowance pays the debt off and it is tried again.
-struct Budget {
-    opening: f32,
-    most: f32,
-    allowance_per_round: f32,
-}
-
-const AUTO_BUDGET: Budget = Budget { opening: 0.6, most: 2.0, allowance_per_round: 0.002 };
-/// Whoever sets a level wants to see the heads at work, so a head may lose 2% of the time.
-const LEVEL_BUDGET: Budget = Budget { opening: 1.5, most: 2.0, allowance_per_round: 0.02 };
+/// A draft model's best guess is about equally often this likely to be right.
+const USUAL_CHANCES: [f32; 3] = [0.35, 0.65, 0.95];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
@@ -43,58 +34,49 @@ pub enum Rule {
 
 pub struct Policy {
     rule: Rule,
-    use_lookup: bool,
+    sampler: Sampler,
     costs: Costs,
-    pub heads: Vec<HeadRecord>,
-    lookup_ledger: Ledger,
+    /// One for each exit, in the order in which they are asked.
+    pub accounts: Vec<Account>,
     /// The chance that every draft of this round so far is right.
     chain: f32,
-    /// This round's guesses, drafted or not, awaiting the truth.
-    offers: Vec<Offer>,
-    /// This round's, each with its row.
-    looks: Vec<(usize, Look)>,
+    /// What has been said of each of this round's rows, awaiting the truth.
+    rows: Vec<Row>,
+    /// Present while examples for the mixer are being collected.
+    pub examples: Option<Vec<Example>>,
 }
 
-#[derive(Clone, Default)]
-pub struct HeadRecord {
-    pub depth: usize,
-    pub probes: usize,
-    /// How often it was passed over for being in debt.
-    pub paused: usize,
-    /// The gate's estimate of the plain steps that its drafts saved.
-    pub saved: f32,
-    pub spent: f32,
-    credit: f32,
-    ledger: Ledger,
+#[derive(Default)]
+struct Row {
+    /// Of the token that is being guessed.
+    position: usize,
+    opinions: Vec<Opinion>,
+    /// The likeliest candidate at each depth, drafted or not.
+    offers: Vec<Offer>,
+    /// What each drafter earns if this token is the right one.
+    payoffs: Vec<(Source, u32, f32)>,
+    looks: Vec<Look>,
+    evidence: Vec<(u32, Evidence)>,
 }
 
 #[derive(Clone, Copy)]
 struct Offer {
-    row: usize,
     exit: Exit,
-    claim: f32,
+    /// From the mixer, and then corrected by this reply's record.
+    mixed: f32,
     chance: f32,
-    /// If it was drafted, what its head earns should it be kept.
-    payoff: f32,
 }
 
 impl Policy {
-    pub fn new(rule: Rule, head_depths: &[usize], use_lookup: bool) -> Self {
-        // A head at depth 0 is probed for each draft of a chain, and a deeper one once a round.
-        let opening = rule.budget().opening;
-        let credit = |depth| if depth == 0 { opening } else { opening / 3.0 };
+    pub fn new(rule: Rule, exits: &[ExitPoint], sampler: Sampler) -> Self {
         Self {
+            accounts: exits.iter().map(|&exit| Account::new(exit, rule != Rule::Auto)).collect(),
             rule,
-            use_lookup,
+            sampler,
             costs: Costs::default(),
-            heads: head_depths
-                .iter()
-                .map(|&depth| HeadRecord { depth, credit: credit(depth), ..HeadRecord::default() })
-                .collect(),
-            lookup_ledger: Ledger::default(),
             chain: 1.0,
-            offers: Vec::new(),
-            looks: Vec::new(),
+            rows: Vec::new(),
+            examples: None,
         }
     }
 
@@ -112,182 +94,253 @@ impl Policy {
 
     /// `costs` are needed only if it [`Policy::weighs_costs`].
     pub fn start_round(&mut self, costs: Option<Costs>) {
-        (self.costs, self.chain) = (costs.unwrap_or_default(), 1.0);
-        self.offers.clear();
-        self.looks.clear();
-        let budget = self.rule.budget();
-        for head in &mut self.heads {
-            head.credit = (head.credit + budget.allowance_per_round).min(budget.most);
-        }
+        self.costs = costs.unwrap_or_default();
+        self.chain = 1.0;
+        self.rows.clear();
+        self.accounts.iter_mut().for_each(Account::start_round);
     }
 
-    /// Decides whether `row`, standing at `depth`, exits here. `probe` asks a head for its guess.
+    /// Decides whether `row`, standing at `depth`, exits here with a draft for `position`.
     pub fn draft(
         &mut self,
         row: usize,
         depth: usize,
-        context: &[u32],
-        probe: impl FnOnce(usize) -> Option<Guess>,
-    ) -> Option<Exit> {
-        let head = self.heads.iter().position(|head| head.depth == depth);
-        let found = if depth == 0 && self.use_lookup { lookup(context) } else { None };
-        let excuse = head
-            .filter(|_| self.weighs_costs())
-            .and_then(|head| self.reason_not_to_probe(head, row));
-        let probed = head.filter(|_| excuse.is_none());
-        let guess = probed.and_then(|head| self.ask(head, row, probe));
-        let draft = if self.weighs_costs() {
-            self.gate(row, depth, probed, guess, found)
-        } else {
-            found
-                .map(lookup_exit)
-                .or(guess.filter(|guess| self.passes_threshold(guess)).map(|guess| guess.exit))
-        };
-
-        let outcome = match (guess, draft.map(|draft| draft.source)) {
-            (None, _) => excuse.unwrap_or(Outcome::NoGuess),
-            (_, Some(Source::Head(_))) => Outcome::Drafted,
-            (_, Some(_)) => Outcome::LookupFirst,
-            (Some(guess), None) if self.passes_threshold(&guess) => Outcome::TooUnlikely,
-            _ => Outcome::OverThreshold,
-        };
-        let (guess, uncertainty) =
-            (guess.map(|guess| guess.exit.token), guess.and_then(|guess| guess.exit.uncertainty));
-        self.looks.extend(head.map(|head| (row, Look { head, outcome, guess, uncertainty })));
-        draft
-    }
-
-    pub fn looks_at(&self, row: usize) -> impl Iterator<Item = Look> {
-        self.looks.iter().filter(move |(own, _)| *own == row).map(|(_, look)| *look)
-    }
-
-    /// Drafts the likelier of a head's guess and lookup's match, if that is expected to pay.
-    fn gate(
-        &mut self,
-        row: usize,
-        depth: usize,
-        probed: Option<usize>,
-        guess: Option<Offer>,
-        found: Option<Match>,
-    ) -> Option<Exit> {
-        let found = found.map(|found| self.offer_lookup(found, guess, row));
-        // A token that both name is lookup's, since it would have been drafted without the head.
-        let own = |guess: &Offer| found.is_none_or(|found| found.exit.token != guess.exit.token);
-        let eligible = guess.filter(|guess| own(guess) && self.passes_threshold(guess));
-        let best = eligible.into_iter().chain(found).max_by(|a, b| a.chance.total_cmp(&b.chance));
-        let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
-        let source = chosen.map(|offer| offer.exit.source);
-
-        // When lookup drafts, the probe is not charged: its prediction lets heads read the next row.
-        if let Some(head) = probed.filter(|_| source != Some(Source::Lookup)) {
-            self.heads[head].spent += self.costs.probes[head];
-            self.heads[head].credit -= self.costs.probes[head];
+        position: usize,
+        mut probe: impl FnMut(Source) -> Result<Probe>,
+    ) -> Result<Option<Exit>> {
+        if self.rows.len() <= row {
+            self.rows.resize_with(row + 1, || Row { position, ..Row::default() });
         }
-        for mut offer in guess.into_iter().chain(found) {
-            // Paid only when kept, so scaled up to average out at the expected gain.
-            if source == Some(offer.exit.source) {
-                offer.payoff = self.gain(offer.chance, row, depth) / (self.chain * offer.chance);
+        let earlier = self.rows[row].opinions.len();
+        let mut asked = Vec::new();
+        for exit in 0..self.accounts.len() {
+            let ExitPoint { source, depth: own, .. } = self.accounts[exit].exit;
+            if own != depth {
+                continue;
             }
-            self.offers.push(offer);
+            if let Some(outcome) = self.reason_not_to_probe(exit, row) {
+                let look = |head| Look { head, outcome, guess: None, uncertainty: None };
+                self.rows[row].looks.extend(source.head().map(look));
+                continue;
+            }
+            let Probe { guess, cost } = probe(source)?;
+            let account = &mut self.accounts[exit];
+            account.time_probe(cost, self.costs.probes.get(exit).copied().unwrap_or(0.0));
+            asked.push(exit);
+            self.rows[row].opinions.extend(guess.map(|guess| {
+                let claim = guess.best.probability.max(f32::MIN_POSITIVE);
+                Opinion { source, guess, trust: account.claims.chance(claim) / claim }
+            }));
+        }
+        let draft = match self.weighs_costs() {
+            true => self.gate(row, depth, earlier, &asked),
+            false => self.rows[row].opinions[earlier..]
+                .iter()
+                .find_map(|opinion| self.ungated(opinion, depth)),
+        };
+        for exit in asked {
+            let look =
+                self.accounts[exit].exit.source.head().map(|head| self.look(head, row, draft));
+            self.rows[row].looks.extend(look);
+        }
+        Ok(draft)
+    }
+
+    /// Drafts the likeliest candidate of the opinions from `earlier` on, if that is expected to pay.
+    fn gate(&mut self, row: usize, depth: usize, earlier: usize, asked: &[usize]) -> Option<Exit> {
+        let best = self.best_offer(row, depth, earlier);
+        self.rows[row].offers.extend(best);
+        let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
+        let row_cost = self.row_cost(row, depth);
+        for &exit in asked {
+            let source = self.accounts[exit].exit.source;
+            let own = chosen.filter(|offer| offer.exit.source == source);
+            let by_lookup = chosen.filter(|offer| offer.exit.source == Source::Lookup);
+            // When lookup drafts, a head's probe is free: its prediction lets heads read the next row.
+            if source == Source::Lookup || source.head().is_some() && by_lookup.is_some() {
+                continue;
+            }
+            self.accounts[exit].pay_for_probe(self.costs.probes[exit]);
+            if let Some(offer) = own {
+                self.accounts[exit].earn(-row_cost);
+                self.rows[row].payoffs.push((source, offer.exit.token, TOKEN_WORTH));
+            } else if let Some(offer) = by_lookup {
+                // It made lookup's draft surer, which lets the chain go further.
+                let alone = self.chance_by_lookup(row, offer.exit.token);
+                let share = (offer.chance - alone).max(0.0);
+                self.rows[row].payoffs.push((source, offer.exit.token, share * TOKEN_WORTH));
+            }
         }
         self.chain *= chosen?.chance;
         chosen.map(|offer| offer.exit)
     }
 
-    /// Takes the full model's token for a row whose context was true.
-    pub fn learn(&mut self, row: usize, token: u32) {
-        for offer in self.offers.iter().filter(|offer| offer.row == row) {
-            let right = offer.exit.token == token;
-            let Source::Head(head) = offer.exit.source else {
-                self.lookup_ledger.record(offer.claim, right);
-                continue;
-            };
-            let record = &mut self.heads[head];
-            record.ledger.record(offer.claim, right);
-            if right {
-                record.saved += offer.payoff;
-                record.credit += offer.payoff;
+    /// The candidates are each network's best guess, if its threshold allows, and lookup's best few.
+    /// A token that lookup would have drafted by itself is lookup's.
+    fn best_offer(&mut self, row: usize, depth: usize, earlier: usize) -> Option<Offer> {
+        let mut exits: Vec<Exit> = Vec::new();
+        let mut fresh: Vec<&Opinion> = self.rows[row].opinions[earlier..].iter().collect();
+        let leads = |opinion: &Opinion| match opinion.source {
+            Source::Lookup => {
+                let alone = self.chance_by_lookup(row, opinion.guess.best.token);
+                if alone > 0.5 && self.gain(alone, row, depth) > 0.0 { 2.0 } else { -1.0 }
+            }
+            _ => opinion.guess.best.probability * opinion.trust,
+        };
+        fresh.sort_by(|a, b| leads(b).total_cmp(&leads(a)));
+        for opinion in fresh.iter().filter(|opinion| self.passes_threshold(opinion)) {
+            let count = if opinion.source == Source::Lookup { 3 } else { 1 };
+            for (rank, candidate) in opinion.guess.candidates().take(count).enumerate() {
+                let is_anothers =
+                    rank > 0 && fresh.iter().any(|other| other.guess.best.token == candidate.token);
+                if !is_anothers && exits.iter().all(|exit| exit.token != candidate.token) {
+                    exits.push(Exit { token: candidate.token, ..exit_of(opinion, depth) });
+                }
             }
         }
+        let opinions: Vec<&Opinion> = self.rows[row].opinions.iter().collect();
+        let (mut offers, mut evidence) = (Vec::new(), Vec::new());
+        for exit in exits {
+            let (mixed, seen) = mixer::chance(&opinions, exit.token, self.noise(row, exit.token));
+            offers.push(Offer {
+                exit,
+                mixed,
+                chance: self.account(exit.source).chances.chance(mixed),
+            });
+            evidence.extend(seen.map(|seen| (exit.token, seen)));
+        }
+        self.rows[row].evidence.extend(evidence);
+        offers.into_iter().max_by(|a, b| a.chance.total_cmp(&b.chance))
     }
 
-    /// The plain steps that a draft is expected to save. Its row runs the layers below
-    /// `depth` on its own, and the rest as one more row beside the others.
-    fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
+    fn chance_by_lookup(&self, row: usize, token: u32) -> f32 {
+        let counts =
+            self.rows[row].opinions.iter().find(|opinion| opinion.source == Source::Lookup);
+        counts.map_or(0.0, |counts| mixer::chance(&[counts], token, self.noise(row, token)).0)
+    }
+
+    fn noise(&self, row: usize, token: u32) -> Noise {
+        let temperature = if self.sampler.is_greedy() { 0.0 } else { self.sampler.temperature };
+        Noise { temperature, bonus: self.sampler.noise(token, self.rows[row].position) }
+    }
+
+    /// A draft's row runs the layers below `depth` on its own, and the rest beside the other rows.
+    fn row_cost(&self, row: usize, depth: usize) -> f32 {
         let alone = depth as f32 * self.costs.layer;
         let one_more_row = (self.costs.rows[row + 1] - self.costs.rows[row]).max(CHEAPEST_ROW);
-        self.chain * chance * TOKEN_WORTH - (alone + (1.0 - alone) * one_more_row)
+        alone + (1.0 - alone) * one_more_row
     }
 
-    fn reason_not_to_probe(&mut self, head: usize, row: usize) -> Option<Outcome> {
-        let hopeless = self.gain(1.0, row, self.heads[head].depth) <= self.costs.probes[head];
+    /// The plain steps that a draft is expected to save.
+    fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
+        self.chain * chance * TOKEN_WORTH - self.row_cost(row, depth)
+    }
+
+    fn reason_not_to_probe(&mut self, exit: usize, row: usize) -> Option<Outcome> {
+        let ExitPoint { source, depth, .. } = self.accounts[exit].exit;
+        if !self.weighs_costs() || source == Source::Lookup {
+            return None;
+        }
+        let worth = match source {
+            Source::Head(_) => self.gain(1.0, row, depth),
+            _ => self.worth_of_another_opinion(row, depth),
+        };
+        let account = &mut self.accounts[exit];
+        let hopeless = worth <= account.probe_cost(self.costs.probes[exit]);
         // Row 0 has the best odds, so a head that is hopeless there is paused outright.
-        let paused = self.heads[head].credit <= 0.0 || (hopeless && row == 0);
-        self.heads[head].paused += usize::from(paused);
+        let paused = account.is_in_debt() || (hopeless && row == 0 && source.head().is_some());
+        account.paused += usize::from(paused);
         hopeless.then_some(Outcome::TooDear).or(paused.then_some(Outcome::Paused))
     }
 
-    fn ask(
-        &mut self,
-        head: usize,
-        row: usize,
-        probe: impl FnOnce(usize) -> Option<Guess>,
-    ) -> Option<Offer> {
-        let record = &mut self.heads[head];
-        record.probes += 1;
-        let Guess { token, probability, uncertainty } = probe(head)?;
-        let exit = Exit {
-            token,
-            source: Source::Head(head),
-            depth: record.depth,
-            uncertainty: Some(uncertainty),
-        };
-        Some(Offer {
-            row,
-            exit,
-            claim: probability,
-            chance: record.ledger.chance(probability),
-            payoff: 0.0,
-        })
+    /// How much a usual guess is expected to add to the best that is known of this row already.
+    fn worth_of_another_opinion(&self, row: usize, depth: usize) -> f32 {
+        let opinions: Vec<&Opinion> = self.rows[row].opinions.iter().collect();
+        let chance = |token: u32| mixer::chance(&opinions, token, self.noise(row, token)).0;
+        let known =
+            opinions.iter().map(|opinion| chance(opinion.guess.best.token)).fold(0.0, f32::max);
+        let so_far = self.gain(known, row, depth).max(0.0);
+        let added =
+            USUAL_CHANCES.map(|usual| (self.gain(usual.max(known), row, depth) - so_far).max(0.0));
+        added.iter().sum::<f32>() / USUAL_CHANCES.len() as f32
     }
 
-    /// A head's opinion moves lookup's claim up or down, as far as the head can be believed.
-    fn offer_lookup(&self, found: Match, guess: Option<Offer>, row: usize) -> Offer {
-        let alone = LOOKUP_CLAIMS[found.length - SHORTEST_MATCH];
-        let claim = match guess {
-            Some(guess) if guess.exit.token == found.token => {
-                1.0 - (1.0 - alone) * (1.0 - guess.chance).sqrt()
-            }
-            Some(guess) => alone * (1.0 - guess.chance) / (1.0 - alone * guess.chance),
-            None => alone,
-        };
-        Offer {
-            row,
-            exit: lookup_exit(found),
-            claim,
-            chance: self.lookup_ledger.chance(claim),
-            payoff: 0.0,
-        }
+    fn ungated(&self, opinion: &Opinion, depth: usize) -> Option<Exit> {
+        let is_sure = opinion.source != Source::Lookup || opinion.guess.best.matched >= SURE_MATCH;
+        (is_sure && self.passes_threshold(opinion)).then(|| exit_of(opinion, depth))
     }
 
-    fn passes_threshold(&self, offer: &Offer) -> bool {
-        match (&self.rule, offer.exit.source) {
-            (Rule::Gated(thresholds) | Rule::Ungated(thresholds), Source::Head(head)) => offer
-                .exit
+    fn passes_threshold(&self, opinion: &Opinion) -> bool {
+        match (&self.rule, opinion.source) {
+            (Rule::Gated(thresholds) | Rule::Ungated(thresholds), Source::Head(head)) => opinion
+                .guess
                 .uncertainty
                 .zip(thresholds[head])
                 .is_some_and(|(score, limit)| score < limit),
             _ => true,
         }
     }
-}
 
-impl Rule {
-    fn budget(&self) -> Budget {
-        if *self == Self::Auto { AUTO_BUDGET } else { LEVEL_BUDGET }
+    /// What came of probing a head.
+    fn look(&self, head: usize, row: usize, draft: Option<Exit>) -> Look {
+        let opinion =
+            self.rows[row].opinions.iter().find(|opinion| opinion.source == Source::Head(head));
+        let outcome = match (opinion, draft.map(|draft| draft.source)) {
+            (None, _) => Outcome::NoGuess,
+            (_, Some(Source::Head(_))) => Outcome::Drafted,
+            (_, Some(Source::Lookup)) => Outcome::LookupFirst,
+            (_, Some(_)) => Outcome::DraftModelFirst,
+            (Some(opinion), None) if self.passes_threshold(opinion) => Outcome::TooUnlikely,
+            _ => Outcome::OverThreshold,
+        };
+        let guess: Option<&Guess> = opinion.map(|opinion| &opinion.guess);
+        Look {
+            head,
+            outcome,
+            guess: guess.map(|guess| guess.best.token),
+            uncertainty: guess.and_then(|guess| guess.uncertainty),
+        }
+    }
+
+    pub fn looks_at(&self, row: usize) -> &[Look] {
+        self.rows.get(row).map_or(&[], |row| &row.looks)
+    }
+
+    fn account(&self, source: Source) -> &Account {
+        let account = self.accounts.iter().find(|account| account.exit.source == source);
+        account.expect("only an exit of this policy is ever asked")
+    }
+
+    /// Takes the full model's token for a row whose context was true.
+    pub fn learn(&mut self, row: usize, token: u32) {
+        let Some(row) = self.rows.get(row) else { return };
+        for account in &mut self.accounts {
+            let source = account.exit.source;
+            for Opinion { guess, .. } in
+                row.opinions.iter().filter(|opinion| opinion.source == source)
+            {
+                account.claims.record(guess.best.probability, guess.best.token == token);
+            }
+            for offer in row.offers.iter().filter(|offer| offer.exit.source == source) {
+                account.chances.record(offer.mixed, offer.exit.token == token);
+            }
+            for (.., steps) in
+                row.payoffs.iter().filter(|payoff| (payoff.0, payoff.1) == (source, token))
+            {
+                account.earn(*steps);
+            }
+        }
+        if let Some(examples) = &mut self.examples {
+            examples.extend(
+                row.evidence
+                    .iter()
+                    .map(|&(own, evidence)| Example { evidence, right: own == token }),
+            );
+        }
     }
 }
 
-fn lookup_exit(found: Match) -> Exit {
-    Exit { token: found.token, source: Source::Lookup, depth: 0, uncertainty: None }
+fn exit_of(opinion: &Opinion, depth: usize) -> Exit {
+    let Guess { best, uncertainty, .. } = opinion.guess;
+    Exit { token: best.token, source: opinion.source, depth, uncertainty }
 }

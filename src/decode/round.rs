@@ -16,22 +16,17 @@ pub struct Decoder<'a> {
     pub end_tokens: &'a [u32],
     /// The prompt and the reply so far.
     pub tokens: Vec<u32>,
-    /// The length at which `tokens` is full, and what to call that.
-    pub limit: (usize, StopReason),
+    pub limit: Limit,
+}
+
+/// The length at which a decoder's tokens are full, and what to call that.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub length: usize,
+    pub reason: StopReason,
 }
 
 impl Decoder<'_> {
-    /// Commits the reply's first token, from the row in which prefill left the prompt's last.
-    pub fn first_token(
-        &mut self,
-        target: &mut impl Target,
-        row: usize,
-        listener: Listener,
-    ) -> Result<Option<StopReason>> {
-        let drawn = target.draw(row..row + 1, self.tokens.len())?;
-        self.commit(target, row, &[], &drawn, listener)
-    }
-
     /// Commits at least one token, unless the reply ends.
     pub fn round(
         &mut self,
@@ -57,7 +52,7 @@ impl Decoder<'_> {
         let position = self.tokens.len() - 1;
         // The round's last token comes from the full model, so it needs room too.
         let mut budget =
-            self.policy.most_drafts().min(most).min(self.limit.0 - self.tokens.len() - 1);
+            self.policy.most_drafts().min(most).min(self.limit.length - self.tokens.len() - 1);
         let mut drafts = Vec::new();
         // The layers that each row has run. Older rows are never shallower than newer ones.
         let mut depths = vec![0];
@@ -66,9 +61,9 @@ impl Decoder<'_> {
         loop {
             let (newest, depth) = (drafts.len(), depths[drafts.len()]);
             let may_draft = newest < budget && depth < target.layers();
-            let probe = |head| target.probe(head, newest, &self.tokens);
+            let probe = |source| target.probe(source, newest, &self.tokens);
             let draft = if may_draft {
-                self.policy.draft(newest, depth, &self.tokens, probe)
+                self.policy.draft(newest, depth, self.tokens.len(), probe)?
             } else {
                 None
             };
@@ -121,12 +116,12 @@ impl Decoder<'_> {
             let rejected = draft.filter(|_| accepted.is_none());
 
             self.tokens.push(token);
-            self.policy
-                .looks_at(row)
-                .try_for_each(|look| listener(Step::Looked(look)).map(drop))?;
+            for &look in self.policy.looks_at(row) {
+                listener(Step::Looked(look))?;
+            }
             let stopped =
                 listener(Step::Committed { exit: accepted.unwrap_or(from_the_top), rejected })?;
-            let full = (self.tokens.len() == self.limit.0).then_some(self.limit.1);
+            let full = (self.tokens.len() == self.limit.length).then_some(self.limit.reason);
             if let Some(reason) = stopped.or(full) {
                 return Ok(Some(reason));
             }

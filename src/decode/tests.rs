@@ -6,17 +6,19 @@ use std::ops::Range;
 use proptest::prelude::*;
 
 use super::policy::{Policy, Rule};
-use super::round::Decoder;
-use super::{Costs, Exit, Source, Step, StopReason, Target};
+use super::round::{Decoder, Limit};
+use super::{Costs, Exit, MAX_ROUND, Probe, Source, Step, StopReason, Target};
 use crate::base::error::Result;
-use crate::draft::Guess;
+use crate::draft::lookup::lookup;
+use crate::draft::{Candidate, ExitPoint, Guess};
 use crate::sample::Sampler;
 use crate::testing::seeded;
 
 const LAYERS: usize = 8;
 const END: u32 = 0;
 const PROMPT: [u32; 3] = [1, 2, 3];
-const CHEAP_ROWS: [f32; 8] = [1.0, 1.03, 1.06, 1.1, 1.2, 1.4, 1.7, 2.0];
+const CHEAP_ROWS: [f32; MAX_ROUND] =
+    [1.0, 1.03, 1.06, 1.1, 1.2, 1.4, 1.7, 2.0, 2.3, 2.6, 2.9, 3.2, 3.5, 3.8, 4.1, 4.4];
 
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -32,7 +34,7 @@ struct Scripted {
     sampler: Sampler,
     /// Overrides the model's choice for the first tokens of the reply.
     forced: Vec<u32>,
-    depths: Vec<usize>,
+    exits: Vec<ExitPoint>,
     guesser: Guesser,
     costs: Costs,
     cache: Vec<Vec<u64>>,
@@ -53,14 +55,42 @@ enum Guesser {
     NotANumber,
 }
 
+fn heads_at(depths: &[usize]) -> Vec<ExitPoint> {
+    let exit = |(head, &depth)| ExitPoint { source: Source::Head(head), depth, probe_bytes: 0 };
+    depths.iter().enumerate().map(exit).collect()
+}
+
 impl Scripted {
+    /// A draft model guesses as the heads do.
+    fn with(mut self, source: Source, probe_cost: f32) -> Self {
+        let at = if source == Source::Lookup { 0 } else { self.exits.len() };
+        self.exits.insert(at, ExitPoint { source, depth: 0, probe_bytes: 0 });
+        self.costs.probes.insert(at, probe_cost);
+        self
+    }
+
+    fn guess(&self, source: Source, context: &[u32]) -> Option<Guess> {
+        let chance = |salt| (hash((context, source.head(), salt)) % 1000) as f32 / 1000.0;
+        let (token, probability) = match &self.guesser {
+            _ if source == Source::Lookup => return lookup(context),
+            Guesser::Rate(rate, claim) => (
+                (self.next_token(context) + u32::from(chance(0) >= *rate)) % self.vocab as u32,
+                *claim,
+            ),
+            Guesser::Says(tokens) => (*tokens.get(context.len() - PROMPT.len())?, 1.0),
+            Guesser::NotANumber => return None,
+        };
+        let uncertainty = source.head().map(|_| chance(1));
+        Some(Guess { best: Candidate::new(token, probability), others: Vec::new(), uncertainty })
+    }
+
     fn new(depths: &[usize], guesser: Guesser) -> Self {
         Self {
             seed: 0,
             vocab: 500,
             sampler: Sampler::GREEDY,
             forced: Vec::new(),
-            depths: depths.to_vec(),
+            exits: heads_at(depths),
             guesser,
             costs: Costs { rows: CHEAP_ROWS, layer: 0.11, probes: vec![0.015; depths.len()] },
             cache: vec![Vec::new(); LAYERS],
@@ -119,19 +149,14 @@ impl Target for Scripted {
         Ok(())
     }
 
-    fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess> {
-        assert_eq!((self.rows[row].1 + 1, self.rows[row].2), (context.len(), self.depths[head]));
-        self.time += self.costs.probes[head];
-        let chance = |salt| (hash((context, head, salt)) % 1000) as f32 / 1000.0;
-        let (token, probability) = match &self.guesser {
-            Guesser::Rate(rate, claim) => (
-                (self.next_token(context) + u32::from(chance(0) >= *rate)) % self.vocab as u32,
-                *claim,
-            ),
-            Guesser::Says(tokens) => (*tokens.get(context.len() - PROMPT.len())?, 1.0),
-            Guesser::NotANumber => return None,
-        };
-        Some(Guess { token, probability, uncertainty: chance(1) })
+    fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
+        let exit = self.exits.iter().position(|exit| exit.source == source).unwrap();
+        assert_eq!(
+            (self.rows[row].1 + 1, self.rows[row].2),
+            (context.len(), self.exits[exit].depth)
+        );
+        self.time += self.costs.probes[exit];
+        Ok(Probe { guess: self.guess(source, context), cost: self.costs.probes[exit] })
     }
 
     fn draw(&mut self, rows: Range<usize>, first: usize) -> Result<Vec<Option<u32>>> {
@@ -179,13 +204,16 @@ fn decode(
     limit: usize,
     stop_token: Option<u32>,
 ) -> Outcome {
+    if lookup {
+        model = model.with(Source::Lookup, 0.0);
+    }
     (0..).zip(PROMPT).for_each(|(row, token)| model.start_row(row, token, row).unwrap());
     (0..LAYERS).for_each(|layer| model.run_layer(layer, 0..PROMPT.len()).unwrap());
     let mut decoder = Decoder {
-        policy: Policy::new(rule, &model.depths, lookup),
+        policy: Policy::new(rule, &model.exits, model.sampler),
         end_tokens: &[END],
         tokens: PROMPT.to_vec(),
-        limit: (PROMPT.len() + limit, StopReason::Length),
+        limit: Limit { length: PROMPT.len() + limit, reason: StopReason::Length },
     };
     let (mut committed, mut drafted) = (Vec::new(), 0);
     let mut listener = |step| {
@@ -199,7 +227,9 @@ fn decode(
         }
         Ok(None)
     };
-    let mut stopped = decoder.first_token(&mut model, PROMPT.len() - 1, &mut listener).unwrap();
+    let drawn = model.draw(PROMPT.len() - 1..PROMPT.len(), PROMPT.len()).unwrap();
+    let mut stopped =
+        decoder.commit(&mut model, PROMPT.len() - 1, &[], &drawn, &mut listener).unwrap();
     while stopped.is_none() {
         stopped = decoder.round(&mut model, &mut listener).unwrap();
     }
@@ -229,13 +259,16 @@ proptest! {
         (seed, vocab) in (any::<u64>(), 3..9usize),
         depths in proptest::sample::subsequence((0..=LAYERS).collect::<Vec<_>>(), 0..4),
         (rate, claim, threshold) in (0.0..1.2f32, 0.0..1.0f32, proptest::option::weighted(0.9, 0.0..1.3f32)),
-        (rule, lookup, row_cost) in (0..4, any::<bool>(), 0.0..0.4f32),
+        (rule, lookup, draft_model, row_cost) in (0..4, any::<bool>(), any::<bool>(), 0.0..0.4f32),
         (temperature, top_k, top_p) in (-1.0..1.5f32, 0..5usize, 0.3..1.3f32),
         (limit, stop_token) in (1..40usize, proptest::option::weighted(0.2, 1..9u32)),
     ) {
         let sampler = Sampler { temperature: temperature.max(0.0), top_k, top_p: top_p.min(1.0), seed };
         let mut model = Scripted { seed, vocab, sampler, ..Scripted::new(&depths, Guesser::Rate(rate, claim)) };
         model.costs.rows = std::array::from_fn(|extra| 1.0 + extra as f32 * row_cost);
+        if draft_model {
+            model = model.with(Source::DraftModel, 0.05);
+        }
         let mut plain = PROMPT.to_vec();
         let reason = loop {
             match model.next_token(&plain) {
@@ -320,7 +353,10 @@ fn auto_stops_probing_useless_heads() {
         let outcome =
             decode(Scripted::new(&[0, 4, 6], guesser.clone()), Rule::Auto, false, 400, None);
         assert!(outcome.speedup() > 0.97, "{guesser:?}: {}", outcome.speedup());
-        assert!(outcome.policy.heads.iter().all(|head| head.paused > head.probes), "{guesser:?}");
+        assert!(
+            outcome.policy.accounts.iter().all(|head| head.paused > head.probes),
+            "{guesser:?}"
+        );
     }
 }
 
@@ -338,18 +374,44 @@ fn at_a_level_a_head_is_paused_only_if_it_loses_over_two_percent() {
         model.costs.probes = vec![probe_cost];
         decode(model, Rule::Gated(vec![None]), false, 300, None)
     };
-    assert_eq!(run(0.015).policy.heads[0].paused, 0);
+    assert_eq!(run(0.015).policy.accounts[0].paused, 0);
     let dear = run(0.3);
-    assert!(dear.speedup() > 0.97 && (10..40).contains(&dear.policy.heads[0].probes));
+    assert!(dear.speedup() > 0.97 && (10..40).contains(&dear.policy.accounts[0].probes));
 }
 
 #[test]
 fn head_exits_only_strictly_under_its_threshold() {
     let exits = |threshold| {
-        let guess = Guess { token: 7, probability: 1.0, uncertainty: 0.5 };
-        Policy::new(Rule::Ungated(vec![threshold]), &[2], false)
-            .draft(0, 2, &PROMPT, |_| Some(guess))
-            .is_some()
+        let guess =
+            Guess { best: Candidate::new(7, 1.0), others: Vec::new(), uncertainty: Some(0.5) };
+        let probe = |_| Ok(Probe { guess: Some(guess.clone()), cost: 0.0 });
+        let mut policy =
+            Policy::new(Rule::Ungated(vec![threshold]), &heads_at(&[2]), Sampler::GREEDY);
+        policy.draft(0, 2, PROMPT.len(), probe).unwrap().is_some()
     };
     assert_eq!([Some(0.51), Some(0.5), None].map(exits), [true, false, false]);
+}
+
+fn with_draft_model(depths: &[usize], guesser: Guesser, tokens: usize) -> Outcome {
+    let model = Scripted::new(depths, guesser).with(Source::DraftModel, 0.05);
+    decode(model, Rule::Auto, true, tokens, None)
+}
+
+#[test]
+fn a_fair_draft_model_pays_and_a_useless_one_costs_under_three_percent() {
+    assert!(with_draft_model(&[], Guesser::Rate(0.65, 0.65), 128).speedup() > 1.7);
+    for guesser in [Guesser::Rate(0.0, 0.01), Guesser::Rate(0.0, 0.99), Guesser::NotANumber] {
+        let outcome = with_draft_model(&[], guesser.clone(), 128);
+        assert!(outcome.speedup() > 0.97, "{guesser:?}: {}", outcome.speedup());
+    }
+}
+
+#[test]
+fn copying_fills_a_round_to_sixteen_rows_and_spares_the_draft_model() {
+    let forced: Vec<u32> = (5..45).cycle().take(200).collect();
+    let mut model = Scripted { forced, ..Scripted::new(&[], Guesser::Rate(0.5, 0.5)) };
+    model.costs.rows = std::array::from_fn(|extra| 1.0 + 0.05 * extra as f32);
+    let outcome = decode(model.with(Source::DraftModel, 0.05), Rule::Auto, true, 200, None);
+    assert!(sources(&outcome).contains(&"h".repeat(MAX_ROUND - 1)));
+    assert!(outcome.policy.accounts[1].probes < 90);
 }

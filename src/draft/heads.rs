@@ -3,19 +3,23 @@
 use std::borrow::Cow;
 
 use super::calibration::Calibration;
-use super::{Guess, Seen};
+use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
 use crate::base::error::Result;
 use crate::base::isa::Isa;
 use crate::base::math;
 use crate::model::Model;
-use crate::sample::argmax;
+use crate::sample::top;
+
+const MOST_CANDIDATES: usize = 4;
 
 /// The networks of one set of heads.
 pub(super) trait HeadNetworks: Send + Sync {
     /// Absent if the head cannot read this position.
     fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>>;
 
-    /// Whether they read the last verified position's states, through [`Heads::restart`].
+    fn probe_bytes(&self, head: usize) -> u64;
+
+    /// Whether they read the last verified position's states, through [`Drafter::restart`].
     fn read_verified_states(&self) -> bool {
         false
     }
@@ -82,25 +86,36 @@ impl Heads {
         }))
     }
 
-    /// The depths whose states the heads want from each verified position, if they want any.
-    pub fn taps(&self) -> Option<Vec<usize>> {
+    pub fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+        self.networks.as_mut().map_or(Ok(None), |networks| networks.score(head, seen))
+    }
+}
+
+impl Drafter for Heads {
+    fn exits(&self) -> Vec<ExitPoint> {
+        let Some(networks) = &self.networks else { return Vec::new() };
+        let exit = |(head, &depth)| ExitPoint {
+            source: Source::Head(head),
+            depth,
+            probe_bytes: networks.probe_bytes(head),
+        };
+        self.depths.iter().enumerate().map(exit).collect()
+    }
+
+    fn taps(&self) -> Option<Vec<usize>> {
         let reads = self.networks.as_ref().is_some_and(|networks| networks.read_verified_states());
         reads.then(|| self.depths.iter().copied().filter(|&depth| depth > 0).collect())
     }
 
-    /// Starts a sequence's chain of drafts from a verified position's [`Model::states`].
-    pub fn restart(&mut self, sequence: usize, states: &[f32]) {
+    fn restart(&mut self, sequence: usize, states: &[f32]) {
         if let Some(networks) = &mut self.networks {
             networks.restart(sequence, states);
         }
     }
 
-    pub fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
-        self.networks.as_mut().map_or(Ok(None), |networks| networks.score(head, seen))
-    }
-
     /// A head that cannot read the state, or whose logits are not numbers, has no guess.
-    pub fn guess(&mut self, head: usize, seen: &Seen) -> Result<Option<Guess>> {
+    fn probe(&mut self, source: Source, seen: &Seen) -> Result<Option<Guess>> {
+        let Some(head) = source.head() else { return Ok(None) };
         let metric = self.calibration.metric;
         let Some(Scores { tokens, mut logits }) = self.score(head, seen)? else { return Ok(None) };
         Ok(Isa::best().vectorise(
@@ -110,16 +125,14 @@ impl Heads {
                 let plain = (logits.len() == tokens.len())
                     .then(|| math::entropy_and_top_probability(&logits));
                 seen.sampler.perturb(tokens.iter().copied(), &mut logits, seen.context.len());
-                let best = argmax(&logits[..tokens.len()])?;
                 let (_, total) = math::exponentiate(&mut logits);
-                let probability = logits[best] / total;
-                let uncertainty =
-                    plain.map_or(1.0 - probability, |(entropy, top)| metric.of(entropy, top));
-                probability.is_finite().then_some(Guess {
-                    token: tokens[best],
-                    probability,
-                    uncertainty,
-                })
+                let best = top(&logits[..tokens.len()], MOST_CANDIDATES).into_iter();
+                let candidates = best
+                    .map(|(index, weight)| Candidate::new(tokens[index as usize], weight / total));
+                let guess = Guess::among(candidates.collect())?;
+                let doubt = 1.0 - guess.best.probability;
+                let uncertainty = plain.map_or(doubt, |(entropy, top)| metric.of(entropy, top));
+                Some(Guess { uncertainty: Some(uncertainty), ..guess })
             },
         ))
     }

@@ -1,4 +1,4 @@
-//! Where drafts come from: heads on inner layers, and lookup in the text so far.
+//! Where drafts come from. Each source is a [`Drafter`], and any number may stand at one depth.
 
 pub mod bundled;
 pub mod calibration;
@@ -6,20 +6,41 @@ pub mod compact;
 mod heads;
 pub mod linear;
 pub mod lookup;
+mod source;
 pub mod store;
 
 pub use self::heads::{Heads, Scores};
+use self::lookup::Lookup;
+pub use self::source::Source;
+use crate::base::error::Result;
 use crate::model::Model;
 use crate::sample::Sampler;
 
-/// A head's best guess at the next token.
+/// Guesses the next token for much less than the full model costs. A guess can change how fast the
+/// reply comes, and never what it says.
+pub trait Drafter: Send + Sync {
+    /// Where it can be asked. A set of heads has one exit for each head.
+    fn exits(&self) -> Vec<ExitPoint>;
+
+    /// Absent if it has no guess here.
+    fn probe(&mut self, source: Source, seen: &Seen) -> Result<Option<Guess>>;
+
+    /// The inner depths whose states it wants from each verified position, if it wants any states.
+    fn taps(&self) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// Takes the [`Model::states`] of a sequence's last verified position, at its own taps.
+    fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Guess {
-    pub token: u32,
-    /// The head's own belief in it.
-    pub probability: f32,
-    /// In the calibration's metric: what is compared with a threshold.
-    pub uncertainty: f32,
+pub struct ExitPoint {
+    pub source: Source,
+    /// The layers that have run when it is asked.
+    pub depth: usize,
+    /// About how many bytes a probe reads, which is the first estimate of its cost.
+    pub probe_bytes: u64,
 }
 
 /// What a drafter may look at.
@@ -34,4 +55,83 @@ pub struct Seen<'a> {
     /// The token's hidden state at the drafter's depth. It may be empty at depth 0.
     pub state: &'a [f32],
     pub sampler: &'a Sampler,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guess {
+    pub best: Candidate,
+    /// Likeliest first.
+    pub others: Vec<Candidate>,
+    /// In the calibration's metric: what a head's threshold is compared with.
+    pub uncertainty: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Candidate {
+    pub token: u32,
+    /// The drafter's own belief in it.
+    pub probability: f32,
+    /// From lookup: the most of the latest tokens that it has followed before.
+    pub matched: usize,
+    /// From lookup: how often it has followed the latest token.
+    pub occurrences: usize,
+}
+
+/// All of a model's drafters.
+pub struct Drafters {
+    pub heads: Heads,
+    others: Vec<Box<dyn Drafter>>,
+}
+
+impl Candidate {
+    pub fn new(token: u32, probability: f32) -> Self {
+        Self { token, probability, ..Self::default() }
+    }
+}
+
+impl Guess {
+    /// Absent if no candidate has a probability.
+    pub fn among(mut candidates: Vec<Candidate>) -> Option<Self> {
+        candidates.retain(|candidate| candidate.probability.is_finite());
+        candidates.sort_by(|a, b| b.probability.total_cmp(&a.probability));
+        let (&best, others) = candidates.split_first()?;
+        Some(Self { best, others: others.to_vec(), uncertainty: None })
+    }
+
+    pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {
+        std::iter::once(&self.best).chain(&self.others)
+    }
+}
+
+impl Default for Drafters {
+    fn default() -> Self {
+        Self { heads: Heads::default(), others: vec![Box::new(Lookup)] }
+    }
+}
+
+impl Drafters {
+    /// The cheapest come first, so that a dear one can be spared when they are sure.
+    pub fn exits(&self) -> Vec<ExitPoint> {
+        let mut exits = self.heads.exits();
+        exits.extend(self.others.iter().flat_map(|drafter| drafter.exits()));
+        exits.sort_by_key(|exit| (exit.depth, exit.probe_bytes));
+        exits
+    }
+
+    pub fn of(&mut self, source: Source) -> &mut dyn Drafter {
+        let has_it = |drafter: &&mut Box<dyn Drafter>| {
+            drafter.exits().iter().any(|exit| exit.source == source)
+        };
+        match self.others.iter_mut().find(has_it) {
+            Some(drafter) => &mut **drafter,
+            None => &mut self.heads,
+        }
+    }
+
+    /// Each drafter that has one of these exits.
+    pub fn behind(&mut self, exits: &[ExitPoint]) -> impl Iterator<Item = &mut dyn Drafter> {
+        let others = self.others.iter_mut().map(|drafter| &mut **drafter as &mut dyn Drafter);
+        let all = std::iter::once(&mut self.heads as &mut dyn Drafter).chain(others);
+        all.filter(|drafter| drafter.exits().iter().any(|exit| exits.contains(exit)))
+    }
 }

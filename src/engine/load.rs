@@ -10,7 +10,7 @@ use crate::base::watch::Watch;
 use crate::device::{DeviceChoice, GpuSearch};
 use crate::draft::calibration::Calibration;
 use crate::draft::store::{Identity, Origin};
-use crate::draft::{Heads, bundled};
+use crate::draft::{Drafters, bundled};
 use crate::hub::catalogue::{self, KnownHeads};
 use crate::hub::{Hub, Location, holds_heads};
 use crate::model::blueprint::Blueprint;
@@ -88,11 +88,11 @@ impl Engine {
                 plan.context + SPARE_POSITIONS,
                 watch,
             )?,
-            heads: Heads::default(),
+            drafters: Drafters::default(),
             heads_origin: Origin::None,
             precision: options.precision,
             processor,
-            context: plan.context,
+
             plan,
             load_notes: notes,
             wants_heads: options.heads.is_none(),
@@ -102,30 +102,30 @@ impl Engine {
     }
 
     pub fn use_heads(&mut self, origin: Origin) -> Result<()> {
-        self.heads = self.heads_loader().load(&origin)?;
-        (self.heads_origin, self.costs) = (origin, Default::default());
+        self.drafters.heads = self.heads_loader().load(&origin)?;
+        self.heads_origin = origin;
         Ok(())
     }
 
     /// Replaces the heads' thresholds.
     pub fn use_calibration(&mut self, calibration: Calibration) {
-        self.heads.set_calibration(calibration);
+        self.drafters.heads.set_calibration(calibration);
     }
 
     /// What the user should know about how the model was loaded.
     pub fn notes(&self) -> Vec<String> {
-        let has_heads = !self.heads.depths().is_empty();
+        let has_heads = !self.heads().depths().is_empty();
         let notes = [
             (
                 self.wants_heads && !has_heads,
                 "This model has no heads, so only lookup drafts. `dssd train` makes some.",
             ),
             (
-                has_heads && self.heads.calibration().levels.is_empty(),
+                has_heads && self.heads().calibration().levels.is_empty(),
                 "These heads have no calibration, so accuracy levels are off and Auto is used.",
             ),
             (
-                self.heads.read_whole_vocabulary(),
+                self.heads().read_whole_vocabulary(),
                 "These heads score the whole vocabulary, which can cost more than it saves. \
                  `dssd calibrate --shortlist` makes them cheap.",
             ),

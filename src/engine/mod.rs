@@ -1,55 +1,114 @@
-//! A loaded model with its tokenizer and heads: what every front end drives.
+//! A loaded model with its tokenizer and drafters: what every front end drives.
 
-pub mod batch;
+mod batch;
 mod costs;
-pub mod generate;
+pub mod encoder;
 pub mod load;
 pub mod options;
+pub mod queue;
 pub mod reply;
-pub mod scheduler;
+pub mod request;
+mod scheduler;
+mod sequence;
 mod session;
 #[cfg(test)]
 mod tests;
-mod writer;
+mod transcript;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::load::{TRAINED_HEADS, data_home};
 pub use self::options::{LoadOptions, MOST_THREADS};
 use crate::device::Processor;
-use crate::draft::Heads;
 use crate::draft::store::{Identity, Loader, Origin};
+use crate::draft::{Drafters, Heads};
 use crate::model::Model;
 use crate::model::placement::Plan;
 use crate::text::Tokenizer;
 pub use crate::weights::precision::Precision;
 
 pub struct Engine {
-    pub identity: Identity,
-    /// The model's folder or GGUF file.
-    pub path: PathBuf,
-    pub tokenizer: Arc<Tokenizer>,
-    pub model: Model,
-    pub heads: Heads,
-    pub heads_origin: Origin,
-    pub precision: Precision,
-    pub processor: Processor,
-    /// The most tokens that a prompt and its reply may have together.
-    pub context: usize,
-    pub plan: Plan,
+    identity: Identity,
+    path: PathBuf,
+    tokenizer: Arc<Tokenizer>,
+    model: Model,
+    drafters: Drafters,
+    heads_origin: Origin,
+    precision: Precision,
+    processor: Processor,
+    plan: Plan,
     load_notes: Vec<String>,
     wants_heads: bool,
     costs: costs::MeasuredCosts,
 }
 
+/// For jobs that run the model themselves. They need not put anything back: a reply checks what the
+/// cache holds before it reuses any, and heads start afresh from its prompt.
+pub struct Parts<'a> {
+    pub model: &'a mut Model,
+    pub heads: &'a mut Heads,
+    pub tokenizer: &'a Tokenizer,
+    pub plan: &'a Plan,
+}
+
 impl Engine {
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The model's folder or GGUF file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub fn heads(&self) -> &Heads {
+        &self.drafters.heads
+    }
+
+    pub fn heads_origin(&self) -> &Origin {
+        &self.heads_origin
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    pub fn processor(&self) -> &Processor {
+        &self.processor
+    }
+
+    /// The most tokens that a prompt and its reply may have together.
+    pub fn context(&self) -> usize {
+        self.plan.context
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     pub fn device(&self) -> String {
         self.model.describe_devices()
     }
 
+    pub fn parts(&mut self) -> Parts<'_> {
+        Parts {
+            model: &mut self.model,
+            heads: &mut self.drafters.heads,
+            tokenizer: &self.tokenizer,
+            plan: &self.plan,
+        }
+    }
+
     pub fn heads_loader(&self) -> Loader<'_> {
-        let Self { identity, model, precision, .. } = self;
-        Loader { identity, model, precision: *precision }
+        Loader { identity: &self.identity, model: &self.model, precision: self.precision }
     }
 }

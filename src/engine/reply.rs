@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::decode::policy::HeadRecord;
+use crate::decode::account::Account;
+use crate::decode::mixer::Example;
 use crate::decode::{Exit, Look, Source, StopReason};
 
 /// What happens to a reply, in order. Each event is an increment.
@@ -57,12 +58,17 @@ pub struct Reply {
     /// Without the end token.
     pub tokens: Vec<Token>,
     pub stats: Stats,
-    pub heads: Vec<HeadReport>,
+    pub heads: Vec<DrafterReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft_model: Option<DrafterReport>,
     /// The calibrated level that was used. Absent on Auto and for the full model.
     pub accuracy: Option<f32>,
     /// Absent for a greedy reply.
     pub seed: Option<u64>,
     pub device: String,
+    /// Empty unless the request keeps them.
+    #[serde(skip)]
+    pub examples: Vec<Example>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,7 +80,7 @@ pub struct Stats {
     pub tokens_per_second: f64,
     /// The prompt's first tokens, which the cache already held.
     pub cached_tokens: usize,
-    /// The part of `decode_seconds` that went on heads. On a GPU it takes in the layers before them.
+    /// The part of `decode_seconds` that went on asking drafters.
     pub probe_seconds: f64,
     pub rounds: usize,
     pub drafted: usize,
@@ -83,7 +89,7 @@ pub struct Stats {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HeadReport {
+pub struct DrafterReport {
     pub depth: usize,
     pub probes: usize,
     /// Its drafts that reached verification in a true context, by outcome.
@@ -93,10 +99,10 @@ pub struct HeadReport {
     pub paused: Option<String>,
 }
 
-impl HeadReport {
-    pub(super) fn new(head: usize, record: &HeadRecord, tokens: &[Token]) -> Self {
-        let is_own = |token: &&Token| token.source == Source::Head(head);
-        let HeadRecord { depth, probes, paused, saved, spent, .. } = *record;
+impl DrafterReport {
+    pub(super) fn new(account: &Account, tokens: &[Token]) -> Self {
+        let Account { exit, probes, paused, saved, spent, .. } = *account;
+        let is_own = |token: &&Token| token.source == exit.source;
         let reason = match probes {
             0 => "even a certain draft from it would save less than a probe costs".to_owned(),
             _ => format!(
@@ -104,7 +110,7 @@ impl HeadReport {
             ),
         };
         Self {
-            depth,
+            depth: exit.depth,
             probes,
             accepted: tokens.iter().filter(is_own).count(),
             rejected: tokens

@@ -1,8 +1,10 @@
 //! Who gets a sequence of the cache, and whose prompt is read in the next step. It sees only counts.
 
 use crate::device::MAX_ROWS;
+use crate::model::even_chunk;
 
-/// While replies are flowing a step reads only this much of prompts, so that they keep flowing.
+/// While other replies are being generated, prompts are read this many tokens a step, so that those
+/// replies do not stall.
 const PROMPT_ROWS_BESIDE_REPLIES: usize = 32;
 
 /// A sequence that no request is using, and what its cache holds of a new prompt.
@@ -26,6 +28,9 @@ pub fn choose_sequence(vacancies: &[Vacancy]) -> Option<usize> {
 /// How many of each prompt's `unread` tokens the next step reads, beside `decoding` replies. The
 /// oldest prompt is sure of a quarter of the rows, so it cannot starve. Then the shortest go first.
 pub fn share_prompt_rows(unread: &[usize], decoding: usize) -> Vec<usize> {
+    if let ([only], 0) = (unread, decoding) {
+        return vec![even_chunk(*only)];
+    }
     let mut rows =
         if decoding == 0 { MAX_ROWS } else { PROMPT_ROWS_BESIDE_REPLIES.min(MAX_ROWS - decoding) };
     let mut shares = vec![0; unread.len()];

@@ -1,64 +1,138 @@
-//! The real model and heads as the decoder's [`Target`].
+//! The real model and its drafters as the decoder's [`Target`].
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::Engine;
-use super::costs::{Crowd, MeasuredCosts};
+use super::costs::{MeasuredCosts, SharedStep};
+use super::request::{Accuracy, Drafting, Request};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
-use crate::decode::{Costs, Target};
+use crate::decode::policy::{Policy, Rule};
+use crate::decode::round::{Decoder, Limit};
+use crate::decode::{Costs, Probe, Source, StopReason, Target};
 use crate::device::{Draw, Place};
-use crate::draft::{Guess, Heads, Seen};
-use crate::model::Model;
+use crate::draft::{Drafters, ExitPoint, Seen};
+use crate::model::BorrowedCache;
+use crate::model::placement::Plan;
 use crate::sample::Sampler;
+use crate::text::Tokenizer;
 
-pub struct Session<'a> {
-    pub model: &'a mut Model,
-    pub(super) heads: &'a mut Heads,
-    pub(super) costs: &'a mut MeasuredCosts,
-    pub seat: Seat,
-    pub probe_time: Duration,
-    /// Absent if no head will read a verified position's states.
-    pub taps: Option<Vec<usize>>,
-    watch: &'a Watch,
+/// What the replies of a batch share.
+pub struct Runner<'a> {
+    pub model: BorrowedCache<'a>,
+    pub drafters: &'a mut Drafters,
+    pub costs: &'a mut MeasuredCosts,
+    pub plan: &'a Plan,
+    pub watch: &'a Watch,
 }
 
-/// Which reply the session stands for. A batch changes this as it goes round.
-#[derive(Clone, Copy)]
-pub struct Seat {
+/// What one reply has of its own.
+pub struct Slot {
+    /// Its sequence in the cache.
     pub sequence: usize,
-    /// The model's row that the decoder calls 0.
-    pub first_row: usize,
     pub sampler: Sampler,
-    pub crowd: Option<Crowd>,
+    /// The calibrated level that it follows.
+    pub accuracy: Option<f32>,
+    pub probe_time: Duration,
+    exits: Vec<ExitPoint>,
+    taps: Vec<usize>,
 }
 
-impl Seat {
-    pub fn alone(sequence: usize, sampler: Sampler) -> Self {
-        Self { sequence, first_row: 0, sampler, crowd: None }
-    }
+/// One reply's view of the model, for one step.
+pub struct Session<'a, 'b> {
+    pub runner: &'b mut Runner<'a>,
+    slot: &'b mut Slot,
+    /// The model's row that the decoder calls 0.
+    first_row: usize,
+    shared: Option<SharedStep>,
+    /// The seconds that the policy's unit of cost stands for.
+    unit_seconds: f32,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(engine: &'a mut Engine, sampler: Sampler, drafts: bool, watch: &'a Watch) -> Self {
-        let Engine { model, heads, costs, .. } = engine;
-        let taps = heads.taps().filter(|_| drafts);
-        costs.forget_old();
-        Self {
-            model,
-            heads,
-            costs,
-            seat: Seat::alone(0, sampler),
+impl<'a> Runner<'a> {
+    /// Sets a reply up with the drafters that its request wants.
+    pub fn begin<'t>(
+        &mut self,
+        sequence: usize,
+        prompt: Vec<u32>,
+        request: &Request,
+        tokenizer: &'t Tokenizer,
+        context: usize,
+    ) -> (Slot, Decoder<'t>) {
+        let mut exits = self.drafters.exits();
+        exits.retain(|exit| {
+            request.drafting.is_some_and(|drafting| self.is_wanted(exit.source, drafting))
+        });
+        let (rule, accuracy) = self.rule(request.drafting, &exits);
+        let mut policy = Policy::new(rule, &exits, request.sampler);
+        policy.examples = request.keep_examples.then(Vec::new);
+        let taps =
+            self.drafters.behind(&exits).filter_map(|drafter| drafter.taps()).flatten().collect();
+        let limit = match prompt.len().saturating_add(request.max_tokens) {
+            length if length <= context => Limit { length, reason: StopReason::Length },
+            _ => Limit { length: context, reason: StopReason::Context },
+        };
+        let slot = Slot {
+            sequence,
+            sampler: request.sampler,
+            accuracy,
             probe_time: Duration::ZERO,
+            exits,
             taps,
-            watch,
+        };
+        (slot, Decoder { policy, end_tokens: tokenizer.end_tokens(), tokens: prompt, limit })
+    }
+
+    fn is_wanted(&self, source: Source, drafting: Drafting) -> bool {
+        match source {
+            Source::Head(_) => !drafting.without_heads,
+            Source::DraftModel => drafting.draft_model.unwrap_or(drafting.lookup),
+            _ => drafting.lookup,
         }
     }
 
+    /// The rule, and the calibrated level that it follows.
+    fn rule(&self, drafting: Option<Drafting>, exits: &[ExitPoint]) -> (Rule, Option<f32>) {
+        let Some(Drafting { accuracy, ungated, .. }) = drafting else { return (Rule::Never, None) };
+        let has_heads = exits.iter().any(|exit| exit.source.head().is_some());
+        let level = match accuracy {
+            Accuracy::Level(accuracy) if has_heads => {
+                self.drafters.heads.calibration().nearest(accuracy)
+            }
+            _ => None,
+        };
+        let rule = match level {
+            Some(level) if ungated => Rule::Ungated(level.thresholds.clone()),
+            Some(level) => Rule::Gated(level.thresholds.clone()),
+            None if ungated && !has_heads => Rule::Ungated(Vec::new()),
+            None => Rule::Auto,
+        };
+        (rule, level.map(|level| level.accuracy))
+    }
+
+    /// Every depth whose states some reply's drafters read.
+    pub fn taps<'s>(&self, slots: impl Iterator<Item = &'s Slot>) -> Vec<usize> {
+        slots.flat_map(|slot| &slot.taps).copied().collect()
+    }
+
+    pub fn measure_costs(&mut self, slot: &Slot, position: usize) -> Result<()> {
+        self.costs.at(&mut self.model, self.plan, slot.sequence, position).map(drop)
+    }
+
+    pub fn session<'b>(
+        &'b mut self,
+        slot: &'b mut Slot,
+        first_row: usize,
+        shared: Option<SharedStep>,
+    ) -> Session<'a, 'b> {
+        Session { runner: self, slot, first_row, shared, unit_seconds: f32::INFINITY }
+    }
+}
+
+impl Session<'_, '_> {
     /// The draws for some rows, of which the first decides the token at `position`.
     pub fn draws(&self, rows: Range<usize>, position: usize) -> impl Iterator<Item = Draw> + use<> {
-        let Seat { first_row, sampler, .. } = self.seat;
+        let (first_row, sampler) = (self.first_row, self.slot.sampler);
         rows.zip(position..).map(move |(row, position)| Draw {
             row: first_row + row,
             position,
@@ -67,54 +141,60 @@ impl<'a> Session<'a> {
     }
 }
 
-impl Target for Session<'_> {
+impl Target for Session<'_, '_> {
     fn layers(&self) -> usize {
-        self.model.config().layers
+        self.runner.model.config().layers
     }
 
     fn start_row(&mut self, row: usize, token: u32, position: usize) -> Result<()> {
-        let Seat { sequence, first_row, .. } = self.seat;
-        self.model.start_row(first_row + row, token, Place { sequence, position })
-    }
-
-    fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
-        self.watch.check()?;
-        let first = self.seat.first_row;
-        self.model.forward(
-            layer..layer + 1,
-            first + rows.start..first + rows.end,
-            self.taps.as_deref().unwrap_or_default(),
+        self.runner.model.start_row(
+            self.first_row + row,
+            token,
+            Place { sequence: self.slot.sequence, position },
         )
     }
 
-    fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess> {
-        let Seat { sequence, first_row, ref sampler, .. } = self.seat;
+    fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
+        self.runner.watch.check()?;
+        let rows = self.first_row + rows.start..self.first_row + rows.end;
+        self.runner.model.forward(layer..layer + 1, rows, &self.slot.taps)
+    }
+
+    fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
+        let Runner { model, drafters, .. } = &mut *self.runner;
+        // On a GPU this waits for the layers, which is no part of the probe's time.
+        let state = model.state(self.first_row + row)?;
+        let Slot { sequence, ref sampler, .. } = *self.slot;
+        let seen = Seen { model, sequence, drafts: row, context, state: &state, sampler };
         let start = Instant::now();
-        let guess = self.model.state(first_row + row).and_then(|state| {
-            let seen =
-                Seen { model: self.model, sequence, drafts: row, context, state: &state, sampler };
-            self.heads.guess(head, &seen)
-        });
-        self.probe_time += start.elapsed();
-        // Only a GPU can fail here, and it fails again at the draw that ends the round.
-        guess.ok().flatten()
+        let guess = drafters.of(source).probe(source, &seen)?;
+        self.slot.probe_time += start.elapsed();
+        Ok(Probe { guess, cost: start.elapsed().as_secs_f32() / self.unit_seconds })
     }
 
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
         let draws: Vec<Draw> = self.draws(rows, position).collect();
-        self.model.draw(&draws)
+        self.runner.model.draw(&draws)
     }
 
     fn keep(&mut self, row: usize, length: usize) -> Result<()> {
-        let Seat { sequence, first_row, .. } = self.seat;
-        self.model.set_length(sequence, length);
-        if let Some(taps) = &self.taps {
-            self.heads.restart(sequence, &self.model.states(first_row + row, taps)?);
+        let Runner { model, drafters, .. } = &mut *self.runner;
+        model.set_length(self.slot.sequence, length);
+        for drafter in drafters.behind(&self.slot.exits) {
+            if let Some(taps) = drafter.taps() {
+                drafter.restart(self.slot.sequence, &model.states(self.first_row + row, &taps)?);
+            }
         }
         Ok(())
     }
 
     fn costs(&mut self, position: usize) -> Result<Costs> {
-        self.costs_in_seat(position)
+        let Runner { model, costs, plan, .. } = &mut *self.runner;
+        let table = costs.at(model, plan, self.slot.sequence, position)?;
+        let step_bytes = plan.step_bytes.iter().sum::<u64>() as f32;
+        let probes = self.slot.exits.iter().map(|exit| exit.probe_bytes as f32 / step_bytes);
+        let (costs, unit_seconds) = table.costs(probes.collect(), self.shared);
+        self.unit_seconds = unit_seconds;
+        Ok(costs)
     }
 }

@@ -6,8 +6,9 @@ use super::actions::typed_name;
 use super::tasks::{Benchmark, Run};
 use crate::base::files::expand_home;
 use crate::engine::LoadOptions;
-use crate::engine::batch::MOST_SEQUENCES;
-use crate::engine::generate::{Accuracy, DEFAULT_ACCURACY, Drafting, Framing, Request, fresh_seed};
+use crate::engine::encoder::Framing;
+use crate::engine::queue::MOST_SEQUENCES;
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request, fresh_seed};
 use crate::sample::Sampler;
 use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
@@ -97,7 +98,7 @@ impl Settings {
 
     pub fn drafting(&self) -> Drafting {
         let accuracy = if self.auto { Accuracy::Auto } else { Accuracy::Level(self.accuracy) };
-        Drafting { accuracy, lookup: self.lookup, ungated: self.ungated }
+        Drafting { accuracy, lookup: self.lookup, ungated: self.ungated, ..Drafting::DEFAULT }
     }
 
     fn request(&self, max_tokens: usize, drafts: bool) -> Request {

@@ -15,9 +15,10 @@ use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
 use crate::decode::StopReason;
 use crate::draft::store::Origin;
-use crate::engine::generate::{Drafting, Framing, Request};
+use crate::engine::encoder::Framing;
 use crate::engine::load::SHORTLISTED_HEADS;
 use crate::engine::reply::Reply;
+use crate::engine::request::{Drafting, Request};
 use crate::engine::{Engine, LoadOptions, TRAINED_HEADS};
 use crate::hub::Hub;
 use crate::inspect::lens;
@@ -74,7 +75,7 @@ impl WorkerState {
     pub fn run(&mut self, job: &Job) -> Result<()> {
         let home = self.home.clone();
         let heads_folder = |kind: &str, engine: &Engine| match &home {
-            Some(home) => Ok(home.join(kind).join(&engine.identity.fingerprint)),
+            Some(home) => Ok(home.join(kind).join(&engine.identity().fingerprint)),
             None => refuse!("there is no home folder to keep heads in. Set DSSD_HOME to one."),
         };
         match &job.task {
@@ -177,8 +178,8 @@ impl WorkerState {
     fn describe(&self, job: &Job) -> Result<()> {
         let mut machine = Machine::survey(&job.options)?;
         if let Some((_, engine)) = &self.loaded {
-            machine.room.ram = machine.room.ram.max(engine.plan.room.ram);
-            machine.room.vram = machine.room.vram.map(|free| free + engine.plan.vram_bytes);
+            machine.room.ram = machine.room.ram.max(engine.plan().room.ram);
+            machine.room.vram = machine.room.vram.map(|free| free + engine.plan().vram_bytes);
         }
         let report = machine.inspect(&job.options, &self.hub, &job.watch)?;
         job.send(Update::Described(Box::new((job.options.clone(), machine, report))));
@@ -190,12 +191,12 @@ fn announce(engine: &Engine, job: &Job) {
     job.send(Update::Model(Some(ModelInfo {
         options: job.options.clone(),
         device: engine.device(),
-        layers: engine.model.config().layers,
-        context: engine.context,
-        head_depths: engine.heads.depths().to_vec(),
-        heads_origin: engine.heads_origin.to_string(),
-        heads_are_slow: engine.heads.read_whole_vocabulary(),
-        calibration: engine.heads.calibration().clone(),
+        layers: engine.model().config().layers,
+        context: engine.context(),
+        head_depths: engine.heads().depths().to_vec(),
+        heads_origin: engine.heads_origin().to_string(),
+        heads_are_slow: engine.heads().read_whole_vocabulary(),
+        calibration: engine.heads().calibration().clone(),
         notes: engine.notes(),
     })));
 }
@@ -205,7 +206,7 @@ fn generate(engine: &mut Engine, run: &Run, job: &Job) -> Result<()> {
         Error::Overlong(_) if run.messages.len() > 2 => Error::Overlong(format!(
             "this chat has outgrown the context of {} tokens. Nothing was cut: start a new chat, or \
              raise the context in the Model tab.",
-            engine.context
+            engine.context()
         )),
         error => error,
     })?;
@@ -240,7 +241,7 @@ fn benchmark(engine: &mut Engine, asked: &Benchmark, home: Option<&Path>, job: &
     let prompts = file.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let cases = Case::encode_all(prompts, file.as_deref(), (system.as_deref(), *framing), engine)?;
     let stock = stock.then(|| Stock::load(engine)).transpose()?;
-    let pool = engine.processor.candle_pool()?;
+    let pool = engine.processor().candle_pool()?;
     let (watch, repeats) = (&job.watch, *repeats);
     let sweep = pool.install(|| Sweeper { engine, request, repeats, stock, watch }.run(&cases))?;
     job.send(Update::Swept(Box::new(sweep.clone())));

@@ -9,7 +9,7 @@ use crate::bench::compare::is_identical;
 use crate::device::DeviceChoice;
 use crate::device::{Device, Draw, Part, Place, Write};
 use crate::draft::calibration::{Calibration, Level};
-use crate::engine::generate::{Accuracy, Drafting, Request};
+use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::model::Model;
@@ -93,18 +93,18 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
         };
         let (mut on_gpu, mut on_cpu) = (load(DeviceChoice::GPU)?, load(DeviceChoice::Cpu)?);
         let tokens: Vec<u32> = (0..length).map(|position| position * 7 % 23 * 11).collect();
-        let logits = last_logits(&mut on_gpu.model, &tokens, 11)?;
+        let logits = last_logits(on_gpu.parts().model, &tokens, 11)?;
         findings.push(Finding::close(
             format!("{name}: logits follow the CPU's"),
             &logits,
-            &last_logits(&mut on_cpu.model, &tokens, 11)?,
+            &last_logits(on_cpu.parts().model, &tokens, 11)?,
             tolerance,
         ));
         findings.push(Finding::equal(
             format!("{name}: tokens are drawn as on the CPU"),
-            draws_agree(&mut on_gpu.model)?,
+            draws_agree(on_gpu.parts().model)?,
         ));
-        let stepwise = last_logits(&mut on_gpu.model, &tokens, 1)?;
+        let stepwise = last_logits(on_gpu.parts().model, &tokens, 1)?;
         findings.push(Finding::equal(
             format!("{name}: a row at a time gives the same bits"),
             stepwise == logits,
@@ -199,16 +199,10 @@ fn replies_agree(engine: &mut Engine, prompt: &[u32], watch: &Watch) -> Result<b
     let thresholds = vec![Some(f32::INFINITY)];
     let levels = vec![Level { accuracy: 0.0, thresholds }];
     engine.use_calibration(Calibration { levels, ..Calibration::default() });
-    let drafting = Drafting { accuracy: Accuracy::Level(0.0), lookup: true, ungated: true };
+    let drafting = Drafting { accuracy: Accuracy::Level(0.0), ungated: true, ..Drafting::AUTO };
     let sampler = Sampler { temperature: 0.7, ..Sampler::GREEDY };
     let mut reply = |drafting| {
-        let request = Request {
-            max_tokens: 12,
-            stop_texts: Vec::new(),
-            sampler,
-            drafting,
-            reuse_cache: true,
-        };
+        let request = Request { sampler, reuse_cache: true, ..Request::greedy(12, drafting) };
         engine.generate(prompt, &request, watch, &mut |_| {})
     };
     let (full, early_exit) = (reply(None)?, reply(Some(drafting))?);

@@ -8,9 +8,9 @@ use crate::base::error::Result;
 use crate::base::math::{entropy_and_top_probability, exponentiate};
 use crate::base::watch::{Unit, Watch};
 use crate::device::{MAX_ROWS, Place};
-use crate::draft::{Scores, Seen};
-use crate::engine::Engine;
+use crate::draft::{Drafter, Scores, Seen};
 use crate::engine::reply::Token;
+use crate::engine::{Engine, Parts};
 use crate::sample::{Sampler, top};
 use crate::text::Tokenizer;
 
@@ -104,7 +104,8 @@ pub fn read(
     wanted: Range<usize>,
     watch: &Watch,
 ) -> Result<Vec<TokenLens>> {
-    let Engine { model, heads, tokenizer, processor, .. } = engine;
+    let isa = engine.processor().isa;
+    let Parts { model, heads, tokenizer, .. } = engine.parts();
     let text: Vec<u32> = prompt.iter().copied().chain(reply.iter().map(|token| token.id)).collect();
     // A token is decided at the position before it, and a head also reads the one before that.
     let deciding = prompt.len() + wanted.start - 1..prompt.len() + wanted.end - 1;
@@ -147,7 +148,7 @@ pub fn read(
                         tokenizer,
                     )
                 };
-                lens.layers.push(processor.isa.vectorise(read));
+                lens.layers.push(isa.vectorise(read));
             }
         }
         for (row, position) in (first..).take(chunk.len()).enumerate() {

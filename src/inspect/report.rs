@@ -210,7 +210,7 @@ impl Machine {
                 let plan = needs.plan(options.context_for(&config)?, self.room);
                 report.architecture.insert("head_dim".into(), config.head_dim.into());
                 report.bytes_per_layer =
-                    Some(needs.layer_bytes().iter().sum::<u64>() / config.layers as u64);
+                    Some(plan.layer_bytes.iter().sum::<u64>() / config.layers as u64);
                 report.most_tokens_per_second = self.most_tokens_per_second(&plan);
                 (report.estimate, report.plan, report.needs) =
                     (Some(plan.estimate), Some(plan), Some(needs));

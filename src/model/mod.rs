@@ -195,14 +195,6 @@ impl Model {
         Ok((rest.len() - 1) % chunk_size)
     }
 
-    /// For timing: runs one MLP to its end on whatever the first rows hold.
-    pub fn rehearse_mlp(&mut self, layer: usize, rows: usize) -> Result<()> {
-        let stage = self.stage_of(layer);
-        let Stage { device, first_layer, layers, activations, .. } = &mut self.stages[stage];
-        layers[layer - *first_layer].feed_forward(activations, &(0..rows))?;
-        device.wait()
-    }
-
     /// A row's hidden state after the layers that it has run.
     pub fn state(&self, row: usize) -> Result<Cow<'_, [f32]>> {
         self.stages[self.stage_of_row[row]].activations.hidden.get(&(row..row + 1)).read()

@@ -19,7 +19,7 @@ pub const BUDGET_RULE: &str = "90% of free VRAM, less 512 MB, holds the output m
 const PROGRAM_BYTES: u64 = 8_000_000;
 const TOKENIZER_BYTES_PER_TOKEN: u64 = 400;
 /// The most rows in a round. Decoding takes logits for no more, and may pass the context by as many.
-pub const SPARE_POSITIONS: usize = 8;
+pub const SPARE_POSITIONS: usize = 16;
 
 /// Free bytes. `vram` is absent when no GPU is to be used.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +73,9 @@ pub struct Plan {
     /// What a step reads on the CPU and on the GPU, with an empty cache.
     #[serde(skip)]
     pub step_bytes: [u64; 2],
+    /// Of each layer's weights.
+    #[serde(skip)]
+    pub layer_bytes: Vec<u64>,
     #[serde(skip)]
     pub room: Room,
     #[serde(skip)]
@@ -106,11 +109,6 @@ impl Needs {
             embedding: blueprint.embed_tokens.as_ref().map_or(0, |table| table.bytes(footprint)),
             heads,
         }
-    }
-
-    /// Of each layer's weights, on the host.
-    pub fn layer_bytes(&self) -> &[u64] {
-        &self.on_host.layers
     }
 
     pub fn plan(&self, context: usize, room: Room) -> Plan {
@@ -163,6 +161,7 @@ impl Needs {
                 0 => [cpu_weights + self.on_host.output, 0],
                 _ => [cpu_weights, gpu_weights + self.on_gpu.output],
             },
+            layer_bytes: self.on_host.layers.clone(),
             room,
             config: self.config.clone(),
             footprint: self.footprint,
@@ -252,7 +251,7 @@ mod tests {
 
     #[test]
     fn layers_fill_the_budget_with_their_cache_and_the_rest_stay_on_the_cpu() {
-        let plan = |vram| needs().plan(8184, Room { ram: 16 * GB, vram });
+        let plan = |vram| needs().plan(8176, Room { ram: 16 * GB, vram });
         // 7.2 - 0.512 - 1.051 GB leaves room for 12.0 layers of 436.2 + 33.6 MB, less a little.
         assert_eq!(
             [None, Some(GB), Some(8 * GB), Some(80 * GB)].map(|vram| plan(vram).gpu_layers),
@@ -275,7 +274,7 @@ mod tests {
 
     #[test]
     fn more_sequences_take_half_of_what_is_left() {
-        let plan = needs().plan(8184, Room { ram: 26 * GB, vram: None });
-        assert_eq!([8184, 1016].map(|context| plan.sequences_that_fit(context)), [5, 40]);
+        let plan = needs().plan(8176, Room { ram: 26 * GB, vram: None });
+        assert_eq!([8176, 1008].map(|context| plan.sequences_that_fit(context)), [5, 40]);
     }
 }

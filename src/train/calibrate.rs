@@ -5,8 +5,8 @@ use super::store::Store;
 use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
 use crate::draft::calibration::{Calibration, LEVELS, Level};
-use crate::draft::lookup::lookup;
-use crate::draft::{Heads, Seen};
+use crate::draft::lookup::sure_match;
+use crate::draft::{Drafter, Heads, Seen, Source};
 use crate::model::Model;
 use crate::sample::Sampler;
 
@@ -71,7 +71,7 @@ fn read_held_out(
             let state = store.state(record, position)?;
             let (context, label) =
                 (&packed.inputs[index][..=position], packed.labels[index][position]);
-            let found = lookup(context).map(|found| found.token);
+            let found = sure_match(context);
             let mut chains = found == Some(label);
             let mut token = vec![None; depths.len()];
             // Deepest first, so that the prediction left for the next row is the first head's.
@@ -86,11 +86,12 @@ fn read_held_out(
                     state: hidden,
                     sampler: &Sampler::GREEDY,
                 };
-                let Some(guess) = heads.guess(head, &seen)? else { continue };
+                let Some(guess) = heads.probe(Source::Head(head), &seen)? else { continue };
+                let (uncertainty, guess) = (guess.uncertainty.unwrap_or(f32::NAN), guess.best);
                 chains |=
                     head == 0 && guess.token == label && guess.probability > CHAIN_PROBABILITY;
                 token[head] = Some(Reading {
-                    uncertainty: guess.uncertainty,
+                    uncertainty,
                     right: guess.token == state.top[0].0,
                     preempted: found.is_some_and(|found| depth > 0 || found == guess.token),
                 });

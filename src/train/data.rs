@@ -9,7 +9,7 @@ use super::harvest::{Given, Harvest};
 use super::store::Store;
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
-use crate::engine::Engine;
+use crate::engine::{Engine, Parts};
 use crate::text::prompts::{Prompt, read_prompts};
 
 /// A run cannot go on without a few replies, so its time limit waits for this many of each kind.
@@ -54,10 +54,11 @@ impl Data {
         goal: &Goal,
         watch: &Watch,
     ) -> Result<Store> {
-        let Engine { model, tokenizer, identity, plan, .. } = engine;
+        let fingerprint = engine.identity().fingerprint.clone();
+        let Parts { model, tokenizer, plan, .. } = engine.parts();
         let depths = [exit_depths, &[model.config().layers]].concat();
         std::fs::create_dir_all(folder).writing(folder)?;
-        let identity = format!("{} {depths:?} {}", identity.fingerprint, self.description);
+        let identity = format!("{fingerprint} {depths:?} {}", self.description);
         let mut store = Store::open(
             &folder.join("harvest.bin"),
             &identity,

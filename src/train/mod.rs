@@ -77,7 +77,7 @@ fn plan_heads(config: &Config) -> Vec<HeadCard> {
 }
 
 pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
-    let heads = plan_heads(engine.model.config());
+    let heads = plan_heads(engine.model().config());
     let exit_depths: Vec<usize> = heads[1..].iter().map(|head| head.depth).collect();
     let work = job.out.join(WORK_FOLDER);
     let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
@@ -92,14 +92,14 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     }
 
     let tensors = engine
-        .processor
+        .processor()
         .candle_pool()?
         .install(|| fit_heads(engine, &heads, &store, job, watch))?;
 
     let mut card = Card {
         version: compact::file::VERSION,
-        base_model: engine.identity.name.clone(),
-        fingerprint: engine.identity.fingerprint.clone(),
+        base_model: engine.identity().name.clone(),
+        fingerprint: engine.identity().fingerprint.clone(),
         heads,
         data: DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens },
         calibration: Calibration { metric: Metric::Doubt, ..Calibration::default() }.to_stored(),
@@ -108,7 +108,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let uncalibrated = tensors.to_bytes(&card)?;
     let file = CompactFile::parse(&uncalibrated, &path)?;
     let mut heads = engine.heads_loader().compact(&file)?;
-    let calibrated = calibrate::calibrate(&mut heads, &store, &engine.model, watch)?;
+    let calibrated = calibrate::calibrate(&mut heads, &store, engine.model(), watch)?;
     card.record_calibration(&calibrated.calibration, &calibrated.agreements);
     write_atomically(&path, &file.with_card(&card)?)?;
     drop(store);
@@ -123,7 +123,7 @@ fn fit_heads(
     job: &Job,
     watch: &Watch,
 ) -> Result<CompactWriter> {
-    let model = &engine.model;
+    let model = engine.model();
     let survey = Survey::new(store, false, model)?;
     let final_spread = &survey.hidden[heads.len() - 1];
     let objective = Objective::new(

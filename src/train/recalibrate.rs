@@ -18,7 +18,7 @@ use crate::draft::compact::file::CompactFile;
 use crate::draft::linear::exits::{self, Exits};
 use crate::draft::linear::published;
 use crate::draft::store::Origin;
-use crate::engine::Engine;
+use crate::engine::{Engine, Parts};
 
 /// Past this, thresholds barely move.
 const ENOUGH_TOKENS: usize = 16_000;
@@ -41,11 +41,11 @@ pub fn recalibrate(
     out: &Path,
     watch: &Watch,
 ) -> Result<Recalibrated> {
-    let depths = engine.heads.depths().to_vec();
+    let depths = engine.heads().depths().to_vec();
     if depths.is_empty() {
         refuse!(
             "{} has no heads to calibrate. Pass --heads, or run `dssd train`.",
-            engine.identity.name
+            engine.identity().name
         );
     }
     let exit_depths: Vec<usize> = depths.iter().copied().filter(|&depth| depth > 0).collect();
@@ -63,12 +63,12 @@ pub fn recalibrate(
         refuse!("the data gave no replies to calibrate on. Give prompts of under 1,000 tokens.");
     }
     let mut restricted = None;
-    if shortlist && engine.heads.read_whole_vocabulary() {
-        let commonest = Survey::new(&store, true, &engine.model)?.commonest;
-        restricted = engine.heads.restricted(commonest, &engine.model)?;
+    if shortlist && engine.heads().read_whole_vocabulary() {
+        let commonest = Survey::new(&store, true, engine.model())?.commonest;
+        restricted = engine.heads().restricted(commonest, engine.model())?;
     }
-    let heads = restricted.as_mut().unwrap_or(&mut engine.heads);
-    let calibrated = calibrate(heads, &store, &engine.model, watch)?;
+    let Parts { model, heads, .. } = engine.parts();
+    let calibrated = calibrate(restricted.as_mut().unwrap_or(heads), &store, model, watch)?;
     save(engine, &calibrated, held_out_tokens, out)?;
     let (calibration, agreements) = (calibrated.calibration.to_stored(), calibrated.agreements);
     Ok(Recalibrated { path: out.to_owned(), held_out_tokens, depths, agreements, calibration })
@@ -86,10 +86,10 @@ fn save(
         card.data.held_out_tokens = held_out_tokens;
         write_atomically(&out.join(compact::file::FILE), &file.with_card(&card)?)
     };
-    let folder = match &engine.heads_origin {
+    let folder = match engine.heads_origin() {
         Origin::Folder(folder) => Some(folder),
         Origin::Own(_) => None,
-        _ => return bundled::find(&engine.identity.fingerprint)?.map_or(Ok(()), save_compact),
+        _ => return bundled::find(&engine.identity().fingerprint)?.map_or(Ok(()), save_compact),
     };
     if let Some(path) =
         folder.map(|folder| folder.join(compact::file::FILE)).filter(|path| path.exists())
@@ -115,9 +115,9 @@ fn save(
         None => {
             let exits = Exits {
                 version: exits::VERSION,
-                base_model: engine.identity.name.clone(),
-                fingerprint: engine.identity.fingerprint.clone(),
-                depths: engine.heads.depths().to_vec(),
+                base_model: engine.identity().name.clone(),
+                fingerprint: engine.identity().fingerprint.clone(),
+                depths: engine.heads().depths().to_vec(),
             };
             write_json(&out.join(exits::FILE), &exits)?;
         }

@@ -18,7 +18,7 @@ use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::draft::compact::shortlist::Shortlist;
 use crate::engine::Engine;
-use crate::engine::generate::Drafting;
+use crate::engine::request::Drafting;
 use crate::sample::top;
 use crate::testing::*;
 use crate::text::prompts::Prompt;
@@ -83,10 +83,10 @@ fn a_torn_record_is_written_again_and_other_data_is_refused() {
 fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
     let store = gather(&mut engine, &short_chats(folder.path()), folder.path(), None);
-    let survey = Survey::new(&store, false, &engine.model).unwrap();
+    let survey = Survey::new(&store, false, engine.model()).unwrap();
     // With a short shortlist, one answer is common, one is in the context and one is neither.
-    let shortlist = Shortlist::new((0..50).collect(), survey.hidden[1].clone(), &engine.model);
-    let objective = Objective::new(shortlist, &engine.model).unwrap();
+    let shortlist = Shortlist::new((0..50).collect(), survey.hidden[1].clone(), engine.model());
+    let objective = Objective::new(shortlist, engine.model()).unwrap();
     let context = &[1, 200, 201, 200, 201, 7, 200];
     let samples = [9, 201, 300].map(|token| Sample {
         context,
@@ -170,11 +170,11 @@ fn published_heads_can_be_put_on_a_shortlist_with_new_thresholds() {
     let out = folder.path().join("out");
     let made = recalibrate(&mut engine, &data, AMPLE, true, &out, &Watch::default()).unwrap();
     let mut reloaded = load(&options(&fixture("tiny-qwen3"), Some(&out))).unwrap();
-    assert!(!reloaded.heads.read_whole_vocabulary());
-    assert_eq!(reloaded.heads.calibration().to_stored(), made.calibration);
-    assert!(engine.heads.read_whole_vocabulary());
+    assert!(!reloaded.heads().read_whole_vocabulary());
+    assert_eq!(reloaded.heads().calibration().to_stored(), made.calibration);
+    assert!(engine.heads().read_whole_vocabulary());
     let prompt =
-        reloaded.tokenizer.encode_chat(&Prompt::from_text("Question 3").messages, false).unwrap();
+        reloaded.tokenizer().encode_chat(&Prompt::from_text("Question 3").messages, false).unwrap();
     let [full, early] = [None, Some(Drafting { lookup: false, ..EAGER })]
         .map(|drafting| generate(&mut reloaded, &prompt, &request(100, drafting)));
     assert!(is_identical(&full, &early) && early.heads.iter().any(|head| head.accepted > 0));

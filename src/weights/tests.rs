@@ -129,7 +129,7 @@ fn files_saved_on_windows_read_as_clean_ones() {
     let mut engine = load(&options(&folder.path().join(""), None)).unwrap();
     let case = &expected("tiny-llama3/expected.json")[0];
     assert_eq!(
-        engine.tokenizer.encode_chat(&Prompt::from_text(&case.prompt).messages, false).unwrap(),
+        engine.tokenizer().encode_chat(&Prompt::from_text(&case.prompt).messages, false).unwrap(),
         case.prompt_ids
     );
     assert_eq!(first_logits(&mut engine, &PROMPT), logits(&fixture("tiny-llama3")).unwrap());
@@ -198,8 +198,9 @@ fn heads_of_version_1_open_whole_and_newer_ones_say_so() {
     let bytes = std::fs::read(fixture("heads-v1").join(FILE)).unwrap();
     let file = CompactFile::parse(&bytes, Path::new(FILE)).unwrap();
     assert_eq!((file.card.version, file.card.base_model.as_str()), (1, "tiny-qwen3"));
-    let heads = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap().heads;
-    assert_eq!((&heads.depths()[..], heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
+    let engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap();
+    let heads = engine.heads();
+    assert_eq!((heads.depths(), heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
     let newer = file.with_card(&Card { version: 2, ..file.card.clone() }).unwrap();
     assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 2", "Update dssd"]);
 }
@@ -343,7 +344,7 @@ fn damaged_gguf_headers_run_or_are_refused_without_a_panic() {
         let path = folder.path().join("a.gguf");
         std::fs::write(&path, damage(&original, &edits)).unwrap();
         let reply = load(&options(&path, None)).and_then(|mut engine| {
-            let prompt = engine.tokenizer.encode_raw("Hi")?;
+            let prompt = engine.tokenizer().encode_raw("Hi")?;
             engine.generate(&prompt, &request(1, None), &Default::default(), &mut drop)
         });
         prop_assert!(reply.err().is_none_or(|error| error.to_string().ends_with('.')));

@@ -8,8 +8,8 @@ use crate::bench::compare::{Case, is_identical};
 use crate::bench::stock::Stock;
 use crate::decode::{MAX_ROUND, Source, StopReason};
 use crate::engine::Engine;
-use crate::engine::generate::{Accuracy, Drafting, Request};
 use crate::engine::reply::{Reply, per};
+use crate::engine::request::{Accuracy, Drafting, Request};
 
 const RESAMPLES: usize = 2000;
 /// A saved run keeps this much of each prompt.
@@ -120,9 +120,9 @@ pub struct Sweeper<'a> {
 
 impl Sweeper<'_> {
     fn settings(&self) -> Vec<(Label, Drafting)> {
-        let auto = Drafting { accuracy: Accuracy::Auto, lookup: true, ungated: false };
+        let auto = Drafting::AUTO;
         let (asked, calibration) =
-            (self.request.drafting.unwrap_or(auto), self.engine.heads.calibration());
+            (self.request.drafting.unwrap_or(auto), self.engine.heads().calibration());
         let at = |accuracy| Drafting { accuracy: Accuracy::Level(accuracy), ..asked };
         let levels = calibration.levels.iter().map(|level| level.accuracy);
         let mut settings: Vec<_> = levels
@@ -132,7 +132,7 @@ impl Sweeper<'_> {
             Accuracy::Level(accuracy) => calibration.nearest(accuracy).map(|level| level.accuracy),
             Accuracy::Auto => None,
         };
-        if !self.engine.heads.depths().is_empty() {
+        if !self.engine.heads().depths().is_empty() {
             settings.push((
                 ("Auto".into(), Kind::Auto, None),
                 Drafting { lookup: asked.lookup, ..auto },
@@ -142,24 +142,17 @@ impl Sweeper<'_> {
                 Drafting { lookup: false, ..asked },
             ));
         }
-        settings.push((("Lookup only".into(), Kind::LookupOnly, None), auto));
+        settings.push((
+            ("Lookup only".into(), Kind::LookupOnly, None),
+            Drafting { without_heads: true, ..auto },
+        ));
         settings
     }
 
     /// The prompt is read once and its cache reused, since only decoding is timed.
-    fn reply(
-        &mut self,
-        prompt: &[u32],
-        drafting: Option<Drafting>,
-        with_heads: bool,
-    ) -> Result<Reply> {
+    fn reply(&mut self, prompt: &[u32], drafting: Option<Drafting>) -> Result<Reply> {
         let request = Request { drafting, reuse_cache: true, ..self.request.clone() };
-        let put_aside = (!with_heads).then(|| std::mem::take(&mut self.engine.heads));
-        let reply = self.engine.generate(prompt, &request, self.watch, &mut |_| {});
-        if let Some(heads) = put_aside {
-            self.engine.heads = heads;
-        }
-        reply.and_then(|reply| {
+        self.engine.generate(prompt, &request, self.watch, &mut |_| {}).and_then(|reply| {
             if reply.stop_reason == StopReason::Cancelled {
                 Err(Error::Cancelled)
             } else {
@@ -174,11 +167,11 @@ impl Sweeper<'_> {
         let (settings, mut sweep) = (self.settings(), self.blank(cases));
         let mut tallies: Vec<Tally> = settings.iter().map(|_| Tally::default()).collect();
         let (turns, mut stock_seconds) = (self.repeats * cases.len(), 0.0);
-        // This warms the threads up, and measures the costs with the heads in place.
+        // This warms the threads up, and measures the costs .
         cases
             .iter()
             .take(1)
-            .try_for_each(|case| self.reply(&case.prompt, Some(settings[0].1), true).map(drop))?;
+            .try_for_each(|case| self.reply(&case.prompt, Some(settings[0].1)).map(drop))?;
         for (turn, (index, Case { prompt, .. })) in
             cases.iter().enumerate().cycle().take(turns).enumerate()
         {
@@ -186,7 +179,7 @@ impl Sweeper<'_> {
             if turn % 2 == 1 {
                 order.reverse();
             }
-            let (before, mut replies) = (self.reply(prompt, None, true)?, Vec::new());
+            let (before, mut replies) = (self.reply(prompt, None)?, Vec::new());
             for (done, &setting) in (turn * order.len()..).zip(&order) {
                 self.watch.report(
                     "Benchmarking",
@@ -194,11 +187,10 @@ impl Sweeper<'_> {
                     (turns * order.len()) as u64,
                     Unit::Steps,
                 )?;
-                let ((_, kind, _), drafting) = settings[setting];
-                replies.push(self.reply(prompt, Some(drafting), kind != Kind::LookupOnly)?);
+                replies.push(self.reply(prompt, Some(settings[setting].1))?);
             }
             let full_seconds = (before.stats.decode_seconds
-                + self.reply(prompt, None, true)?.stats.decode_seconds)
+                + self.reply(prompt, None)?.stats.decode_seconds)
                 / 2.0;
             for (setting, reply) in order.into_iter().zip(&replies) {
                 sweep.identical &= is_identical(reply, &before);
@@ -224,10 +216,9 @@ impl Sweeper<'_> {
         sweep.full_tokens_per_second =
             per(decoded, tallies[0].runs.iter().map(|run| run.1[0]).sum());
         sweep.stock_tokens_per_second = self.stock.is_some().then(|| per(decoded, stock_seconds));
-        let summaries = tallies
-            .iter()
-            .zip(settings)
-            .map(|(tally, (label, _))| tally.summarise(label, &sweep, self.engine.heads.depths()));
+        let summaries = tallies.iter().zip(settings).map(|(tally, (label, _))| {
+            tally.summarise(label, &sweep, self.engine.heads().depths())
+        });
         sweep.settings = summaries.collect();
         sweep.verdict = sweep.judge();
         Ok(sweep)
@@ -245,9 +236,9 @@ impl Sweeper<'_> {
         Sweep {
             version: VERSION,
             setup: Setup {
-                model: engine.identity.name.clone(),
-                heads: engine.heads_origin.to_string(),
-                precision: format!("{:?}", engine.precision).to_lowercase(),
+                model: engine.identity().name.clone(),
+                heads: engine.heads_origin().to_string(),
+                precision: format!("{:?}", engine.precision()).to_lowercase(),
                 device: engine.device(),
                 processor: hardware::processor_name(),
                 max_tokens: request.max_tokens,

@@ -3,7 +3,7 @@
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::device::DeviceChoice;
-use crate::engine::generate::Request;
+use crate::engine::request::Request;
 use crate::engine::{Engine, LoadOptions};
 use crate::model::tests::{all_logits, random_tokens, reference_model};
 use crate::sample::Sampler;
@@ -34,7 +34,7 @@ fn gpu_logits_follow_the_reference_past_one_cache_segment() {
         let (mut engine, tokens) =
             (on_gpu(name, &format!("{name}/heads"), None), random_tokens(135));
         let wanted = all_logits(&mut reference_model(name), &tokens, 45, 1);
-        assert_close(&all_logits(&mut engine.model, &tokens, 45, 1), &wanted, 0.02);
+        assert_close(&all_logits(engine.parts().model, &tokens, 45, 1), &wanted, 0.02);
         assert_close(
             &first_logits(&mut engine, &cases(name)[0].prompt_ids),
             &cases(name)[0].first_logits,
@@ -48,7 +48,7 @@ fn gpu_logits_follow_the_reference_past_one_cache_segment() {
 fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
     for (name, heads) in [("tiny-llama3", "tiny-llama3/heads"), ("tiny-qwen3", "heads-v1")] {
         let (mut engine, case) = (on_gpu(name, heads, None), &cases(name)[0]);
-        assert!(engine.plan.fully_offloaded && engine.device().starts_with("cuda"));
+        assert!(engine.plan().fully_offloaded && engine.device().starts_with("cuda"));
         let [full, early] = [None, Some(EAGER)]
             .map(|drafting| assert_follows_transformers(&mut engine, case, drafting));
         assert!(is_identical(&full, &early) && early.stats.drafted > 0);
@@ -72,10 +72,10 @@ fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
-    let whole = on_gpu("tiny-qwen3", "heads-v1", None).plan.vram_bytes;
+    let whole = on_gpu("tiny-qwen3", "heads-v1", None).plan().vram_bytes;
     let mut engine = on_gpu("tiny-qwen3", "heads-v1", Some((whole - 500_000) * 10 / 9));
-    let on_cpu = engine.model.host_layers();
-    assert!((1..6).contains(&on_cpu) && on_cpu + engine.plan.gpu_layers == 6);
+    let on_cpu = engine.model().host_layers();
+    assert!((1..6).contains(&on_cpu) && on_cpu + engine.plan().gpu_layers == 6);
     let case = &cases("tiny-qwen3")[0];
     let [full, early] = [None, Some(EAGER)]
         .map(|drafting| assert_follows_transformers(&mut engine, case, drafting));

@@ -45,6 +45,8 @@ struct Head {
     /// `[EXTRAS, hidden]`
     extras: Vec<f32>,
     extra_biases: Vec<f32>,
+    /// How many its matrices have.
+    weights: u64,
 }
 
 struct Block {
@@ -124,6 +126,9 @@ impl CompactHeads {
                 blocks: card.blocks.iter().enumerate().map(block).collect::<Result<_>>()?,
                 extras: file.vector(&format!("{index}.extras.weight"), EXTRAS * hidden)?,
                 extra_biases: file.vector(&format!("{index}.extras.bias"), EXTRAS)?,
+                weights: (hidden
+                    * (input_count(card.depth, &file.card.heads) * hidden
+                        + 3 * card.blocks.iter().sum::<usize>())) as u64,
             });
         }
         let tokens = file.tokens("shortlist", model.config().vocab_size)?;
@@ -155,6 +160,11 @@ impl CompactHeads {
 }
 
 impl HeadNetworks for CompactHeads {
+    fn probe_bytes(&self, head: usize) -> u64 {
+        self.heads[head].weights
+            + (self.shortlist.tokens.len() * self.embedding_spread.mean.len()) as u64
+    }
+
     fn read_verified_states(&self) -> bool {
         true
     }

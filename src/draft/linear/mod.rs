@@ -24,6 +24,7 @@ pub struct LinearHeads {
     /// The token of each output.
     tokens: Vec<u32>,
     is_restricted: bool,
+    hidden_size: usize,
     state: Buffer,
     logits: Buffer,
 }
@@ -46,6 +47,7 @@ impl LinearHeads {
         Ok(Self {
             readouts,
             is_restricted: shortlist.is_some(),
+            hidden_size,
             state: model.device().zeros(hidden_size)?,
             logits: model.device().zeros(tokens.len())?,
             tokens,
@@ -111,6 +113,11 @@ impl HeadNetworks for LinearHeads {
         linear.apply(self.state.all(), Some(norm), Write::Replace, self.logits.all_mut())?;
         let logits = self.logits.all().read()?.into_owned();
         Ok(Some(Scores { tokens: self.tokens.as_slice().into(), logits }))
+    }
+
+    /// Whole matrices are taken for 16 bits, and shortlists are 8.
+    fn probe_bytes(&self, _: usize) -> u64 {
+        (self.tokens.len() * self.hidden_size * if self.is_restricted { 1 } else { 2 }) as u64
     }
 
     fn read_whole_vocabulary(&self) -> bool {

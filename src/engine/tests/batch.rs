@@ -5,9 +5,9 @@ use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::decode::StopReason;
 use crate::engine::Engine;
-use crate::engine::batch::{self, Order, QUEUE_LIMIT};
-use crate::engine::generate::Request;
+use crate::engine::queue::{self, QUEUE_LIMIT, Submission};
 use crate::engine::reply::Reply;
+use crate::engine::request::Request;
 use crate::sample::Sampler;
 use crate::testing::*;
 
@@ -18,14 +18,14 @@ fn batch_of(
     sequences: usize,
     orders: Vec<(Vec<u32>, Request, Watch)>,
 ) -> Vec<(usize, Result<Reply>)> {
-    let ((desk, queue), (ends, ended)) = (batch::desk(), mpsc::channel());
+    let ((sender, receiver), (ends, ended)) = (queue::channel(), mpsc::channel());
     for (number, (prompt, request, watch)) in orders.into_iter().enumerate() {
         let ends = ends.clone();
         let on_end = Box::new(move |reply| ends.send((number, reply)).unwrap());
-        desk.submit(Order { prompt, request, watch, on_event: Box::new(drop), on_end });
+        sender.submit(Submission { prompt, request, watch, on_event: Box::new(drop), on_end });
     }
-    drop(desk);
-    engine.run_batch(queue, (sequences, true), &Watch::default(), &|_| {}).unwrap();
+    drop(sender);
+    engine.serve(receiver, sequences, &Watch::default(), &|_| {}).unwrap();
     ended.try_iter().collect()
 }
 
@@ -90,25 +90,25 @@ fn a_full_queue_refuses_and_a_client_that_left_gets_no_work() {
 #[test]
 fn a_client_that_leaves_in_prefill_or_in_its_reply_frees_its_sequence_within_a_step() {
     for (length, most_tokens) in [(480, 0), (5, 3)] {
-        let (mut engine, (desk, queue), (ends, ended)) =
-            (engine("tiny-qwen3"), batch::desk(), mpsc::channel());
+        let (mut engine, (sender, receiver), (ends, ended)) =
+            (engine("tiny-qwen3"), queue::channel(), mpsc::channel());
         let (watch, steps) = (Watch::default(), std::cell::Cell::new(0));
         let on_end = Box::new(move |reply| ends.send(reply).unwrap());
-        desk.submit(Order {
+        sender.submit(Submission {
             prompt: vec![9; length],
             request: request(400, None),
             watch: watch.clone(),
             on_event: Box::new(drop),
             on_end,
         });
-        drop(desk);
-        let leave_in_step_3 = |load: batch::Load| {
+        drop(sender);
+        let leave_in_step_3 = |load: queue::Occupancy| {
             steps.set(steps.get() + load.running);
             if steps.get() == 3 {
                 watch.cancel();
             }
         };
-        engine.run_batch(queue, (1, false), &Watch::default(), &leave_in_step_3).unwrap();
+        engine.serve(receiver, 1, &Watch::default(), &leave_in_step_3).unwrap();
         let reply = ended.try_recv().unwrap().unwrap();
         assert_eq!(
             (steps.get(), reply.tokens.len(), reply.stop_reason),

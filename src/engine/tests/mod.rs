@@ -4,18 +4,18 @@ use std::ops::Range;
 
 use serde_json::json;
 
-use super::generate::{Accuracy, Drafting, Framing, Request};
+use super::encoder::Framing;
 use super::reply::Event;
-use super::session::Session;
-use super::writer::policy;
-use super::{Engine, LoadOptions, Precision};
+use super::request::{Accuracy, Drafting, Request};
+use super::session::{Runner, Session};
+use super::{Engine, LoadOptions, Parts, Precision};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::bench::stock::Stock;
-use crate::decode::round::Decoder;
-use crate::decode::{Costs, Source, Step, StopReason, Target};
-use crate::draft::{Guess, Seen};
+
+use crate::decode::{Costs, Probe, Source, Step, StopReason, Target};
+use crate::draft::{Drafter, Seen};
 use crate::hub::Hub;
 use crate::sample::Sampler;
 use crate::testing::*;
@@ -33,8 +33,8 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
                 LOGIT_TOLERANCE,
             );
 
-            let (Engine { model, heads, .. }, (&last, rest)) =
-                (&mut engine, case.prompt_ids.split_last().unwrap());
+            let (Parts { model, heads, .. }, (&last, rest)) =
+                (engine.parts(), case.prompt_ids.split_last().unwrap());
             model.set_length(0, rest.len());
             model
                 .start_row(0, last, crate::device::Place { sequence: 0, position: rest.len() })
@@ -50,9 +50,13 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
                     state: &model.state(0).unwrap(),
                     sampler: &Sampler::GREEDY,
                 };
-                let guess = heads.guess(head, &seen).unwrap().unwrap();
-                assert_eq!(guess.token, case.first_heads[head].id);
-                assert_close(&[guess.uncertainty], &[case.first_heads[head].entropy], 0.01);
+                let guess = heads.probe(Source::Head(head), &seen).unwrap().unwrap();
+                assert_eq!(guess.best.token, case.first_heads[head].id);
+                assert_close(
+                    &[guess.uncertainty.unwrap()],
+                    &[case.first_heads[head].entropy],
+                    0.01,
+                );
             }
         }
     }
@@ -82,7 +86,7 @@ fn logits_agree_with_candle_transformers() {
 fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
     let options = LoadOptions { model: "SmolLM2-135M-Instruct".into(), ..LoadOptions::default() };
     let mut engine = Engine::load(&options, &Hub::from_env(), &Watch::default()).unwrap();
-    assert_eq!(engine.heads.depths(), [0, 15, 22]);
+    assert_eq!(engine.heads().depths(), [0, 15, 22]);
     let mut accepted = [0; 3];
     let cases = expected("smollm2-135m-instruct.expected.json");
     for case in &cases {
@@ -98,14 +102,14 @@ fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
 }
 
 /// Keeps the logits of each row that the decoder goes on from.
-struct Recorder<'a> {
-    session: Session<'a>,
+struct Recorder<'a, 'b> {
+    session: Session<'a, 'b>,
     latest: Vec<Vec<u32>>,
     first_row: usize,
     kept: Vec<Vec<u32>>,
 }
 
-impl Target for Recorder<'_> {
+impl Target for Recorder<'_, '_> {
     fn layers(&self) -> usize {
         self.session.layers()
     }
@@ -118,13 +122,13 @@ impl Target for Recorder<'_> {
         self.session.run_layer(layer, rows)
     }
 
-    fn probe(&mut self, head: usize, row: usize, context: &[u32]) -> Option<Guess> {
-        self.session.probe(head, row, context)
+    fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
+        self.session.probe(source, row, context)
     }
 
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
         self.first_row = rows.start;
-        let logits = self.session.model.logits(&rows.clone().collect::<Vec<_>>())?;
+        let logits = self.session.runner.model.logits(&rows.clone().collect::<Vec<_>>())?;
         self.latest =
             logits.chunks(logits.len() / rows.len()).map(bytemuck::pod_collect_to_vec).collect();
         self.session.draw(rows, position)
@@ -145,15 +149,20 @@ fn logits_behind_reply(
     sampler: Sampler,
     drafting: Option<Drafting>,
 ) -> (Vec<Vec<u32>>, [usize; 2]) {
-    let (policy, watch) = (policy(&engine.heads, drafting).0, Watch::default());
-    let mut session = Session::new(engine, sampler, drafting.is_some(), &watch);
-    session.model.prefill(0, &prompt[..prompt.len() - 1], 0, &watch).unwrap();
+    let (Engine { model, drafters, costs, plan, tokenizer, .. }, watch) =
+        (engine, &Watch::default());
+    let mut runner =
+        Runner { model: model.borrow_cache(1, 512).unwrap(), drafters, costs, plan, watch };
+    let request = Request { sampler, ..request(200, drafting) };
+    let (mut slot, mut decoder) = runner.begin(0, prompt.to_vec(), &request, tokenizer, 512);
+    decoder.end_tokens = &[];
+    let mut session = runner.session(&mut slot, 0, None);
+    session.runner.model.prefill(0, &prompt[..prompt.len() - 1], 0, watch).unwrap();
     let row = 0;
     session.start_row(row, prompt[prompt.len() - 1], prompt.len() - 1).unwrap();
     (0..6).for_each(|layer| session.run_layer(layer, 0..1).unwrap());
     let mut target = Recorder { session, latest: Vec::new(), first_row: 0, kept: Vec::new() };
-    let limit = (usize::MAX, StopReason::Length);
-    let mut decoder = Decoder { policy, end_tokens: &[], tokens: prompt.to_vec(), limit };
+
     let mut counts = [0, 0];
     let mut listener = |step| {
         if let Step::Committed { exit, rejected } = step {
@@ -162,7 +171,8 @@ fn logits_behind_reply(
         }
         Ok(None)
     };
-    decoder.first_token(&mut target, row, &mut listener).unwrap();
+    let drawn = target.draw(0..1, prompt.len()).unwrap();
+    decoder.commit(&mut target, row, &[], &drawn, &mut listener).unwrap();
     while target.kept.len() < 70 {
         decoder.round(&mut target, &mut listener).unwrap();
     }
@@ -225,7 +235,7 @@ fn every_stopping_point_is_the_full_models() {
             assert_eq!(Some(early.text.as_str()), whole.text.split(stop).next());
         }
     }
-    engine.context = prompt.len() + 7;
+    engine.plan.context = prompt.len() + 7;
     let cut = generate(&mut engine, &prompt, &request(32, Some(EAGER)));
     assert_eq!((&ids(&cut)[..], cut.stop_reason), (&ids(&whole)[..7], StopReason::Context));
 }
@@ -239,7 +249,7 @@ fn a_6000_token_prompt_gives_the_same_reply() {
         json!({"max_position_embeddings": 131_072, "num_hidden_layers": 1}),
     );
     let mut engine = load(&options(folder.path(), None)).unwrap();
-    assert_eq!(engine.context, 8192);
+    assert_eq!(engine.context(), 8192);
     let prompt: Vec<u32> =
         cases("tiny-qwen3")[2].prompt_ids.iter().copied().cycle().take(6000).collect();
     let [full, early] =
@@ -355,7 +365,7 @@ fn heads_for_another_model_are_refused_naming_both() {
         assert_eq!(
             load(&options(copy_of("tiny-qwen3").path(), Some(&fixture(heads))))
                 .unwrap()
-                .heads
+                .heads()
                 .depths()
                 .len(),
             3
@@ -404,11 +414,11 @@ fn gguf_files_follow_transformers_and_take_the_same_heads() {
 #[test]
 fn quantised_weights_are_smaller_and_near_and_keep_early_exit_exact() {
     let (case, native) =
-        (&cases("tiny-qwen3")[0], engine("tiny-qwen3").plan.estimate.weights_bytes);
+        (&cases("tiny-qwen3")[0], engine("tiny-qwen3").plan().estimate.weights_bytes);
     for (precision, share, tolerance) in [(Precision::Q8, 0.6, 0.1), (Precision::Q4, 0.35, 0.7)] {
         let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
         let mut engine = load(&LoadOptions { precision, ..options }).unwrap();
-        assert!((engine.plan.estimate.weights_bytes as f32) < share * native as f32);
+        assert!((engine.plan().estimate.weights_bytes as f32) < share * native as f32);
         let (logits, wanted) = (first_logits(&mut engine, &case.prompt_ids), &case.first_logits);
         let error: f32 = logits.iter().zip(wanted).map(|(a, b)| (a - b).powi(2)).sum();
         assert!(
@@ -427,7 +437,7 @@ fn the_models_own_head_drafts_with_no_training() {
         load(&LoadOptions { heads: Some(heads.into()), ..options(&fixture("tiny-qwen3"), None) })
     };
     let mut engine = own("own:5,3").unwrap();
-    assert_eq!(engine.heads.depths(), [3, 5]);
+    assert_eq!(engine.heads().depths(), [3, 5]);
     let thresholds = vec![None, Some(f32::INFINITY)];
     let levels = vec![crate::draft::calibration::Level { accuracy: 0.6, thresholds }];
     engine.use_calibration(crate::draft::calibration::Calibration { levels, ..Default::default() });

@@ -173,8 +173,7 @@ fn detail(ui: &mut Ui, index: usize, lens: &TokenLens, layer: usize) -> Option<(
         let rank = reading.rank.map_or(String::new(), |rank| format!(": rank {rank}"));
         candidates(&mut columns[0], &format!("After layer {layer}{rank}"), reading, lens.id, 5);
         for ((number, head), ui) in lens.heads.iter().enumerate().zip(&mut columns[1..]) {
-            let title =
-                format!("{}, {}", palette::name(Source::Head(number)), describe_depth(head.depth));
+            let title = format!("{}, {}", Source::Head(number).name(), describe_depth(head.depth));
             candidates(ui, &title, &head.reading, lens.id, 4);
             head.entropy
                 .into_iter()

@@ -1,4 +1,4 @@
-//! From a request to an order, and from the order's events to a response, whole or streamed.
+//! From a request to the batch, and from its events to a response, whole or streamed.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::{Shared, Traffic};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
 use crate::decode::StopReason;
-use crate::engine::batch::Order;
+use crate::engine::queue::Submission;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::serve::tune::trial::Timer;
 
@@ -137,7 +137,7 @@ fn submit(
         on_traffic(Traffic::Ended(id));
         sender.send(Notice::End(reply.map(Box::new).map_err(Fault::of_engine))).ok();
     };
-    shared.desk.submit(Order {
+    shared.queue.submit(Submission {
         prompt,
         request: asked.request.clone(),
         watch,

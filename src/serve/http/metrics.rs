@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::engine::batch::Load;
+use crate::engine::queue::Occupancy;
 use crate::engine::reply::{Reply, per};
 use crate::serve::tune::trial::Timing;
 
@@ -65,7 +65,7 @@ impl Metrics {
         }
     }
 
-    pub fn set_load(&self, load: Load) {
+    pub fn set_load(&self, load: Occupancy) {
         self.queued.set(load.queued as i64);
         self.running.set(load.running as i64);
     }

@@ -1,4 +1,4 @@
-//! An OpenAI-compatible server. HTTP has a thread of its own, and hands orders to the batch.
+//! An OpenAI-compatible server. HTTP has a thread of its own, and hands requests to the batch.
 
 mod answer;
 mod fault;
@@ -26,9 +26,10 @@ use self::request::Endpoint;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::watch::Watch;
 use crate::engine::Engine;
-use crate::engine::batch::{self, Desk};
-use crate::engine::generate::{Drafting, Encoder};
+use crate::engine::encoder::Encoder;
+use crate::engine::queue::{self, RequestSender};
 use crate::engine::reply::Event;
+use crate::engine::request::Drafting;
 use crate::serve::tune::Profile;
 
 pub const DEFAULT_PORT: u16 = 8000;
@@ -69,7 +70,7 @@ struct Shared {
     is_loopback: bool,
     model: String,
     encoder: Encoder,
-    desk: Desk,
+    queue: RequestSender,
     pacer: Pacer,
     metrics: Arc<Metrics>,
     requests: AtomicU64,
@@ -133,16 +134,15 @@ impl Server {
         on_traffic: impl Fn(Traffic) + Send + Sync + 'static,
     ) -> Result<()> {
         let Self { listeners, address, settings } = self;
-        let ((desk, orders), metrics) = (batch::desk(), Arc::new(Metrics::new()));
-        let batch =
-            (engine.affordable_sequences(settings.concurrency), settings.drafting.is_some());
+        let ((sender, receiver), metrics) = (queue::channel(), Arc::new(Metrics::new()));
+        let sequences = engine.affordable_sequences(settings.concurrency);
         let shared = Shared {
-            pacer: Pacer::new(settings.request_rate, batch.0),
+            pacer: Pacer::new(settings.request_rate, sequences),
             settings,
             is_loopback: address.ip().is_loopback(),
-            model: engine.identity.name.clone(),
+            model: engine.identity().name.clone(),
             encoder: engine.encoder(),
-            desk,
+            queue: sender,
             metrics: Arc::clone(&metrics),
             requests: AtomicU64::new(0),
             on_traffic: Arc::new(on_traffic),
@@ -159,7 +159,7 @@ impl Server {
             let http = scope.spawn(move || {
                 runtime.block_on(listen(listeners, router(Arc::new(shared)), stopped))
             });
-            let served = engine.run_batch(orders, batch, watch, &|load| metrics.set_load(load));
+            let served = engine.serve(receiver, sequences, watch, &|load| metrics.set_load(load));
             drop(stop);
             served.and(
                 http.join()

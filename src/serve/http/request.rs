@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::Settings;
 use super::fault::Fault;
-use crate::engine::generate::{Framing, Request, fresh_seed};
+use crate::engine::encoder::Framing;
+use crate::engine::request::{Request, fresh_seed};
 use crate::sample::Sampler;
 use crate::text::prompts::{Message, Role};
 

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Server, Settings};
 use crate::base::watch::Watch;
-use crate::engine::generate::{Framing, Request};
+use crate::engine::encoder::Framing;
+use crate::engine::request::Request;
 use crate::sample::Sampler;
 use crate::testing::*;
 use crate::text::prompts::Prompt;

@@ -12,7 +12,7 @@ use self::trial::Workload;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::read_versioned;
 use crate::bench::compare::Side;
-use crate::engine::generate::{Drafting, Request};
+use crate::engine::request::{Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 
 const VERSION: u64 = 1;

@@ -8,9 +8,9 @@ use super::controller::{Load, Trial};
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::engine::Engine;
-use crate::engine::batch::{self, Desk, Order};
-use crate::engine::generate::Request;
+use crate::engine::queue::{self, RequestSender, Submission};
 use crate::engine::reply::{Event, per};
+use crate::engine::request::Request;
 
 /// Enough for a 90th percentile that is not simply the worst.
 const FEWEST_REQUESTS: usize = 12;
@@ -75,18 +75,10 @@ pub struct Workload<'a> {
 impl Workload<'_> {
     /// `seed` sets the gaps between arrivals.
     pub fn run(&self, engine: &mut Engine, load: Load, seed: u64) -> Result<Trial> {
-        let (desk, orders) = batch::desk();
+        let (sender, receiver) = queue::channel();
         let (served, sent) = std::thread::scope(|scope| {
-            let client = scope.spawn(move || self.send(&desk, load, seed));
-            (
-                engine.run_batch(
-                    orders,
-                    (load.concurrency, self.request.drafting.is_some()),
-                    self.watch,
-                    &|_| {},
-                ),
-                client.join(),
-            )
+            let client = scope.spawn(move || self.send(&sender, load, seed));
+            (engine.serve(receiver, load.concurrency, self.watch, &|_| {}), client.join())
         });
         let (timings, seconds) =
             served.and(sent.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
@@ -107,7 +99,7 @@ impl Workload<'_> {
 
     /// Paced requests arrive at random, as a Poisson process. Time in which the engine would only
     /// wait is skipped, and still counted.
-    fn send(&self, desk: &Desk, load: Load, seed: u64) -> Result<(Vec<Timing>, f64)> {
+    fn send(&self, queue: &RequestSender, load: Load, seed: u64) -> Result<(Vec<Timing>, f64)> {
         let (total, mut random) = (request_count(load), fastrand::Rng::with_seed(seed));
         let gaps: Vec<f64> = (0..total).map(|_| -(1.0 - random.f64()).ln()).collect();
         // Scaled so that so few of them still average out at the rate.
@@ -132,7 +124,7 @@ impl Workload<'_> {
                     skipped += if under_way == 0 { wait } else { Duration::ZERO };
                     let (timer, ends) = (Timer::start(Instant::now()), ends.clone());
                     let listener = timer.clone();
-                    desk.submit(Order {
+                    queue.submit(Submission {
                         prompt: self.prompts[sent % self.prompts.len()].clone(),
                         request: self.request.clone(),
                         watch: self.watch.clone(),

@@ -181,7 +181,7 @@ pub fn show(ui: &mut Ui, reply: &mut ReplyView, look: Look) -> Option<usize> {
                 "{kind} {}: {}, {}",
                 chip.token + 1,
                 spell_out(&token.text),
-                palette::name(token.source)
+                token.source.name()
             );
             egui::WidgetInfo::labeled(egui::Role::Label, true, label)
         });
@@ -243,22 +243,18 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, style: Style) {
         Source::Lookup => {
             painter.hline(foot.x - 4.0..=foot.x + 4.0, foot.y, Stroke::new(1.5, ink));
         }
-        Source::Full => {}
+        Source::DraftModel | Source::Full => {}
     }
 }
 
 fn describe(ui: &mut Ui, token: &Token) {
     ui.label(egui::RichText::new(spell_out(&token.text)).font(FONT).strong());
-    ui.label(format!("{}, {}", palette::name(token.source), describe_depth(token.depth)));
+    ui.label(format!("{}, {}", token.source.name(), describe_depth(token.depth)));
     if let Some(uncertainty) = token.uncertainty {
         ui.label(format!("Uncertainty {uncertainty:.3}"));
     }
     if let Some(draft) = &token.rejected {
-        ui.label(format!(
-            "Replaced {} from {}",
-            spell_out(&draft.text),
-            palette::name(draft.source)
-        ));
+        ui.label(format!("Replaced {} from {}", spell_out(&draft.text), draft.source.name()));
     }
     hint(ui, format!("Token id {}", token.id));
 }

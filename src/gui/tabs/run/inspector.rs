@@ -8,7 +8,6 @@ use crate::gui::actions::Action;
 use crate::gui::state::State;
 use crate::gui::theme::hint;
 use crate::inspect::lens::Reading;
-use crate::report::palette;
 
 /// Narrower than this, heads go on to another row.
 const COLUMN: f32 = 150.0;
@@ -56,11 +55,8 @@ pub fn show(ui: &mut Ui, state: &mut State) -> Option<Action> {
             ui.columns(per_row, |columns| {
                 for (ui, &(head, depth)) in columns.iter_mut().zip(row) {
                     ui.with_layout(egui::Layout::top_down(egui::Align::Min), |ui| {
-                        let title = format!(
-                            "{}, {}",
-                            palette::name(Source::Head(head)),
-                            describe_depth(depth)
-                        );
+                        let title =
+                            format!("{}, {}", Source::Head(head).name(), describe_depth(depth));
                         let reread = run.lenses.get(&index).and_then(|lens| lens.heads.get(head));
                         match reread {
                             Some(own) => candidates(ui, &title, &own.reading, token.id, 3),
@@ -88,9 +84,9 @@ pub fn show(ui: &mut Ui, state: &mut State) -> Option<Action> {
 
 fn summary(index: usize, token: &Token) -> String {
     let rejected = token.rejected.as_ref().map(|draft| {
-        format!(", in place of {} from {}", spell_out(&draft.text), palette::name(draft.source))
+        format!(", in place of {} from {}", spell_out(&draft.text), draft.source.name())
     });
-    let (text, source) = (spell_out(&token.text), palette::name(token.source));
+    let (text, source) = (spell_out(&token.text), token.source.name());
     format!(
         "Token {}, {text}, came from {source} {}{}",
         index + 1,
@@ -141,6 +137,9 @@ fn why(
             format!("No exit: too unlikely to repay its row. {measured}. {hindsight}.")
         }
         Outcome::LookupFirst => format!("Lookup drafted instead. {measured}. {hindsight}."),
+        Outcome::DraftModelFirst => {
+            format!("The draft model drafted instead. {measured}. {hindsight}.")
+        }
         Outcome::Paused => "Not asked: paused, as its probes cost more than they saved.".into(),
         Outcome::TooDear => "Not asked: even a sure draft would not have paid here.".into(),
         Outcome::NoGuess => "It could not read this token.".into(),

@@ -8,7 +8,6 @@ use crate::decode::Source;
 use crate::engine::reply::{Reply, describe_depth, per};
 use crate::gui::state::{RunView, State};
 use crate::gui::theme::hint;
-use crate::report::palette;
 
 /// Clicking an entry highlights its tokens.
 pub fn legend(ui: &mut Ui, State { run, model, .. }: &mut State) {
@@ -44,11 +43,11 @@ pub fn legend(ui: &mut Ui, State { run, model, .. }: &mut State) {
                 inner.horizontal(|ui| {
                     let swatch = ui.allocate_space(vec2(22.0, 16.0)).1;
                     chips::paint(ui, swatch, "", source, Style::Solid);
-                    ui.label(palette::name(source));
+                    ui.label(source.name());
                 });
                 hint(&mut inner, describe_depth(depth));
                 hint(&mut inner, format!("{count} · {:.0}%", 100.0 * per(count, total as f64)));
-                let label = format!("{}: {count} of {total} tokens", palette::name(source));
+                let label = format!("{}: {count} of {total} tokens", source.name());
                 response.widget_info(|| {
                     egui::WidgetInfo::selected(egui::Role::Button, true, is_on, &label)
                 });
@@ -162,7 +161,7 @@ fn explain(ui: &mut Ui, early_exit: &Reply, full: &Reply, speedup: f64) {
     );
     for (head, report) in heads.iter().enumerate() {
         if let Some(reason) = &report.paused {
-            hint(ui, format!("{} was paused: {reason}.", palette::name(Source::Head(head))));
+            hint(ui, format!("{} was paused: {reason}.", Source::Head(head).name()));
         }
     }
 }

@@ -77,7 +77,7 @@ fn describe(Row { token, round, fate }: &Row) -> String {
     format!(
         "Round {round}: {} from {} {}, {fate}",
         spell_out(&token.text),
-        palette::name(token.source),
+        token.source.name(),
         describe_depth(token.depth)
     )
 }

@@ -1,0 +1,77 @@
+//! From messages to a prompt that fits the context.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::base::error::{Error, Result, refuse};
+use crate::text::Tokenizer;
+use crate::text::prompts::Message;
+
+pub const PROMPT_LIMIT: usize = 4 << 20;
+
+/// How messages become a prompt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Framing {
+    Chat { thinking: bool },
+    Raw,
+}
+
+/// Turns messages into a prompt that fits, on any thread.
+#[derive(Clone)]
+pub struct Encoder {
+    tokenizer: Arc<Tokenizer>,
+    context: usize,
+    max_positions: usize,
+}
+
+impl Encoder {
+    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {
+        let bytes: usize = messages.iter().map(|message| message.content.len()).sum();
+        if bytes > PROMPT_LIMIT {
+            refuse!("the prompt is over the limit of 4 MiB. Shorten it.");
+        }
+        let last = messages.last().map_or("", |message| &message.content);
+        if last.is_empty() || (last.trim().is_empty() && framing != Framing::Raw) {
+            refuse!(
+                "the prompt is empty (0 tokens, in a context of {}). Write something to answer.",
+                self.context
+            );
+        }
+        self.check_room(self.tokenizer.fewest_tokens(bytes), "at least ")?;
+        let prompt = match framing {
+            Framing::Chat { thinking } => self.tokenizer.encode_chat(messages, thinking)?,
+            Framing::Raw => self.tokenizer.encode_raw(last)?,
+        };
+        self.check_room(prompt.len(), "").map(|()| prompt)
+    }
+
+    pub(super) fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
+        let (context, most) = (self.context, self.max_positions);
+        if tokens == 0 && qualifier.is_empty() {
+            refuse!("the prompt has no tokens. Write something to answer.");
+        }
+        if tokens >= context {
+            let raise = if context < most {
+                format!(", or raise --context (up to {most})")
+            } else {
+                String::new()
+            };
+            return Err(Error::Overlong(format!(
+                "the prompt has {qualifier}{tokens} tokens, which leaves no room for a reply in a \
+                 context of {context}. Shorten it{raise}."
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Engine {
+    pub fn encoder(&self) -> Encoder {
+        let max_positions = self.model.config().max_positions;
+        Encoder { tokenizer: Arc::clone(&self.tokenizer), context: self.context(), max_positions }
+    }
+
+    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {
+        self.encoder().encode(messages, framing)
+    }
+}

@@ -1,0 +1,99 @@
+//! What a reply is asked for with. Every default that the front ends share is decided here.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Result, refuse};
+use crate::sample::Sampler;
+
+const MOST_STOP_TEXTS: usize = 64;
+const LONGEST_STOP_TEXT: usize = 1024;
+pub const DEFAULT_ACCURACY: f32 = 0.75;
+pub const DEFAULT_MAX_TOKENS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Accuracy {
+    /// The nearest calibrated level is used.
+    Level(f32),
+    Auto,
+}
+
+/// How to draft. None of it changes the reply.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drafting {
+    pub accuracy: Accuracy,
+    pub lookup: bool,
+    pub ungated: bool,
+    /// Only a sweep leaves the heads out, so this is never stored.
+    #[serde(skip)]
+    pub without_heads: bool,
+    /// Unset, a draft model that was named drafts, and the automatic one does if lookup does.
+    #[serde(skip)]
+    pub draft_model: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub max_tokens: usize,
+    pub stop_texts: Vec<String>,
+    pub sampler: Sampler,
+    /// Absent for the full model.
+    pub drafting: Option<Drafting>,
+    /// Skip the part of the prompt that the cache holds. Benchmarks do not, to time all of it.
+    pub reuse_cache: bool,
+    /// Return every candidate that the mixer weighed, with whether it was right.
+    pub keep_examples: bool,
+}
+
+impl Drafting {
+    pub const AUTO: Self = Self {
+        accuracy: Accuracy::Auto,
+        lookup: true,
+        ungated: false,
+        without_heads: false,
+        draft_model: None,
+    };
+    pub const DEFAULT: Self = Self { accuracy: Accuracy::Level(DEFAULT_ACCURACY), ..Self::AUTO };
+}
+
+/// Short enough to type, and exact in JavaScript's numbers.
+pub fn fresh_seed() -> u64 {
+    fastrand::u32(..).into()
+}
+
+impl Request {
+    pub fn greedy(max_tokens: usize, drafting: Option<Drafting>) -> Self {
+        Self {
+            max_tokens,
+            stop_texts: Vec::new(),
+            sampler: Sampler::GREEDY,
+            drafting,
+            reuse_cache: false,
+            keep_examples: false,
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.max_tokens == 0 {
+            refuse!("a reply of 0 tokens was asked for. Allow at least 1.");
+        }
+        if !(0.0..=100.0).contains(&self.sampler.temperature) {
+            refuse!("the temperature is {}. Use a number from 0 to 100.", self.sampler.temperature);
+        }
+        if self.stop_texts.len() > MOST_STOP_TEXTS {
+            refuse!(
+                "{} stop texts is over the limit of {MOST_STOP_TEXTS}. Use fewer.",
+                self.stop_texts.len()
+            );
+        }
+        if let Some(text) =
+            self.stop_texts.iter().find(|text| !(1..=LONGEST_STOP_TEXT).contains(&text.len()))
+        {
+            refuse!(
+                "a stop text has {} bytes. Each must have from 1 to {LONGEST_STOP_TEXT} (1 KiB).",
+                text.len()
+            );
+        }
+        Ok(())
+    }
+}

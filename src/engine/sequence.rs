@@ -1,0 +1,140 @@
+//! A reply under way, with its timings.
+
+use std::time::Instant;
+
+use super::reply::{DrafterReport, Event, Reply, per};
+use super::request::Request;
+use super::session::Slot;
+use super::transcript::Transcript;
+use crate::base::error::{Error, Result};
+use crate::base::watch::Watch;
+use crate::decode::round::Decoder;
+use crate::decode::{Source, StopReason};
+use crate::text::Tokenizer;
+
+/// Whoever asked for a reply.
+pub struct Client<'a> {
+    /// Cancelled when the client leaves.
+    pub watch: Watch,
+    pub on_event: Box<dyn FnMut(Event) + 'a>,
+    pub on_end: Box<dyn FnOnce(Result<Reply>) + 'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Prefill {
+        unread: usize,
+    },
+    /// The first token is out, and drafting is still to be set up. That counts as prefill.
+    FirstToken,
+    Decoding,
+}
+
+pub struct Sequence<'a> {
+    pub slot: Slot,
+    pub decoder: Decoder<'a>,
+    pub transcript: Transcript<'a>,
+    pub phase: Phase,
+    prompt_length: usize,
+    /// Since it was admitted, and then since decoding began.
+    clock: Instant,
+    watch: Watch,
+    on_end: Box<dyn FnOnce(Result<Reply>) + 'a>,
+    ending: Option<Result<StopReason>>,
+}
+
+impl<'a> Sequence<'a> {
+    /// The cache holds the first `cached` tokens of the prompt.
+    pub fn new(
+        slot: Slot,
+        decoder: Decoder<'a>,
+        cached: usize,
+        request: &Request,
+        tokenizer: &'a Tokenizer,
+        client: Client<'a>,
+    ) -> Self {
+        let mut transcript = Transcript::new(tokenizer, &request.stop_texts, client.on_event);
+        transcript.stats.cached_tokens = cached;
+        Self {
+            slot,
+            transcript,
+            phase: Phase::Prefill { unread: decoder.tokens.len() - cached },
+            prompt_length: decoder.tokens.len(),
+            decoder,
+            clock: Instant::now(),
+            watch: client.watch,
+            on_end: client.on_end,
+            ending: None,
+        }
+    }
+
+    pub fn unread(&self) -> usize {
+        if let Phase::Prefill { unread } = self.phase { unread } else { 0 }
+    }
+
+    pub fn is_decoding(&self) -> bool {
+        !matches!(self.phase, Phase::Prefill { .. })
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() || self.watch.is_cancelled()
+    }
+
+    pub fn start_decoding(&mut self) {
+        self.transcript.stats.prefill_seconds = self.clock.elapsed().as_secs_f64();
+        self.clock = Instant::now();
+        self.phase = Phase::Decoding;
+    }
+
+    /// A fault of the reply's own ends just the reply. One of the device ends the batch.
+    pub fn end_step(&mut self, outcome: Result<Option<StopReason>>) -> Result<()> {
+        let (stats, seconds) = (&mut self.transcript.stats, self.clock.elapsed().as_secs_f64());
+        match outcome {
+            Err(error @ (Error::Cancelled | Error::Gpu(_))) => return Err(error),
+            outcome => self.ending = outcome.transpose(),
+        }
+        if self.phase == Phase::Decoding {
+            stats.rounds += 1;
+            stats.decode_seconds = seconds;
+            stats.probe_seconds = self.slot.probe_time.as_secs_f64();
+        } else {
+            stats.prefill_seconds = seconds;
+            self.phase = Phase::FirstToken;
+        }
+        Ok(())
+    }
+
+    pub fn fail(self, error: Error) {
+        (self.on_end)(Err(error));
+    }
+
+    pub fn finish(self, device: String) {
+        let Self { slot, decoder, transcript, prompt_length, on_end, ending, .. } = self;
+        let reply = || {
+            let stop_reason = ending.unwrap_or(Ok(StopReason::Cancelled))?;
+            let (tokens, mut stats) = transcript.finish()?;
+            stats.tokens_per_second = per(tokens.len().saturating_sub(1), stats.decode_seconds);
+            stats.mean_exit_depth =
+                per(tokens.iter().map(|token| token.depth).sum(), tokens.len() as f64);
+            let reports = |wanted: fn(Source) -> bool| {
+                let accounts =
+                    decoder.policy.accounts.iter().filter(|account| wanted(account.exit.source));
+                accounts.map(|account| DrafterReport::new(account, &tokens)).collect::<Vec<_>>()
+            };
+            Ok(Reply {
+                text: tokens.iter().map(|token| token.text.as_str()).collect(),
+                prompt_ids: decoder.tokens[..prompt_length].to_vec(),
+                stop_reason,
+                heads: reports(|source| source.head().is_some()),
+                draft_model: reports(|source| source == Source::DraftModel).pop(),
+                tokens,
+                stats,
+                accuracy: slot.accuracy,
+                seed: (!slot.sampler.is_greedy()).then_some(slot.sampler.seed),
+                device,
+                examples: decoder.policy.examples.unwrap_or_default(),
+            })
+        };
+        on_end(reply());
+    }
+}
