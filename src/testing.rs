@@ -149,7 +149,11 @@ pub fn assert_follows_transformers(
 }
 
 pub fn generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Reply {
-    engine.generate(prompt, request, &Watch::default(), &mut |_| {}).unwrap()
+    try_generate(engine, prompt, request).unwrap()
+}
+
+pub fn try_generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Result<Reply> {
+    engine.generate(prompt, request, &Watch::default(), &mut |_| {})
 }
 
 pub fn ids(reply: &Reply) -> Vec<u32> {

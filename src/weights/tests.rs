@@ -350,3 +350,22 @@ fn damaged_gguf_headers_run_or_are_refused_without_a_panic() {
         prop_assert!(reply.err().is_none_or(|error| error.to_string().ends_with('.')));
     });
 }
+
+#[test]
+fn a_token_that_gives_nan_harms_no_row_before_it_and_no_later_request() {
+    let folder = copy_of("tiny-qwen3");
+    let path = folder.path().join("model.safetensors");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let (header_length, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let (start, _) = header.info("model.embed_tokens.weight").unwrap().data_offsets;
+    bytes[8 + header_length + start + 99 * 128..][..128].fill(0xff);
+    std::fs::write(&path, bytes).unwrap();
+
+    let mut engine = load(&options(folder.path(), None)).unwrap();
+    let request = crate::engine::request::Request { reuse_cache: true, ..request(4, None) };
+    let wanted = ids(&generate(&mut engine, &[7, 8, 9], &request));
+    generate(&mut engine, &[1], &request);
+    assert_refused(try_generate(&mut engine, &[7, 8, 9, 99], &request), &["not numbers"]);
+    let after = generate(&mut engine, &[7, 8, 9], &request);
+    assert_eq!((ids(&after), after.stats.cached_tokens), (wanted, 2));
+}

@@ -62,7 +62,12 @@ impl Cache {
         key: &mut [f32],
         value: &mut [f32],
     ) {
-        // Masked positions are multiplied by zero, which an infinite value would turn into NaN.
+        // Rows that may not see a position multiply its value by zero, so a value must be finite. Its NaN
+        // moves to the key, which only the rows that do see it are scored against.
+        if value.iter().any(|number| number.is_nan()) {
+            value.fill(0.0);
+            key.fill(f32::NAN);
+        }
         for number in key.iter_mut().chain(value.iter_mut()) {
             *number = number.clamp(f16::MIN.to_f32(), f16::MAX.to_f32());
         }
