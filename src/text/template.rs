@@ -19,7 +19,11 @@ impl ChatTemplate {
     /// The source is parsed only when rendered, so a broken template still allows raw prompts.
     pub fn new(source: String, bos_token: Option<String>, eos_token: Option<String>) -> Self {
         // Jinja reads any line ending as a newline, and a checkout on Windows changes them.
-        Self { source: source.replace("\r\n", "\n"), bos_token, eos_token }
+        Self {
+            source: without_generation_tags(&source.replace("\r\n", "\n")),
+            bos_token,
+            eos_token,
+        }
     }
 
     pub fn render(&self, messages: &[Message], thinking: bool) -> Result<String> {
@@ -45,6 +49,20 @@ impl ChatTemplate {
             ))
         })
     }
+}
+
+/// transformers marks the assistant's text with a `generation` block, which renders as its body. So
+/// does an `if true`, with the same trimming of whitespace.
+fn without_generation_tags(source: &str) -> String {
+    let respell = |rest: &str| {
+        let tag = rest.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match tag {
+            Some("generation") => rest.replacen("generation", "if true", 1),
+            Some("endgeneration") => rest.replacen("endgeneration", "endif", 1),
+            _ => rest.to_owned(),
+        }
+    };
+    source.split("{%").map(respell).collect::<Vec<_>>().join("{%")
 }
 
 fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {

@@ -89,6 +89,7 @@ fn templates_render_as_python_renders_them() {
         ("{% for m in messages[::-1] %}{{ m.role }},{% endfor %}", "user,system,"),
         ("{{ messages[1].content.split('</think>')[-1].lstrip('\\n').upper() }}", " Y"),
         ("{{ messages[0] | tojson }}", r#"{"role": "system", "content": " <a> & 'é' \\u003c"}"#),
+        ("a {%- generation -%} generation {% endgeneration %}\nb", "ageneration b"),
         ("{{ [1] | tojson(indent=2, ensure_ascii=false) }}", "[\n  1\n]"),
         ("  {% if tools is none %}\r\nnone\r\n  {% endif %}\r\n", "none\n"),
     ];
