@@ -23,6 +23,7 @@ use crate::base::watch::Watch;
 use crate::draft::calibration;
 use crate::draft::compact;
 use crate::draft::linear::{exits, published};
+use crate::text::check_tokenizer;
 use crate::weights::config::Config;
 use crate::weights::safetensors;
 
@@ -105,6 +106,7 @@ impl Hub {
                 let Peek { headers, path, .. } = self.peek(location, watch)?;
                 headers.config(&path)?;
                 headers.tensors.check_types()?;
+                check_tokenizer(&headers)?;
                 let paths = parts.iter().map(|part| Ok(client.require(part)?.join(part)));
                 Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
             }

@@ -18,7 +18,7 @@ use crate::hub::{Found, Hub, Peek};
 use crate::model::blueprint::Blueprint;
 use crate::model::fingerprint;
 use crate::model::placement::{BUDGET_RULE, Estimate, Needs, Plan, Room};
-use crate::text::TextSettings;
+use crate::text::{TextSettings, check_tokenizer};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::config::Config;
 
@@ -194,9 +194,10 @@ impl Machine {
             most_tokens_per_second: None,
             needs: None,
         };
-        let runnable = headers
-            .config(path)
-            .and_then(|config| Ok((Blueprint::new(&config, headers, options.precision)?, config)));
+        let runnable = headers.config(path).and_then(|config| {
+            check_tokenizer(headers)?;
+            Ok((Blueprint::new(&config, headers, options.precision)?, config))
+        });
         match runnable {
             Err(Error::File { problem, .. }) => report.unsupported = Some(problem),
             Err(error) => report.unsupported = Some(error.to_string()),

@@ -15,7 +15,7 @@ use self::template::ChatTemplate;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
 use crate::text::prompts::Message;
-use crate::weights::checkpoint::Checkpoint;
+use crate::weights::checkpoint::{Checkpoint, Headers};
 use crate::weights::gguf::Metadata;
 
 /// Tokens that end a turn, although some checkpoints' configs leave them out.
@@ -65,6 +65,12 @@ pub struct TextSettings {
     pub begin: Option<String>,
     pub end: Option<String>,
     pub template: Option<String>,
+}
+
+/// Refuses a GGUF file whose tokenizer cannot be rebuilt.
+pub fn check_tokenizer(headers: &Headers) -> Result<()> {
+    let splitting = headers.gguf.as_ref().map(gguf::Splitting::of).transpose();
+    splitting.map(drop).map_err(|problem| Error::file(&headers.tensors.origin, problem))
 }
 
 impl TextSettings {

@@ -189,3 +189,18 @@ fn each_gguf_pre_tokenizer_splits_as_its_family_does() {
     assert_eq!(encode("smollm", "ab12<x>").unwrap(), "a b 1 2 <x>");
     assert!(encode("tekken", "").unwrap_err().contains("tekken"));
 }
+
+#[test]
+fn a_pre_tokenizer_is_known_by_its_other_names_and_refused_from_the_header_alone() {
+    let mut headers =
+        crate::weights::checkpoint::Headers::open(&fixture("gguf/tiny-qwen3.gguf")).unwrap();
+    let mut named = |name: &str| {
+        headers.gguf.as_mut().unwrap()["tokenizer.ggml.pre"] = name.into();
+        super::check_tokenizer(&headers)?;
+        let json = super::gguf::tokenizer_json(headers.gguf.as_ref().unwrap()).unwrap();
+        Ok(serde_json::from_str::<serde_json::Value>(&json).unwrap())
+    };
+    assert_eq!(named("smaug-bpe").unwrap(), named("llama-bpe").unwrap());
+    assert_eq!(named("deepseek-r1-qwen").unwrap(), named("qwen2").unwrap());
+    assert_refused(named("tekken"), &["`tekken`", "safetensors"]);
+}
