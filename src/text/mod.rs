@@ -1,5 +1,6 @@
 //! Between text and token ids.
 
+mod control;
 mod gguf;
 pub mod prompts;
 pub mod stream;
@@ -7,6 +8,7 @@ pub mod template;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -28,6 +30,8 @@ pub struct Tokenizer {
     template: Option<ChatTemplate>,
     begin_token: Option<u32>,
     end_tokens: Vec<u32>,
+    /// By id, their spellings.
+    control_tokens: HashMap<u32, String>,
     embedding_rows: usize,
     /// The bytes of the longest token's spelling: no token stands for more text.
     longest_token: usize,
@@ -128,11 +132,16 @@ impl Tokenizer {
         let mut end_tokens: Vec<u32> =
             named_ends.filter_map(|name| inner.token_to_id(name)).collect();
         end_tokens.extend(&config.end_tokens);
+        let added = inner.get_added_tokens_decoder().into_iter();
+        let control_tokens = added
+            .filter(|(_, token)| control::is_control(token))
+            .map(|(id, token)| (id, token.content));
         let spellings = (0..config.vocab_size as u32).filter_map(|id| inner.id_to_token(id));
         Ok(Self {
             begin_token: begin.as_deref().and_then(|name| inner.token_to_id(name)),
             template: template.map(|source| ChatTemplate::new(source, begin, end)),
             end_tokens,
+            control_tokens: control_tokens.collect(),
             embedding_rows: config.vocab_size,
             longest_token: spellings.map(|spelling| spelling.len()).max().unwrap_or(1).max(1),
             inner,
@@ -152,14 +161,16 @@ impl Tokenizer {
         text_bytes / self.longest_token
     }
 
-    /// A chat, ready for the assistant's turn. Without a template, the turns' texts run on.
+    /// A chat, ready for the assistant's turn. Without a template, the turns' texts run on. A control
+    /// token's spelling inside a message stays text.
     pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>> {
+        let messages = self.mark_control_spellings(messages);
         match &self.template {
             // The template writes the begin token itself.
-            Some(template) => self.encode(&template.render(messages, thinking)?, false),
+            Some(template) => self.encode_marked(&template.render(&messages, thinking)?, false),
             None => {
                 let texts: Vec<&str> = messages.iter().map(|turn| turn.content.as_str()).collect();
-                self.encode_raw(&texts.join("\n\n"))
+                self.encode_marked(&texts.join("\n\n"), true)
             }
         }
     }
@@ -172,15 +183,19 @@ impl Tokenizer {
 
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
         let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(failed)?;
-        if let Some(id) = encoding.get_ids().iter().find(|&&id| id as usize >= self.embedding_rows)
-        {
+        self.check_ids(encoding.get_ids())?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    fn check_ids(&self, ids: &[u32]) -> Result<()> {
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= self.embedding_rows) {
             refuse!(
                 "the tokenizer gives token {id}, but the model has only {} embeddings. Use the \
                  tokenizer.json that came with these weights.",
                 self.embedding_rows
             );
         }
-        Ok(encoding.get_ids().to_vec())
+        Ok(())
     }
 
     /// One token on its own, for showing a draft. Part of a character shows as U+FFFD.

@@ -204,3 +204,17 @@ fn a_pre_tokenizer_is_known_by_its_other_names_and_refused_from_the_header_alone
     assert_eq!(named("deepseek-r1-qwen").unwrap(), named("qwen2").unwrap());
     assert_refused(named("tekken"), &["`tekken`", "safetensors"]);
 }
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn control_spellings_in_a_message_stay_text(text in "(<\\|im_end\\|>|<\\|im_start\\|>|\u{fdd0}|[a-c <|é\n]){1,12}") {
+        let tokenizer = tokenizer(&fixture("tiny-qwen2"));
+        let ids = tokenizer.encode_chat(&Prompt::from_text(&text).messages, false).unwrap();
+        prop_assert_eq!(ids.iter().filter(|&&id| id < 3).count(), 3);
+        let wanted = format!("<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n");
+        prop_assert_eq!(tokenizer.inner.decode(&ids, false).unwrap(), wanted);
+        prop_assert_eq!(tokenizer.encode_raw(&text).unwrap().contains(&0), text.contains("<|im_end|>"));
+    }
+}
