@@ -15,9 +15,22 @@ pub struct TextStream<'a, T> {
     window: Vec<u32>,
     decoded: String,
     decoded_ids: usize,
-    held: VecDeque<(T, String)>,
+    held: VecDeque<Held<T>>,
     /// The newest tokens have produced no text yet, as when they end inside a character.
     incomplete: bool,
+}
+
+struct Held<T> {
+    item: T,
+    text: String,
+    /// A special token is never shown, but its spelling can still be part of a stop text.
+    is_hidden: bool,
+}
+
+impl<T> Held<T> {
+    fn released(self) -> (T, String) {
+        (self.item, if self.is_hidden { String::new() } else { self.text })
+    }
 }
 
 impl<'a, T> TextStream<'a, T> {
@@ -45,7 +58,20 @@ impl<'a, T> TextStream<'a, T> {
         )
         .map_err(failed)?;
         self.incomplete = text.is_none();
-        self.held.push_back((item, text.unwrap_or_default()));
+        let is_in_a_stop_text =
+            |spelling: &&String| self.stop_texts.iter().any(|stop| stop.contains(*spelling));
+        let spelling = self
+            .tokenizer
+            .control_tokens
+            .get(&token)
+            .filter(is_in_a_stop_text)
+            .filter(|_| text.is_none());
+        let is_hidden = spelling.is_some();
+        self.held.push_back(Held {
+            item,
+            text: text.or(spelling.cloned()).unwrap_or_default(),
+            is_hidden,
+        });
         Ok(self.cut_at_stop_text())
     }
 
@@ -56,28 +82,28 @@ impl<'a, T> TextStream<'a, T> {
             |start: &usize| self.stop_texts.iter().any(|stop| stop.starts_with(&text[*start..]));
         let safe_bytes = text.char_indices().map(|(start, _)| start).find(may_start_stop);
         let mut end = 0;
-        let safe = self.held.iter().take_while(|(_, text)| {
+        let safe = self.held.iter().take_while(|Held { text, .. }| {
             end += text.len();
             safe_bytes.is_none_or(|safe_bytes| end <= safe_bytes)
         });
         // The newest token stays while `finish` might have text to add to it.
         let count = safe.count().min(self.held.len() - usize::from(self.incomplete));
-        self.held.drain(..count).collect()
+        self.held.drain(..count).map(Held::released).collect()
     }
 
     /// Everything still held. A character that the reply ended inside is dropped.
     pub fn finish(&mut self) -> Result<Vec<(T, String)>> {
-        if let (true, Some((_, last))) = (self.incomplete, self.held.back_mut()) {
+        if let (true, Some(Held { text: last, .. })) = (self.incomplete, self.held.back_mut()) {
             let text = self.tokenizer.inner.decode(&self.window, true).map_err(failed)?;
             let rest = text.strip_prefix(&self.decoded).unwrap_or_default();
             last.push_str(rest.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(rest));
             self.cut_at_stop_text();
         }
-        Ok(self.held.drain(..).collect())
+        Ok(self.held.drain(..).map(Held::released).collect())
     }
 
     fn held_text(&self) -> String {
-        self.held.iter().map(|(_, text)| text.as_str()).collect()
+        self.held.iter().map(|held| held.text.as_str()).collect()
     }
 
     fn cut_at_stop_text(&mut self) -> bool {
@@ -85,7 +111,7 @@ impl<'a, T> TextStream<'a, T> {
         let Some(mut kept) = self.stop_texts.iter().filter_map(|stop| text.find(stop)).min() else {
             return false;
         };
-        for (_, text) in &mut self.held {
+        for Held { text, .. } in &mut self.held {
             text.truncate(kept);
             kept -= text.len();
         }

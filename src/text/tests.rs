@@ -218,3 +218,11 @@ proptest! {
         prop_assert_eq!(tokenizer.encode_raw(&text).unwrap().contains(&0), text.contains("<|im_end|>"));
     }
 }
+
+#[test]
+fn a_stop_text_can_be_or_hold_a_special_token() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen2"));
+    let tokens = tokenizer.encode("A<|im_start|>B<|im_start|>CD", false).unwrap();
+    let text = |stop: &str| stream(&tokenizer, &tokens, &[stop.to_owned()]).concat();
+    assert_eq!(["<|im_start|>", "<|im_start|>C", "im_"].map(text), ["A", "AB", "ABCD"]);
+}
