@@ -5,6 +5,7 @@
 //! add the very noise that the full model will.
 
 use crate::base::math;
+use crate::weights::config::RecommendedSampling;
 
 /// Below this the noise is lost in the logits' rounding, so the temperature counts as zero.
 const GREEDY_BELOW: f32 = 1e-4;
@@ -16,6 +17,34 @@ pub struct Sampler {
     pub top_k: usize,
     pub top_p: f32,
     pub seed: u64,
+}
+
+/// Sampling as a user or a model's files state it, with any part left open.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SamplingOptions {
+    pub temperature: Option<f32>,
+    pub top_k: Option<usize>,
+    pub top_p: Option<f32>,
+    pub seed: Option<u64>,
+    /// Fill what is open from the model's recommendation, and not with greedy decoding's values.
+    pub use_recommended: bool,
+}
+
+impl SamplingOptions {
+    /// A model that is thinking gets its recommendation unless a temperature is given, because greedy
+    /// reasoning tends to loop.
+    pub fn sampler(self, recommended: Option<RecommendedSampling>, thinking: bool) -> Sampler {
+        let is_wanted = self.use_recommended || thinking && self.temperature.is_none();
+        let greedy = RecommendedSampling { temperature: 0.0, top_k: 0, top_p: 1.0 };
+        let base = recommended.filter(|_| is_wanted).unwrap_or(greedy);
+        Sampler {
+            temperature: self.temperature.unwrap_or(base.temperature),
+            top_k: self.top_k.unwrap_or(base.top_k),
+            top_p: self.top_p.unwrap_or(base.top_p),
+            // A fresh seed is short enough to type, and exact in JavaScript's numbers.
+            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        }
+    }
 }
 
 impl Sampler {
@@ -146,6 +175,7 @@ fn gumbel(hash: u64) -> f32 {
 mod tests {
     use super::*;
     use crate::testing::assert_close;
+    use crate::weights::config::Config;
 
     const PROBABILITIES: [f32; 4] = [0.1, 0.5, 0.15, 0.25];
 
@@ -183,6 +213,30 @@ mod tests {
             sampler.perturb(0.., &mut noisy, position);
             assert_eq!(argmax(&noisy).map(|token| token as u32), sampler.pick(&logits, position));
         }
+    }
+
+    #[test]
+    fn the_recommendation_is_used_when_asked_for_and_by_default_for_thinking() {
+        let recommended =
+            Config::read(&crate::testing::fixture("tiny-qwen3")).unwrap().recommended_sampling;
+        assert_eq!(recommended, None);
+        let folder = crate::testing::copy_of("tiny-qwen3");
+        let stored =
+            serde_json::json!({"do_sample": true, "temperature": 0.5, "top_k": 20, "top_p": 0.75});
+        crate::testing::edit_json(folder.path(), "generation_config.json", stored);
+        let recommended = Config::read(folder.path()).unwrap().recommended_sampling;
+        let values = |options: SamplingOptions, thinking| {
+            let Sampler { temperature, top_k, top_p, .. } = options.sampler(recommended, thinking);
+            (temperature, top_k, top_p)
+        };
+        let open = SamplingOptions::default();
+        assert_eq!(values(open, false), (0.0, 0, 1.0));
+        assert_eq!(values(open, true), (0.5, 20, 0.75));
+        assert_eq!(values(SamplingOptions { temperature: Some(0.0), ..open }, true), (0.0, 0, 1.0));
+        assert_eq!(
+            values(SamplingOptions { use_recommended: true, top_k: Some(3), ..open }, false),
+            (0.5, 3, 0.75)
+        );
     }
 
     #[test]

@@ -2,14 +2,15 @@
 
 use clap::{Args, Parser, Subcommand};
 
+use super::terminal::note;
 use super::values::{accuracy, count, number, seed, size};
 use super::{compare, hardware, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
 use crate::engine::encoder::Framing;
-use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request, fresh_seed};
-use crate::engine::{LoadOptions, MOST_THREADS, Precision};
-use crate::sample::Sampler;
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
+use crate::engine::{Engine, LoadOptions, MOST_THREADS, Precision};
+use crate::sample::SamplingOptions;
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
 #[derive(Parser)]
@@ -116,18 +117,21 @@ pub struct ReplyArgs {
     /// Skip the chat template, and continue the text
     #[arg(long)]
     raw: bool,
-    /// Turn Qwen3's reasoning on
+    /// Let a reasoning model, such as SmolLM3 or Qwen3, think before it answers
     #[arg(long)]
     thinking: bool,
-    /// 0 is greedy
-    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = number(0.0, 100.0), allow_negative_numbers = true)]
-    temperature: f32,
-    /// Sample among the K best tokens. 0 keeps all
-    #[arg(long, value_name = "K", default_value_t = 0)]
-    top_k: usize,
-    /// Sample among the best tokens that hold this much probability
-    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = number(0.0, 1.0), allow_negative_numbers = true)]
-    top_p: f32,
+    /// Sample as the model's makers recommend. This is the default with --thinking
+    #[arg(long)]
+    recommended_sampling: bool,
+    /// 0 is greedy [default: 0]
+    #[arg(long, value_name = "T", value_parser = number(0.0, 100.0), allow_negative_numbers = true)]
+    temperature: Option<f32>,
+    /// Sample among the K best tokens. 0 keeps all [default: 0]
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Sample among the best tokens that hold this much probability [default: 1]
+    #[arg(long, value_name = "P", value_parser = number(0.0, 1.0), allow_negative_numbers = true)]
+    top_p: Option<f32>,
     /// [default: a fresh one, which is reported]
     #[arg(long, value_name = "S", value_parser = seed, allow_negative_numbers = true)]
     seed: Option<u64>,
@@ -184,19 +188,24 @@ impl ReplyArgs {
         )
     }
 
+    /// A greedy request, which is checked before the model takes its time to load.
     pub fn request(&self, usual_length: usize) -> Result<Request> {
-        let Self { temperature, top_k, top_p, .. } = *self;
         let request = Request {
             stop_texts: self.stop.clone(),
-            sampler: Sampler {
-                temperature,
-                top_k,
-                top_p,
-                seed: self.seed.unwrap_or_else(fresh_seed),
-            },
             ..Request::greedy(self.max_tokens.unwrap_or(usual_length), self.drafting.drafting())
         };
         request.check().map(|()| request)
+    }
+
+    /// Adds the sampling, which can depend on the model.
+    pub fn sampled(&self, request: Request, engine: &Engine) -> Request {
+        let Self { temperature, top_k, top_p, seed, recommended_sampling: use_recommended, .. } =
+            *self;
+        if use_recommended && engine.model().config().recommended_sampling.is_none() {
+            note("note: this model's files recommend no sampling, so only the other flags set it.");
+        }
+        let options = SamplingOptions { temperature, top_k, top_p, seed, use_recommended };
+        Request { sampler: engine.encoder().sampler(options, self.framing().1), ..request }
     }
 }
 

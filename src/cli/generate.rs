@@ -12,6 +12,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
     let (mut engine, prompt) = context.load_for_prompt(args, request.drafting.is_some())?;
 
+    let request = args.reply.sampled(request, &engine);
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
     let reply = engine.generate(&prompt, &request, watch, &mut |event| {
         if let (Event::Committed(token), false, Ok(())) = (event, context.json, &printed) {

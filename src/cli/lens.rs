@@ -14,6 +14,7 @@ const REPLY_TOKENS: usize = 32;
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let (request, watch) = (args.reply.request(REPLY_TOKENS)?, &context.terminal.watch);
     let (mut engine, prompt) = context.load_for_prompt(args, true)?;
+    let request = args.reply.sampled(request, &engine);
     let reply = engine.generate(&prompt, &request, watch, &mut |_| {})?;
     let tokens = lens::read(&mut engine, &prompt, &reply.tokens, 0..reply.tokens.len(), watch)?;
     context.terminal.clear_progress();

@@ -35,9 +35,12 @@ pub struct Args {
     /// Take the model, the load and the drafting from `dssd tune`. Other flags win over it
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
-    /// Turn Qwen3's reasoning on, unless a request says otherwise
+    /// Let a reasoning model think before it answers, unless a request says otherwise
     #[arg(long)]
     thinking: bool,
+    /// Sample as the model's makers recommend, wherever a request leaves that open
+    #[arg(long)]
+    recommended_sampling: bool,
     #[command(flatten)]
     drafting: DraftArgs,
 }
@@ -67,6 +70,7 @@ pub fn run(args: &Args, load: &LoadArgs, mut context: Context) -> Result<()> {
         request_rate: usual.request_rate,
         drafting,
         thinking: args.thinking,
+        recommended_sampling: args.recommended_sampling,
     };
     let server = Server::bind(args.host, args.port, settings)?;
     let mut engine = context.load(drafting.is_some())?;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::base::error::{Error, Result, refuse};
+use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
 use crate::text::prompts::Message;
+use crate::weights::config::{Config, RecommendedSampling};
 
 pub const PROMPT_LIMIT: usize = 4 << 20;
 
@@ -16,15 +18,20 @@ pub enum Framing {
     Raw,
 }
 
-/// Turns messages into a prompt that fits, on any thread.
+/// Turns messages into a prompt that fits, and options into a sampler, on any thread.
 #[derive(Clone)]
 pub struct Encoder {
     tokenizer: Arc<Tokenizer>,
     context: usize,
     max_positions: usize,
+    recommended_sampling: Option<RecommendedSampling>,
 }
 
 impl Encoder {
+    pub fn sampler(&self, options: SamplingOptions, framing: Framing) -> Sampler {
+        options.sampler(self.recommended_sampling, framing == Framing::Chat { thinking: true })
+    }
+
     pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {
         let bytes: usize = messages.iter().map(|message| message.content.len()).sum();
         if bytes > PROMPT_LIMIT {
@@ -67,8 +74,13 @@ impl Encoder {
 
 impl Engine {
     pub fn encoder(&self) -> Encoder {
-        let max_positions = self.model.config().max_positions;
-        Encoder { tokenizer: Arc::clone(&self.tokenizer), context: self.context(), max_positions }
+        let Config { max_positions, recommended_sampling, .. } = *self.model.config();
+        Encoder {
+            tokenizer: Arc::clone(&self.tokenizer),
+            context: self.context(),
+            max_positions,
+            recommended_sampling,
+        }
     }
 
     pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {

@@ -56,11 +56,6 @@ impl Drafting {
     pub const DEFAULT: Self = Self { accuracy: Accuracy::Level(DEFAULT_ACCURACY), ..Self::AUTO };
 }
 
-/// Short enough to type, and exact in JavaScript's numbers.
-pub fn fresh_seed() -> u64 {
-    fastrand::u32(..).into()
-}
-
 impl Request {
     pub fn greedy(max_tokens: usize, drafting: Option<Drafting>) -> Self {
         Self {

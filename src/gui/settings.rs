@@ -8,8 +8,8 @@ use crate::base::files::expand_home;
 use crate::engine::LoadOptions;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
-use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request, fresh_seed};
-use crate::sample::Sampler;
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
+use crate::sample::SamplingOptions;
 use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
@@ -35,6 +35,7 @@ pub struct Settings {
     pub thinking: bool,
     pub system: String,
     pub temperature: f32,
+    pub recommended_sampling: bool,
     pub top_k: usize,
     pub top_p: f32,
     /// Unset means a fresh one for each reply.
@@ -69,6 +70,7 @@ impl Default for Settings {
             thinking: false,
             system: String::new(),
             temperature: 0.0,
+            recommended_sampling: false,
             top_k: 0,
             top_p: 1.0,
             seed: None,
@@ -101,16 +103,20 @@ impl Settings {
         Drafting { accuracy, lookup: self.lookup, ungated: self.ungated, ..Drafting::DEFAULT }
     }
 
+    /// A value that stands at its default is left open.
+    fn sampling(&self) -> SamplingOptions {
+        SamplingOptions {
+            temperature: Some(self.temperature).filter(|&temperature| temperature != 0.0),
+            top_k: Some(self.top_k).filter(|&count| count != 0),
+            top_p: Some(self.top_p).filter(|&share| share != 1.0),
+            seed: self.seed.map(u64::from),
+            use_recommended: self.recommended_sampling,
+        }
+    }
+
+    /// The worker adds the sampling, which can depend on the model.
     fn request(&self, max_tokens: usize, drafts: bool) -> Request {
-        let Self { temperature, top_k, top_p, .. } = *self;
-        let sampler = Sampler {
-            temperature,
-            top_k,
-            top_p,
-            seed: self.seed.map_or_else(fresh_seed, u64::from),
-        };
         Request {
-            sampler,
             reuse_cache: true,
             ..Request::greedy(max_tokens, drafts.then(|| self.drafting()))
         }
@@ -134,6 +140,7 @@ impl Settings {
                 .collect(),
             framing: Framing::Chat { thinking: self.thinking },
             request: self.request(self.max_tokens, self.early_exit || self.compare),
+            sampling: self.sampling(),
             compare: self.compare,
         }
     }
@@ -144,6 +151,7 @@ impl Settings {
             system: self.system(),
             framing: Framing::Chat { thinking: self.thinking },
             request: self.request(self.benchmark_tokens, true),
+            sampling: self.sampling(),
             repeats: self.benchmark_repeats,
             stock: self.benchmark_stock,
         }
@@ -151,7 +159,11 @@ impl Settings {
 
     pub fn server(&self, tuned: Option<&Tuned>) -> http::Settings {
         let drafting = self.early_exit.then(|| self.drafting());
-        let usual = http::Settings { thinking: self.thinking, ..http::Settings::new(drafting) };
+        let usual = http::Settings {
+            thinking: self.thinking,
+            recommended_sampling: self.recommended_sampling,
+            ..http::Settings::new(drafting)
+        };
         tuned
             .and_then(|tuned| tuned.profile(&self.load, drafting))
             .map_or(usual.clone(), |profile| usual.with(&profile))

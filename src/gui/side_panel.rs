@@ -199,7 +199,7 @@ fn drafting_and_prompt(ui: &mut Ui, settings: &mut Settings) {
     ui.add_enabled(!settings.auto, egui::Checkbox::new(&mut settings.ungated, "Ungated"))
         .on_hover_text("Follow the thresholds exactly, as the paper does, whatever it costs.");
     ui.checkbox(&mut settings.thinking, "Thinking")
-        .on_hover_text("Let Qwen3 reason before it answers.");
+        .on_hover_text("Let a model such as SmolLM3 or Qwen3 reason before it answers.");
     let label = ui.label("System prompt");
     ui.add(TextEdit::multiline(&mut settings.system).desired_rows(2).hint_text("The model's own"))
         .labelled_by(label.id);
@@ -213,6 +213,9 @@ fn row(ui: &mut Ui, name: &str, control: impl FnOnce(&mut Ui)) {
 }
 
 fn sampling(ui: &mut Ui, settings: &mut Settings) {
+    ui.checkbox(&mut settings.recommended_sampling, "As the model recommends").on_hover_text(
+        "Fills in the values that you leave at their defaults. Thinking does this by itself.",
+    );
     Grid::new("sampling").show(ui, |ui| {
         row(ui, "Temperature", |ui| {
             drop(ui.add(DragValue::new(&mut settings.temperature).range(0.0..=2.0).speed(0.01)))

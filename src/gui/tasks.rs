@@ -23,6 +23,7 @@ use crate::engine::{Engine, LoadOptions, TRAINED_HEADS};
 use crate::hub::Hub;
 use crate::inspect::lens;
 use crate::inspect::report::Machine;
+use crate::sample::SamplingOptions;
 use crate::serve::http::{self, Server};
 use crate::serve::tune;
 use crate::serve::tune::controller::Goal;
@@ -51,6 +52,7 @@ pub struct Run {
     pub messages: Vec<Message>,
     pub framing: Framing,
     pub request: Request,
+    pub sampling: SamplingOptions,
     pub compare: bool,
 }
 
@@ -60,6 +62,7 @@ pub struct Benchmark {
     pub system: Option<String>,
     pub framing: Framing,
     pub request: Request,
+    pub sampling: SamplingOptions,
     pub repeats: usize,
     pub stock: bool,
 }
@@ -210,18 +213,19 @@ fn generate(engine: &mut Engine, run: &Run, job: &Job) -> Result<()> {
         )),
         error => error,
     })?;
-    let mut sides = vec![(
-        if run.request.drafting.is_some() { Side::EarlyExit } else { Side::Full },
-        run.request.clone(),
-    )];
-    if run.request.drafting.is_some() {
-        let max_tokens = if run.compare {
-            run.request.max_tokens
-        } else {
-            run.request.max_tokens.min(BASELINE_TOKENS)
-        };
-        sides.push((Side::Full, Request { max_tokens, ..Side::Full.of(&run.request) }));
+    let request = Request {
+        sampler: engine.encoder().sampler(run.sampling, run.framing),
+        ..run.request.clone()
+    };
+    let mut sides = Vec::new();
+    let mut max_tokens = request.max_tokens;
+    if request.drafting.is_some() {
+        sides.push((Side::EarlyExit, request.clone()));
+        if !run.compare {
+            max_tokens = max_tokens.min(BASELINE_TOKENS);
+        }
     }
+    sides.push((Side::Full, Request { max_tokens, ..Side::Full.of(&request) }));
     for (side, request) in sides {
         job.send(Update::Started(side));
         let mut stopwatch = Stopwatch::default();
@@ -237,7 +241,9 @@ fn generate(engine: &mut Engine, run: &Run, job: &Job) -> Result<()> {
 }
 
 fn benchmark(engine: &mut Engine, asked: &Benchmark, home: Option<&Path>, job: &Job) -> Result<()> {
-    let Benchmark { prompts: file, system, framing, request, repeats, stock } = asked;
+    let Benchmark { prompts: file, system, framing, request, sampling, repeats, stock } = asked;
+    let request =
+        &Request { sampler: engine.encoder().sampler(*sampling, *framing), ..request.clone() };
     let prompts = file.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let cases = Case::encode_all(prompts, file.as_deref(), (system.as_deref(), *framing), engine)?;
     let stock = stock.then(|| Stock::load(engine)).transpose()?;

@@ -36,6 +36,15 @@ pub struct Config {
     pub tied_embeddings: bool,
     /// From both `config.json` and `generation_config.json`.
     pub end_tokens: Vec<u32>,
+    pub recommended_sampling: Option<RecommendedSampling>,
+}
+
+/// How the model's makers say that it should be sampled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RecommendedSampling {
+    pub temperature: f32,
+    pub top_k: usize,
+    pub top_p: f32,
 }
 
 #[derive(Deserialize)]
@@ -73,14 +82,33 @@ pub(super) struct Stored {
     is_causal: Option<bool>,
 }
 
-#[derive(Deserialize)]
-struct StoredGeneration {
+/// `generation_config.json`
+#[derive(Default, Deserialize)]
+pub(super) struct StoredGeneration {
     eos_token_id: Option<TokenIds>,
+    do_sample: Option<bool>,
+    temperature: Option<f32>,
+    top_k: Option<i64>,
+    top_p: Option<f32>,
+}
+
+impl StoredGeneration {
+    /// A recommendation that is out of range is no reason to refuse the model.
+    fn recommended_sampling(&self) -> Option<RecommendedSampling> {
+        let (temperature, top_p) = (self.temperature.unwrap_or(1.0), self.top_p.unwrap_or(1.0));
+        let top_k = self.top_k.unwrap_or(0).max(0) as usize;
+        let is_sound = (0.0..=100.0).contains(&temperature) && (0.0..=1.0).contains(&top_p);
+        (self.do_sample == Some(true) && is_sound).then_some(RecommendedSampling {
+            temperature,
+            top_k,
+            top_p,
+        })
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "`eos_token_id` must be a whole number, or a list of them")]
-pub(super) enum TokenIds {
+enum TokenIds {
     One(u32),
     Many(Vec<u32>),
 }
@@ -135,14 +163,14 @@ impl Config {
         let architecture = Architecture::named(&read_json::<Kind>(&path)?.model_type, &path)?;
         let generation: Option<StoredGeneration> =
             read_optional_json(&folder.join("generation_config.json"))?;
-        Self::from_stored(architecture, read_json(&path)?, generation.and_then(|g| g.eos_token_id))
+        Self::from_stored(architecture, read_json(&path)?, generation.unwrap_or_default())
             .map_err(|problem| Error::file(&path, problem))
     }
 
     pub(super) fn from_stored(
         architecture: Architecture,
         mut stored: Stored,
-        more_end_tokens: Option<TokenIds>,
+        generation: StoredGeneration,
     ) -> Result<Self, String> {
         // Where a config has both spellings, transformers takes these.
         let mut rope =
@@ -163,9 +191,11 @@ impl Config {
         let layers = size("num_hidden_layers", stored.num_hidden_layers, 1024)?;
         let uses_rope = stored.uses_rope(architecture, layers)?;
         let attention_bias = stored.attention_bias == Some(true) && !architecture.has_qkv_biases;
-        let end_tokens = [stored.eos_token_id, more_end_tokens].into_iter().flatten();
+        let recommended_sampling = generation.recommended_sampling();
+        let end_tokens = [stored.eos_token_id, generation.eos_token_id].into_iter().flatten();
         let config = Self {
             architecture,
+            recommended_sampling,
             vocab_size: size("vocab_size", stored.vocab_size, 1 << 22)?,
             hidden_size: size("hidden_size", stored.hidden_size, 1 << 16)?,
             intermediate_size: size("intermediate_size", stored.intermediate_size, 1 << 18)?,

@@ -109,7 +109,15 @@ impl Keys<'_> {
         });
         let stored = serde_json::from_value(stored)
             .map_err(|error| format!("its metadata has an {error}. Convert it again."))?;
-        let config = Config::from_stored(architecture, stored, None)?;
+        let sampling = |key: &str| self.metadata.get(&format!("general.sampling.{key}"));
+        let generation = json!({
+            "do_sample": sampling("temp").is_some(),
+            "temperature": sampling("temp"),
+            "top_k": sampling("top_k"),
+            "top_p": sampling("top_p"),
+        });
+        let generation = serde_json::from_value(generation).unwrap_or_default();
+        let config = Config::from_stored(architecture, stored, generation)?;
         self.refuse_what_is_not_built(config.head_dim)?;
         Ok(Config {
             rope_amplitude: self

@@ -64,7 +64,7 @@ pub async fn complete(
     // Parsing and tokenising megabytes would stall every other stream.
     let own = Arc::clone(&shared);
     let prepared = tokio::task::spawn_blocking(move || {
-        let asked = request::parse(&bytes, endpoint, &own.settings)?;
+        let asked = request::parse(&bytes, endpoint, &own.settings, &own.encoder)?;
         Ok((own.encoder.encode(&asked.messages, asked.framing).map_err(Fault::of_request)?, asked))
     });
     let (prompt, asked) = prepared.await.map_err(|_| Fault::of_engine(Error::Cancelled))??;

@@ -48,6 +48,7 @@ pub struct Settings {
     pub drafting: Option<Drafting>,
     /// Unless a request says otherwise.
     pub thinking: bool,
+    pub recommended_sampling: bool,
 }
 
 /// What the window shows of the traffic.
@@ -88,6 +89,7 @@ impl Settings {
             request_rate: None,
             drafting,
             thinking: false,
+            recommended_sampling: false,
         }
     }
 

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::Settings;
 use super::fault::Fault;
-use crate::engine::encoder::Framing;
-use crate::engine::request::{Request, fresh_seed};
-use crate::sample::Sampler;
+use crate::engine::encoder::{Encoder, Framing};
+use crate::engine::request::Request;
+use crate::sample::SamplingOptions;
 use crate::text::prompts::{Message, Role};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -145,7 +145,12 @@ impl From<Turn> for Message {
     }
 }
 
-pub fn parse(bytes: &[u8], endpoint: Endpoint, settings: &Settings) -> Result<Asked, Fault> {
+pub fn parse(
+    bytes: &[u8],
+    endpoint: Endpoint,
+    settings: &Settings,
+    encoder: &Encoder,
+) -> Result<Asked, Fault> {
     let not_json = |error| {
         Fault::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}."))
     };
@@ -169,15 +174,15 @@ pub fn parse(bytes: &[u8], endpoint: Endpoint, settings: &Settings) -> Result<As
         },
     };
     let defaults = Request::greedy(usize::MAX, settings.drafting);
-    let sampler = Sampler {
-        temperature: body.number("temperature", 100.0)?.unwrap_or(defaults.sampler.temperature),
-        top_p: body.number("top_p", 1.0)?.unwrap_or(defaults.sampler.top_p),
+    let sampling = SamplingOptions {
+        temperature: body.number("temperature", 100.0)?,
+        top_p: body.number("top_p", 1.0)?,
         // Other servers take -1 for "all".
-        top_k: body
-            .take::<i64>("top_k")?
-            .map_or(defaults.sampler.top_k, |count| count.max(0) as usize),
-        seed: body.take::<i128>("seed")?.map_or_else(fresh_seed, |seed| seed as u64),
+        top_k: body.take::<i64>("top_k")?.map(|count| count.max(0) as usize),
+        seed: body.take::<i128>("seed")?.map(|seed| seed as u64),
+        use_recommended: settings.recommended_sampling,
     };
+    let sampler = encoder.sampler(sampling, framing);
     let max_tokens = body
         .count("max_completion_tokens")?
         .or(body.count("max_tokens")?)
