@@ -140,7 +140,16 @@ pub fn assert_follows_transformers(
     let messages = Prompt::from_text(&case.prompt).messages;
     let prompt = engine.encode(&messages, Framing::Chat { thinking: true }).unwrap();
     assert_eq!(prompt, case.prompt_ids);
-    let reply = generate(engine, &prompt, &request(case.gaps.len(), drafting));
+    assert_reply_follows(engine, case, drafting)
+}
+
+#[track_caller]
+pub fn assert_reply_follows(
+    engine: &mut Engine,
+    case: &Expected,
+    drafting: Option<Drafting>,
+) -> Reply {
+    let reply = generate(engine, &case.prompt_ids, &request(case.gaps.len(), drafting));
     let actual = ids(&reply);
     if let Some(step) = (0..case.gaps.len()).find(|&step| actual.get(step) != case.ids.get(step)) {
         assert!(case.gaps[step] < 0.05, "step {step} of {:?}", case.prompt);

@@ -101,6 +101,19 @@ fn smollm2_follows_transformers_and_its_bundled_heads_draft() {
     assert_close(&first_logits(&mut engine, prompt), &theirs, LOGIT_TOLERANCE);
 }
 
+#[test]
+#[ignore = "downloads SmolLM3-3B, which is 6 GB"]
+fn smollm3_follows_transformers() {
+    let options = LoadOptions { model: "SmolLM3-3B".into(), ..LoadOptions::default() };
+    let mut engine = Engine::load(&options, &Hub::from_env(), &Watch::default()).unwrap();
+    for case in expected("smollm3-3b.raw.expected.json") {
+        assert_eq!(engine.tokenizer.encode_raw(&case.prompt).unwrap(), case.prompt_ids);
+        let [full, early] =
+            [None, Some(AUTO)].map(|drafting| assert_reply_follows(&mut engine, &case, drafting));
+        assert!(is_identical(&full, &early));
+    }
+}
+
 /// Keeps the logits of each row that the decoder goes on from.
 struct Recorder<'a, 'b> {
     session: Session<'a, 'b>,
