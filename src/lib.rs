@@ -95,7 +95,7 @@ pub unsafe fn run() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            cli::terminal::note(&format!("error: {error}"));
+            cli::terminal::note(&format!("error: {}", error.worded(cli::remedy::with_flags)));
             ExitCode::from(if matches!(error, error::Error::Cancelled) { 130 } else { 1 })
         }
     }

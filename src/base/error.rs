@@ -1,5 +1,7 @@
 //! The one error type. Every message names its cause and, where there is one, the remedy.
 
+use super::remedy::Remedy;
+
 use std::path::{Path, PathBuf};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -18,7 +20,7 @@ pub enum Error {
     Request(String),
     #[error("{0}")]
     Download(String),
-    #[error("{0}. The CPU is still on offer: pass --device cpu.")]
+    #[error("{0}. {remedy}", remedy = Remedy::UseCpu)]
     Gpu(String),
     /// More requests came than may wait.
     #[error("{0}")]
@@ -26,6 +28,9 @@ pub enum Error {
     /// A prompt leaves no room for a reply.
     #[error("{0}")]
     Overlong(String),
+    /// The user can get past the error by changing a setting.
+    #[error("{error} {remedy}")]
+    Remedied { error: Box<Error>, remedy: Remedy },
     #[error("a tensor operation failed: {0}")]
     Tensor(#[from] candle_core::Error),
 }
@@ -33,6 +38,32 @@ pub enum Error {
 impl Error {
     pub fn file(path: &Path, problem: impl Into<String>) -> Self {
         Self::File { path: path.to_owned(), problem: problem.into() }
+    }
+
+    pub fn with(self, remedy: Remedy) -> Self {
+        Self::Remedied { error: Box::new(self), remedy }
+    }
+
+    /// The error without its remedy.
+    pub fn cause(&self) -> &Self {
+        if let Self::Remedied { error, .. } = self { error } else { self }
+    }
+
+    /// The message, with its remedy in a front end's own words.
+    pub fn worded(&self, word: impl Fn(&Remedy) -> String) -> String {
+        match self {
+            Self::Remedied { error, remedy } => format!("{error} {}", word(remedy)),
+            Self::Gpu(problem) => format!("{problem}. {}", word(&Remedy::UseCpu)),
+            _ => self.to_string(),
+        }
+    }
+
+    /// The same error, as a problem at some place in a file.
+    pub fn in_file(self, path: &Path, place: &str) -> Self {
+        match self {
+            Self::Remedied { error, remedy } => error.in_file(path, place).with(remedy),
+            error => Self::file(path, format!("{place}: {error}")),
+        }
     }
 }
 
@@ -63,8 +94,11 @@ impl<T> IoContext<T> for std::io::Result<T> {
     }
 }
 
-/// Returns early with a formatted [`Error::Request`].
+/// Returns early with a formatted [`Error::Request`], and with the remedy before a `=>` if there is one.
 macro_rules! refuse {
+    ($remedy:expr => $($message:tt)*) => {
+        return Err($crate::base::error::Error::Request(format!($($message)*)).with($remedy))
+    };
     ($($message:tt)*) => { return Err($crate::base::error::Error::Request(format!($($message)*))) };
 }
 pub(crate) use refuse;

@@ -5,4 +5,5 @@ pub mod files;
 pub mod hardware;
 pub mod isa;
 pub mod math;
+pub mod remedy;
 pub mod watch;

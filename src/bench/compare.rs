@@ -57,7 +57,7 @@ impl Case {
         let encode = |(number, prompt): (usize, Prompt)| {
             let tokens =
                 engine.encode(&prompt.with_system(system), framing).map_err(|error| match file {
-                    Some(path) => Error::file(path, format!("prompt {number}: {error}")),
+                    Some(path) => error.in_file(path, &format!("prompt {number}")),
                     None => error,
                 });
             let text =

@@ -8,6 +8,7 @@ use candle_nn::{Activation, VarBuilder};
 use candle_transformers::models::{llama, qwen3};
 
 use crate::base::error::{Result, refuse};
+use crate::base::remedy::Remedy;
 use crate::base::watch::Watch;
 use crate::engine::Engine;
 use crate::sample::Sampler;
@@ -28,7 +29,7 @@ impl Stock {
         let (folder, config, context) = (engine.path(), engine.model().config(), engine.context());
         if !folder.is_dir() {
             refuse!(
-                "stock candle is timed on safetensors only. Leave out --stock for a GGUF file."
+                Remedy::SkipStock => "stock candle is timed on safetensors only, and this is a GGUF file."
             );
         }
         let is_plain = match config.rope_scaling {
@@ -39,7 +40,7 @@ impl Stock {
         };
         if !is_plain || config.has_qkv_biases {
             refuse!(
-                "stock candle is timed on plain Llama and Qwen3 models only. Leave out --stock for this one."
+                Remedy::SkipStock => "stock candle is timed on plain Llama and Qwen3 models only."
             );
         }
         let checkpoint = Checkpoint::open(folder)?;

@@ -6,6 +6,7 @@ mod generate;
 mod hardware;
 mod inspect;
 mod lens;
+pub mod remedy;
 #[cfg(feature = "server")]
 mod serve;
 mod sweep;

@@ -10,6 +10,7 @@ use super::linear::published::{self, PublishedConfig};
 use super::linear::{self, LinearHeads};
 use super::{Heads, bundled};
 use crate::base::error::{Error, IoContext, Result, refuse};
+use crate::base::remedy::Remedy;
 use crate::device::Footprint;
 use crate::model::Model;
 use crate::weights::architecture;
@@ -94,7 +95,7 @@ fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
         || !depths.iter().all(|depth| inner.contains(depth))
     {
         refuse!(
-            "the model's own head can stand at depths 1 to {}. List some, as in --heads own:1,2.",
+            "the model's own head can stand at depths 1 to {}. List some, as in own:1,2.",
             config.layers - 1
         );
     }
@@ -206,9 +207,6 @@ impl Loader<'_> {
 
     fn mismatch<T>(&self, base_model: &str) -> Result<T> {
         refuse!(
-            "these heads were made for {base_model}, not for the weights of {}. Use that model, pass \
-             --heads none, or make new heads with `dssd train`.",
-            self.identity.name
-        )
+            Remedy::OtherHeads => "these heads were made for {base_model}, not for the weights of {}.", self.identity.name)
     }
 }

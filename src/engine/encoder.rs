@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::base::error::{Error, Result, refuse};
+use crate::base::remedy::Remedy;
 use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
 use crate::text::prompts::Message;
@@ -58,15 +59,13 @@ impl Encoder {
             refuse!("the prompt has no tokens. Write something to answer.");
         }
         if tokens >= context {
-            let raise = if context < most {
-                format!(", or raise --context (up to {most})")
-            } else {
-                String::new()
-            };
-            return Err(Error::Overlong(format!(
-                "the prompt has {qualifier}{tokens} tokens, which leaves no room for a reply in a \
-                 context of {context}. Shorten it{raise}."
-            )));
+            let problem = format!(
+                "the prompt has {qualifier}{tokens} tokens, which leaves no room for a reply in a context of {context}."
+            );
+            return Err(match context < most {
+                true => Error::Overlong(problem).with(Remedy::ShortenOrRaiseContext(most)),
+                false => Error::Overlong(format!("{problem} Shorten it.")),
+            });
         }
         Ok(())
     }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::{Engine, LoadOptions};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware::{self, describe_size};
+use crate::base::remedy::Remedy;
+use crate::base::remedy::Smaller;
 use crate::base::watch::Watch;
 use crate::device::{DeviceChoice, GpuSearch};
 use crate::draft::calibration::Calibration;
@@ -61,7 +63,7 @@ impl Engine {
         if options.device == DeviceChoice::GPU && plan.gpu_layers == 0 {
             let budget = describe_size(plan.vram_budget());
             return Err(Error::Gpu(format!(
-                "no layer fits in the GPU's budget of {budget}. Free its memory, or use a smaller --context or --precision"
+                "no layer fits in the GPU's budget of {budget}. Free its memory, or use a smaller context or precision"
             )));
         }
         let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
@@ -161,27 +163,24 @@ pub(super) fn plan_that_fits(
         return Ok(plan);
     }
     let shorter = |precision| Ok::<_, Error>(needs(precision)?.context_that_fits(context, room));
-    let mut remedies: Vec<String> = shorter(options.precision)?
-        .map(|context| format!("--context {context}"))
-        .into_iter()
-        .collect();
+    let smaller = |precision, context| Smaller { precision, context };
+    let mut ways: Vec<Smaller> =
+        shorter(options.precision)?.map(|tokens| smaller(None, Some(tokens))).into_iter().collect();
     if needs(Precision::Q8)?.plan(context, room).fits {
-        remedies.push("--precision q8".into());
+        ways.push(smaller(Some("q8"), None));
     } else if needs(Precision::Q4)?.plan(context, room).fits {
-        remedies.push("--precision q4".into());
-    } else if remedies.is_empty() {
-        remedies.extend(
-            shorter(Precision::Q4)?.map(|context| format!("--precision q4 --context {context}")),
-        );
+        ways.push(smaller(Some("q4"), None));
+    } else if ways.is_empty() {
+        ways.extend(shorter(Precision::Q4)?.map(|tokens| smaller(Some("q4"), Some(tokens))));
     }
-    let remedy = match &remedies[..] {
-        [] => "Choose a smaller model, or free some memory".to_owned(),
-        _ => format!("It would fit with {}", remedies.join(" or ")),
-    };
     let [needed, free] = [plan.ram_bytes, room.ram].map(describe_size);
-    refuse!(
-        "this model needs {needed} of memory with a context of {context}, and {free} is free. {remedy}."
-    )
+    let problem = format!(
+        "this model needs {needed} of memory with a context of {context}, and {free} is free."
+    );
+    if ways.is_empty() {
+        refuse!("{problem} Choose a smaller model, or free some memory.");
+    }
+    refuse!(Remedy::Shrink(ways) => "{problem}")
 }
 
 impl LoadOptions {

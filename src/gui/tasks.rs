@@ -205,14 +205,14 @@ fn announce(engine: &Engine, job: &Job) {
 }
 
 fn generate(engine: &mut Engine, run: &Run, job: &Job) -> Result<()> {
-    let prompt = engine.encode(&run.messages, run.framing).map_err(|error| match error {
-        Error::Overlong(_) if run.messages.len() > 2 => Error::Overlong(format!(
+    let prompt = engine.encode(&run.messages, run.framing).map_err(|error| match error.cause() {
+Error::Overlong(_) if run.messages.len() > 2 => Error::Overlong(format!(
             "this chat has outgrown the context of {} tokens. Nothing was cut: start a new chat, or \
              raise the context in the Model tab.",
             engine.context()
         )),
-        error => error,
-    })?;
+        _ => error,
+})?;
     let request = Request {
         sampler: engine.encoder().sampler(run.sampling, run.framing),
         ..run.request.clone()

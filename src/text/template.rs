@@ -7,6 +7,7 @@ use minijinja::value::{Kwargs, Serde, Value};
 use minijinja::{Environment, ErrorKind};
 
 use crate::base::error::{Error, Result};
+use crate::base::remedy::Remedy;
 use crate::text::prompts::Message;
 
 pub struct ChatTemplate {
@@ -42,12 +43,12 @@ impl ChatTemplate {
     }
 
     pub fn render_with(&self, variables: &serde_json::Value) -> Result<String> {
-        environment().and_then(|jinja| jinja.render_str(&self.source, Serde(variables))).map_err(|error| {
-            Error::Request(format!(
-                "the model's chat template failed: {error}. Change the messages, or pass --raw to \
-                 skip the template."
-            ))
-        })
+        environment().and_then(|jinja| jinja.render_str(&self.source, Serde(variables))).map_err(
+            |error| {
+                Error::Request(format!("the model's chat template failed: {error}."))
+                    .with(Remedy::SkipTemplate)
+            },
+        )
     }
 }
 

@@ -103,7 +103,7 @@ fn templates_render_as_python_renders_them() {
 fn a_failing_template_is_an_error_and_never_a_raw_prompt() {
     assert_refused(
         render("{{ raise_exception('roles must alternate') }}"),
-        &["roles must alternate", "--raw"],
+        &["roles must alternate", "raw completion"],
     );
     assert_refused(render("{% if %}"), &["chat template failed"]);
     assert_refused(render("{{ strftime_now('%!') }}"), &["%!"]);

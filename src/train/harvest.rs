@@ -7,6 +7,7 @@ use super::openers;
 use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
 use crate::base::error::{Result, refuse};
+use crate::base::remedy::Remedy;
 use crate::device::{MAX_ROWS, Place};
 use crate::model::placement::Plan;
 use crate::model::{BorrowedCache, Model};
@@ -196,7 +197,7 @@ impl<'a> Harvest<'a> {
                     None => self.tokenizer.encode_raw(&format!("Question: {text}"))?,
                 };
                 if tokens.is_empty() || tokens.len() + LONGEST_PROMPT + 32 > self.model.context() {
-                    refuse!("this model's context is too short to write chats in. Pass --data.");
+                    refuse!(Remedy::GiveData => "this model's context is too short to write chats in.");
                 }
                 let limit = tokens.len() + LONGEST_PROMPT;
                 (tokens, None, limit)

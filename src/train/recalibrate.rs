@@ -10,6 +10,7 @@ use super::data::{Data, Goal};
 use super::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
 use crate::base::files::{copy_atomically, write_atomically, write_json};
+use crate::base::remedy::Remedy;
 use crate::base::watch::Watch;
 use crate::draft::bundled;
 use crate::draft::calibration::{self, StoredCalibration};
@@ -44,8 +45,7 @@ pub fn recalibrate(
     let depths = engine.heads().depths().to_vec();
     if depths.is_empty() {
         refuse!(
-            "{} has no heads to calibrate. Pass --heads, or run `dssd train`.",
-            engine.identity().name
+            Remedy::NameHeads => "{} has no heads to calibrate.", engine.identity().name
         );
     }
     let exit_depths: Vec<usize> = depths.iter().copied().filter(|&depth| depth > 0).collect();
@@ -106,7 +106,7 @@ fn save(
         None => vec![compact::file::FILE, published::WEIGHTS_FILE],
     };
     if let Some(path) = foreign.iter().map(|name| out.join(name)).find(|path| path.exists()) {
-        refuse!("{} belongs to something else. Choose another --out.", path.display());
+        refuse!(Remedy::OtherFolder => "{} belongs to something else. Move it away.", path.display());
     }
     match published {
         Some(folder) => [published::WEIGHTS_FILE, published::CONFIG_FILE]

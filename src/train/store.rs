@@ -17,6 +17,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::pack::Example;
 use crate::base::error::{Error, IoContext, Result};
+use crate::base::remedy::Remedy;
 
 /// How many of the model's best guesses are kept at each position.
 pub const TEACHER_TOP: usize = 12;
@@ -66,18 +67,15 @@ impl Store {
         let mut file =
             File::options().read(true).append(true).create(true).open(path).writing(path)?;
         if let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Error::file(
-                path,
-                "another run is using it. Wait, or choose another --out.",
-            ));
+            return Err(Error::file(path, "another run is using it. Wait for it.")
+                .with(Remedy::OtherFolder));
         }
         let header = format!("dssd harvest 1 {identity}\n");
         let mut found = Vec::new();
         (&file).take(header.len() as u64).read_to_end(&mut found).reading(path)?;
         let Some(missing) = header.as_bytes().strip_prefix(&found[..]) else {
-            let problem = "it is from a run with another model or other data. Delete it, or \
-                           choose another --out.";
-            return Err(Error::file(path, problem));
+            let problem = "it is from a run with another model or other data. Delete it.";
+            return Err(Error::file(path, problem).with(Remedy::OtherFolder));
         };
         file.write_all(missing).writing(path)?;
         let mut store = Self {

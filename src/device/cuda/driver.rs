@@ -45,8 +45,8 @@ fn check(status: CUresult) -> Result<()> {
         CUresult::CUDA_SUCCESS => return Ok(()),
         CUresult::CUDA_ERROR_NO_DEVICE => "the NVIDIA driver finds no GPU",
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            "the GPU is out of memory. Close other programs on it, or use a smaller --context or \
-             --precision"
+            "the GPU is out of memory. Close other programs on it, or use a smaller context or \
+             precision"
         }
         _ => &format!(
             "the GPU failed or was lost ({status:?}). Check it with nvidia-smi, and restart dssd"

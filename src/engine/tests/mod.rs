@@ -482,5 +482,5 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
         )
     };
     assert_eq!(plan(None).unwrap().context, 8192);
-    assert_refused(plan(Some(1 << 24)), &["500 MB is free", "It would fit with --context"]);
+    assert_refused(plan(Some(1 << 24)), &["500 MB is free", "It would fit with a context of"]);
 }

@@ -37,7 +37,7 @@ impl Fault {
     /// For an error that came before the request was accepted.
     pub fn of_request(error: Error) -> Self {
         let fault = Self::new(StatusCode::BAD_REQUEST, error.to_string());
-        if matches!(error, Error::Overlong(_)) {
+        if matches!(error.cause(), Error::Overlong(_)) {
             fault.with_code("context_length_exceeded")
         } else {
             fault

@@ -115,7 +115,7 @@ impl Server {
         }
         let failed = |error| {
             Error::Request(format!(
-                "cannot listen on {address}: {error}. Choose another --port or --host."
+                "cannot listen on {address}: {error}. Choose another port or address."
             ))
         };
         let first = TcpListener::bind(address).map_err(failed)?;

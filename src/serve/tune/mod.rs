@@ -11,6 +11,7 @@ use self::controller::{Goal, Limits, Trial, candidates, next_load};
 use self::trial::Workload;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::read_versioned;
+use crate::base::remedy::Remedy;
 use crate::bench::compare::Side;
 use crate::engine::request::{Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
@@ -70,7 +71,7 @@ pub fn tune(
     let affordable = engine.affordable_sequences(goal.concurrency[1]);
     if goal.concurrency[0] > affordable {
         refuse!(
-            "memory holds the cache of only {affordable} requests at once. Lower --concurrency or --context."
+            Remedy::LowerConcurrency => "memory holds the cache of only {affordable} requests at once."
         );
     }
     let goal = Goal { concurrency: [goal.concurrency[0], affordable], ..*goal };
