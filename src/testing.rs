@@ -92,7 +92,7 @@ pub fn edit_json(folder: &Path, file: &str, changes: Value) {
 pub fn offline_hub() -> Hub {
     Hub::from_variables(|name| match name {
         "HF_HUB_OFFLINE" => Some("1".into()),
-        "HF_HOME" | "HOME" | "OLLAMA_MODELS" | "LLAMA_CACHE" => {
+        "DSSD_HOME" | "HF_HOME" | "HOME" | "OLLAMA_MODELS" | "LLAMA_CACHE" => {
             Some(fixture("no-cache").to_string_lossy().into())
         }
         _ => None,

@@ -9,8 +9,9 @@ use super::values::{count, minutes};
 use crate::base::error::{Error, Result};
 use crate::base::files::copy_atomically;
 use crate::draft::compact;
+use crate::draft::store::Kept;
 use crate::engine::reply::describe_depth;
-use crate::engine::{TRAINED_HEADS, data_home};
+use crate::hub::Hub;
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data, Job};
 
@@ -66,7 +67,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
     }
     let trained = outcome?;
     if let Some(folder) =
-        data_home().map(|home| home.join(TRAINED_HEADS).join(&engine.identity().fingerprint))
+        Hub::from_env().data_home.map(|home| Kept::Trained.folder(&home, engine.identity()))
     {
         match copy_atomically(&trained.path, &folder.join(compact::file::FILE)) {
             Ok(()) => {

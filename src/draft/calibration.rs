@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::files::read_optional_json;
 
-pub const FILE: &str = "calibration.json";
+pub const FILE: &str = crate::hub::heads::CALIBRATION_FILE;
 pub const LEVELS: [f32; 9] = [0.60, 0.65, 0.70, 0.75, 0.80, 0.85, 0.90, 0.95, 0.99];
 
 /// What a head's uncertainty is. It exits when that is strictly under its threshold.

@@ -13,7 +13,7 @@ use crate::sample::top;
 const MOST_CANDIDATES: usize = 4;
 
 /// The networks of one set of heads.
-pub(super) trait HeadNetworks: Send + Sync {
+pub(in crate::draft) trait HeadNetworks: Send + Sync {
     /// Absent if the head cannot read this position.
     fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>>;
 

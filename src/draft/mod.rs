@@ -1,6 +1,5 @@
 //! Where drafts come from. Each source is a [`Drafter`], and any number may stand at one depth.
 
-pub mod bundled;
 pub mod calibration;
 pub mod compact;
 mod heads;

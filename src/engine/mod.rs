@@ -3,8 +3,10 @@
 mod batch;
 mod costs;
 pub mod encoder;
-pub mod load;
+pub mod fit;
+mod load;
 pub mod options;
+mod origins;
 pub mod queue;
 pub mod reply;
 pub mod request;
@@ -18,7 +20,6 @@ mod transcript;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::load::{TRAINED_HEADS, data_home};
 pub use self::options::{LoadOptions, MOST_THREADS};
 use crate::device::Processor;
 use crate::draft::store::{Identity, Loader, Origin};

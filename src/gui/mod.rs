@@ -26,7 +26,7 @@ use self::state::{Activity, State, Tab};
 use self::worker::Worker;
 use crate::base::error::{Error, Result};
 use crate::bench::recording::Recording;
-use crate::engine::{LoadOptions, data_home};
+use crate::engine::LoadOptions;
 use crate::hub::Hub;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
@@ -62,7 +62,9 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path
         let mut settings =
             Settings::from_json(creation.storage.and_then(|saved| saved.get_string(settings::KEY)));
         settings.load = flags(settings.load);
-        let mut app = App::new(&creation.egui_ctx, settings, Hub::from_env(), data_home());
+        let hub = Hub::from_env();
+        let home = hub.data_home.clone();
+        let mut app = App::new(&creation.egui_ctx, settings, hub, home);
         recording.into_iter().for_each(|recording| app.state.run.play_recording(recording));
         Ok(Box::new(app))
     };
@@ -88,9 +90,15 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path
 }
 
 impl App {
-    fn new(context: &egui::Context, settings: Settings, hub: Hub, home: Option<PathBuf>) -> Self {
+    fn new(
+        context: &egui::Context,
+        settings: Settings,
+        mut hub: Hub,
+        home: Option<PathBuf>,
+    ) -> Self {
+        hub.data_home.clone_from(&home);
         theme::install(context);
-        let worker = Worker::spawn(hub, home.clone(), context.clone());
+        let worker = Worker::spawn(hub, context.clone());
         let mut app = Self { settings, state: State::default(), worker, home, composing: false };
         app.list_saved_runs();
         app.act(Action::Load);

@@ -1,14 +1,12 @@
 //! The models on offer: the catalogue, and others found on this machine.
 
-use std::path::Path;
-
-use crate::base::hardware::{self, describe_size};
-use crate::draft::bundled;
-use crate::engine::TRAINED_HEADS;
-use crate::hub::catalogue::{self, CATALOGUE, KnownHeads};
-use crate::hub::{Hub, holds_heads};
-use crate::model::fingerprint;
-use crate::weights::checkpoint::Checkpoint;
+use crate::base::hardware::describe_size;
+use crate::draft::store::Origin;
+use crate::engine::LoadOptions;
+use crate::engine::fit::Outlook;
+use crate::hub::Hub;
+use crate::hub::catalogue::{self, CATALOGUE, Entry, KnownHeads};
+use crate::model::placement::Room;
 
 #[derive(Clone, Debug)]
 pub struct Listing {
@@ -19,68 +17,67 @@ pub struct Listing {
     pub details: String,
 }
 
-/// A model on disk that can be run.
-struct Stored {
-    bytes: u64,
-    heads: Option<&'static str>,
+fn describe(outlook: &Outlook, place: &str) -> String {
+    let heads = match outlook.heads {
+        Some(Origin::None) => "no ready heads",
+        Some(Origin::Bundled) => "bundled heads",
+        Some(_) => "your heads",
+        None => "published heads",
+    };
+    let fits = if outlook.fits { "fits" } else { "too large" };
+    [&*describe_size(outlook.file_bytes), place, fits, heads].join(" · ")
 }
 
-impl Stored {
-    fn read(path: &Path, home: Option<&Path>) -> Option<Self> {
-        let checkpoint = Checkpoint::open(path).ok()?;
-        checkpoint.headers.tensors.check_types().ok()?;
-        let fingerprint = fingerprint(&checkpoint).ok()?;
-        let trained = home.map(|home| home.join(TRAINED_HEADS).join(&fingerprint));
-        let heads = if trained.is_some_and(|folder| holds_heads(&folder)) {
-            Some("your heads")
-        } else {
-            (bundled::size(&fingerprint).ok()? > 0).then_some(describe(&KnownHeads::Bundled))
-        };
-        Some(Self { bytes: checkpoint.headers.tensors.total_bytes(), heads })
-    }
-}
-
-fn describe(heads: &KnownHeads) -> &'static str {
-    match heads {
+/// Before the download only the size of the weights is known, so nothing is said of a model that may fit.
+fn describe_download(entry: &Entry, ram: u64) -> String {
+    let heads = match entry.heads {
         KnownHeads::None => "no ready heads",
         KnownHeads::Bundled => "bundled heads",
         KnownHeads::Published { .. } => "published heads",
-    }
+    };
+    let bytes = entry.megabytes * 1_000_000;
+    let place = if bytes < ram { "to download" } else { "to download · too large" };
+    [&*describe_size(bytes), place, heads].join(" · ")
 }
 
-/// Reads the disk, so it belongs on the worker thread.
-pub fn listings(hub: &Hub, home: Option<&Path>) -> Vec<Listing> {
-    let memory = hardware::memory().free;
-    let listing = |name: &str, model: &str, place: &str, stored: Stored, known: &KnownHeads| {
-        // The cache, the heads and the program need room too. The Model tab has the exact plan.
-        let fits = if stored.bytes + stored.bytes / 4 < memory { "fits" } else { "too large" };
-        let heads = stored.heads.unwrap_or(describe(known));
-        let details = [&*describe_size(stored.bytes), place, fits, heads].join(" · ");
-        Listing { name: name.to_owned(), model: model.to_owned(), details }
+/// Reads the disk, so it belongs on the worker thread. `chosen` gives the device and the precision.
+pub fn listings(chosen: &LoadOptions, ram: u64, hub: &Hub) -> Vec<Listing> {
+    let outlook = |model: &str, path: &std::path::Path| {
+        let options =
+            LoadOptions { model: model.to_owned(), heads: None, context: None, ..chosen.clone() };
+        options.outlook(path, Room { ram, vram: None }, hub).ok()
     };
     let known = CATALOGUE.iter().map(|entry| {
-        let stored = hub.cached_model(entry.repo).and_then(|folder| Stored::read(&folder, home));
-        let place = if stored.is_some() { "downloaded" } else { "to download" };
-        let stored = stored.unwrap_or(Stored { bytes: entry.megabytes * 1_000_000, heads: None });
-        listing(entry.name, entry.name, place, stored, &entry.heads)
+        let stored = hub.cached_model(entry.repo).and_then(|folder| outlook(entry.name, &folder));
+        let details = stored.map_or_else(
+            || describe_download(entry, ram),
+            |stored| describe(&stored, "downloaded"),
+        );
+        Listing { name: entry.name.to_owned(), model: entry.name.to_owned(), details }
     });
     let others =
         hub.found_models().into_iter().filter(|found| catalogue::find(&found.model).is_none());
     let others = others.filter_map(|found| {
-        let stored = Stored::read(&found.path, home)?;
-        Some(listing(&found.name, &found.model, found.source, stored, &KnownHeads::None))
+        let details = describe(&outlook(&found.model, &found.path)?, found.source);
+        Some(Listing { name: found.name, model: found.model, details })
     });
     known.chain(others).collect()
 }
 
 #[test]
-fn a_model_is_listed_with_the_heads_that_were_trained_for_it() {
-    let (home, model) = (tempfile::tempdir().unwrap(), crate::testing::fixture("tiny-qwen3"));
-    let heads = || Stored::read(&model, Some(home.path())).unwrap().heads;
-    assert_eq!(heads(), None);
-    let fingerprint = fingerprint(&Checkpoint::open(&model).unwrap()).unwrap();
-    let folder = home.path().join(TRAINED_HEADS).join(fingerprint);
-    std::fs::create_dir_all(&folder).unwrap();
-    std::fs::write(folder.join(crate::draft::compact::file::FILE), "").unwrap();
-    assert_eq!(heads(), Some("your heads"));
+fn a_model_is_listed_with_the_loaders_own_heads_and_plan() {
+    use crate::testing::{engine, fixture, offline_hub, options};
+    let (home, path, mut hub) =
+        (tempfile::tempdir().unwrap(), fixture("tiny-qwen3"), offline_hub());
+    hub.data_home = Some(home.path().into());
+    let options = LoadOptions { heads: None, ..options(&path, None) };
+    let details =
+        |ram| describe(&options.outlook(&path, Room { ram, vram: None }, &hub).unwrap(), "here");
+    assert!(details(1 << 30).ends_with("here · fits · no ready heads"));
+
+    let folder =
+        crate::draft::store::Kept::Trained.folder(home.path(), engine("tiny-qwen3").identity());
+    crate::base::files::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
+        .unwrap();
+    assert!(details(1 << 20).ends_with("too large · your heads"));
 }

@@ -9,17 +9,18 @@ use super::state::{ModelInfo, Update};
 use super::worker::Job;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::write_json;
+use crate::base::hardware;
 use crate::bench::compare::{Case, Side};
 use crate::bench::recording::Stopwatch;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
 use crate::decode::StopReason;
-use crate::draft::store::Origin;
+use crate::draft::store::{Kept, Origin};
 use crate::engine::encoder::Framing;
-use crate::engine::load::SHORTLISTED_HEADS;
+
 use crate::engine::reply::Reply;
 use crate::engine::request::{Drafting, Request};
-use crate::engine::{Engine, LoadOptions, TRAINED_HEADS};
+use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::inspect::lens;
 use crate::inspect::report::Machine;
@@ -70,15 +71,15 @@ pub struct Benchmark {
 /// What lasts from one job to the next.
 pub struct WorkerState {
     pub hub: Hub,
-    pub home: Option<PathBuf>,
+
     pub loaded: Option<(LoadOptions, Engine)>,
 }
 
 impl WorkerState {
     pub fn run(&mut self, job: &Job) -> Result<()> {
-        let home = self.home.clone();
-        let heads_folder = |kind: &str, engine: &Engine| match &home {
-            Some(home) => Ok(home.join(kind).join(&engine.identity().fingerprint)),
+        let home = self.hub.data_home.clone();
+        let heads_folder = |kind: Kept, engine: &Engine| match &home {
+            Some(home) => Ok(kind.folder(home, engine.identity())),
             None => refuse!("there is no home folder to keep heads in. Set DSSD_HOME to one."),
         };
         match &job.task {
@@ -99,7 +100,7 @@ impl WorkerState {
             Task::Benchmark(asked) => benchmark(self.engine(job)?, asked, home.as_deref(), job),
             &Task::Train(time) => {
                 let engine = self.engine(job)?;
-                let out = heads_folder(TRAINED_HEADS, engine)?;
+                let out = heads_folder(Kept::Trained, engine)?;
                 let training = train::Job {
                     data: Data::read(None)?,
                     out: out.clone(),
@@ -115,7 +116,7 @@ impl WorkerState {
             }
             Task::Shortlist => {
                 let engine = self.engine(job)?;
-                let out = heads_folder(SHORTLISTED_HEADS, engine)?;
+                let out = heads_folder(Kept::Shortlisted, engine)?;
                 recalibrate(engine, &Data::read(None)?, SHORTLIST_TIME, true, &out, &job.watch)?;
                 engine.use_heads(Origin::Folder(out)).map(|()| announce(engine, job))
             }
@@ -155,8 +156,14 @@ impl WorkerState {
         }
     }
 
+    /// What the loaded model holds counts as free, since another would take its place.
+    fn free_ram(&self) -> u64 {
+        let before_loading = self.loaded.as_ref().map_or(0, |(_, engine)| engine.plan().room.ram);
+        hardware::memory().free.max(before_loading)
+    }
+
     fn list_models(&self, job: &Job) {
-        job.send(Update::Listings(model_list::listings(&self.hub, self.home.as_deref())));
+        job.send(Update::Listings(model_list::listings(&job.options, self.free_ram(), &self.hub)));
     }
 
     fn engine(&mut self, job: &Job) -> Result<&mut Engine> {
@@ -168,7 +175,8 @@ impl WorkerState {
                 job.send(Update::Model(None));
                 self.list_models(job);
                 let engine = Engine::load(&job.options, &self.hub, &job.watch)?;
-                self.list_models(job);
+                let room = engine.plan().room.ram;
+                job.send(Update::Listings(model_list::listings(&job.options, room, &self.hub)));
                 (job.options.clone(), engine)
             }
         };

@@ -1,6 +1,5 @@
 //! The thread that owns the engine, so that the window never waits.
 
-use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 
 use super::REPAINT_EVERY;
@@ -33,10 +32,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(hub: Hub, home: Option<PathBuf>, window: egui::Context) -> Self {
+    pub fn spawn(hub: Hub, window: egui::Context) -> Self {
         let (jobs, queue) = mpsc::channel::<Job>();
         std::thread::spawn(move || {
-            let mut worker = WorkerState { hub, home, loaded: None };
+            let mut worker = WorkerState { hub, loaded: None };
             for job in queue {
                 let outcome = job.watch.check().and_then(|()| worker.run(&job));
                 // A GPU that has failed stays so, and only a fresh load can use it again.

@@ -4,12 +4,13 @@ mod cache;
 pub mod catalogue;
 mod discover;
 mod download;
+pub mod heads;
 mod location;
 mod peek;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use self::cache::RepoCache;
 pub use self::discover::Found;
@@ -20,9 +21,6 @@ pub use self::peek::Peek;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::expand_home;
 use crate::base::watch::Watch;
-use crate::draft::calibration;
-use crate::draft::compact;
-use crate::draft::linear::{exits, published};
 use crate::text::check_tokenizer;
 use crate::weights::config::Config;
 use crate::weights::safetensors;
@@ -34,6 +32,8 @@ pub struct Hub {
     token: Option<String>,
     offline: bool,
     others: OtherCaches,
+    /// Where dssd keeps heads and saved runs.
+    pub data_home: Option<PathBuf>,
 }
 
 impl Hub {
@@ -55,6 +55,7 @@ impl Hub {
             cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
             token: variable("HF_TOKEN").or_else(|| hf_hub::Cache::new(home.join("hub")).token()),
             offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
+            data_home: path("DSSD_HOME").or_else(|| Some(dirs::data_dir()?.join("dssd"))),
             others: OtherCaches {
                 lm_studio: [".lmstudio/models", ".cache/lm-studio/models"]
                     .map(|folder| user.join(folder)),
@@ -142,36 +143,4 @@ impl Hub {
         }
         Ok(folder)
     }
-
-    pub fn cached_heads(&self, location: &Location) -> Option<PathBuf> {
-        match location {
-            Location::Path(folder) => Some(folder.clone()),
-            Location::Repo(repo) => {
-                RepoCache::new(&self.cache, repo).snapshot().filter(|folder| holds_heads(folder))
-            }
-            _ => None,
-        }
-    }
-
-    /// The folder of a set of heads, downloading what the cache lacks.
-    pub fn heads(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
-        let repo = match (self.cached_heads(location), location) {
-            (Some(folder), _) => return Ok(folder),
-            (_, Location::Repo(repo)) => repo,
-            _ => refuse!("`{}` cannot hold heads. Give a folder or a Hub id.", location.name()),
-        };
-        let mut client = Client::new(self, repo, watch)?;
-        if let Some(folder) = client.fetch(compact::file::FILE)? {
-            return Ok(folder);
-        }
-        client.require(published::CONFIG_FILE)?;
-        client.fetch(calibration::FILE)?;
-        client.require(published::WEIGHTS_FILE)
-    }
-}
-
-pub fn holds_heads(folder: &Path) -> bool {
-    [compact::file::FILE, published::WEIGHTS_FILE, exits::FILE]
-        .iter()
-        .any(|name| folder.join(name).exists())
 }

@@ -10,13 +10,13 @@ use crate::base::files::read_optional_json;
 use crate::base::hardware;
 use crate::base::watch::Watch;
 use crate::device::{BANDWIDTH_TEST_BYTES, DeviceChoice, GpuInfo, GpuSearch};
-use crate::draft::bundled;
-use crate::draft::store::{Origin, published_bytes};
+use crate::draft::store::bundled;
+use crate::draft::store::{Identity, Origin, published_bytes};
 use crate::engine::LoadOptions;
 use crate::hub::catalogue::KnownHeads;
 use crate::hub::{Found, Hub, Peek};
 use crate::model::blueprint::Blueprint;
-use crate::model::fingerprint;
+
 use crate::model::placement::{BUDGET_RULE, Estimate, Needs, Plan, Room};
 use crate::text::{TextSettings, check_tokenizer};
 use crate::weights::checkpoint::Checkpoint;
@@ -224,17 +224,20 @@ impl Machine {
 /// A remote model's fingerprint is in its weights, so its heads are known from the catalogue only.
 fn heads_bytes(options: &LoadOptions, config: &Config, peek: &Peek, hub: &Hub) -> Result<u64> {
     let entry = options.catalogue_entry();
-    let fingerprint = match entry {
-        _ if peek.is_local => fingerprint(&Checkpoint::open(&peek.path)?)?,
-        Some(entry) => bundled::fingerprint_of(entry.repo)?.unwrap_or_default(),
-        None => String::new(),
+    let identity = match entry {
+        _ if peek.is_local => Identity::of(&options.location()?, &Checkpoint::open(&peek.path)?)?,
+        Some(entry) => Identity {
+            fingerprint: bundled::fingerprint_of(entry.repo)?.unwrap_or_default(),
+            ..Identity::default()
+        },
+        None => Identity::default(),
     };
-    match (options.heads_at_hand(config, &fingerprint, hub)?, entry.map(|entry| &entry.heads)) {
+    match (options.heads_at_hand(config, &identity, hub)?, entry.map(|entry| &entry.heads)) {
         (None, Some(&KnownHeads::Published { count, .. })) => {
             Ok(published_bytes(count, config, options.precision))
         }
         (origin, _) => {
-            origin.unwrap_or(Origin::None).bytes(config, &fingerprint, options.precision)
+            origin.unwrap_or(Origin::None).bytes(config, &identity.fingerprint, options.precision)
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::weights::checkpoint::Checkpoint;
 
 /// Identifies a model whatever its folder is called. It hashes the norm weights at bf16 precision,
 /// because conversion to another type or to a quantised file leaves those as they are.
-pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
+pub fn of_family(checkpoint: &Checkpoint) -> Result<String> {
     let config = &checkpoint.config;
     let layers =
         (0..config.layers).map(|layer| format!("model.layers.{layer}.input_layernorm.weight"));
@@ -18,4 +18,19 @@ pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
         }
     }
     Ok(format!("{:x}", hash.finalize())[..16].to_owned())
+}
+
+/// Tells a model from one with the same norms, such as a merged LoRA, by the first row of each
+/// layer's matrices. Each quantisation has its own.
+pub fn of_variant(checkpoint: &Checkpoint) -> Result<String> {
+    let mut hash = Sha256::new();
+    for (name, info) in &checkpoint.headers.tensors.by_name {
+        if let (true, &[_, inputs]) = (name.ends_with("_proj.weight"), &info.shape[..]) {
+            let (encoding, bytes) = checkpoint.tensor(name, &info.shape)?;
+            for weight in encoding.decode(&bytes[..encoding.bytes(inputs).min(bytes.len())])? {
+                hash.update(half::bf16::from_f32(weight).to_le_bytes());
+            }
+        }
+    }
+    Ok(format!("{:.8x}", hash.finalize()))
 }

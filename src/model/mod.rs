@@ -2,7 +2,7 @@
 
 pub mod blueprint;
 mod cache;
-mod fingerprint;
+pub mod fingerprint;
 mod layer;
 mod load;
 pub mod placement;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use self::cache::CacheIndex;
 pub use self::cache::{BorrowedCache, shared_length};
-pub use self::fingerprint::fingerprint;
+
 use self::layer::{Activations, Layer, Rows};
 pub use self::load::Devices;
 use crate::base::error::Result;

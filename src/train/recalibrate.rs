@@ -12,13 +12,13 @@ use crate::base::error::{IoContext, Result, refuse};
 use crate::base::files::{copy_atomically, write_atomically, write_json};
 use crate::base::remedy::Remedy;
 use crate::base::watch::Watch;
-use crate::draft::bundled;
 use crate::draft::calibration::{self, StoredCalibration};
 use crate::draft::compact;
 use crate::draft::compact::file::CompactFile;
 use crate::draft::linear::exits::{self, Exits};
 use crate::draft::linear::published;
 use crate::draft::store::Origin;
+use crate::draft::store::bundled;
 use crate::engine::{Engine, Parts};
 
 /// Past this, thresholds barely move.

@@ -12,7 +12,7 @@ use crate::device::Part;
 use crate::draft::calibration::{Calibration, StoredCalibration};
 use crate::weights::encoding::Encoding;
 
-pub const FILE: &str = "heads.safetensors";
+pub const FILE: &str = crate::hub::heads::COMPACT_FILE;
 pub const VERSION: u32 = 1;
 const CARD_KEY: &str = "dssd";
 

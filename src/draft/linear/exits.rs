@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::Result;
 use crate::base::files::read_versioned;
 
-pub const FILE: &str = "exits.json";
+pub const FILE: &str = crate::hub::heads::EXITS_FILE;
 pub const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{read_json, refuse_placeholder};
 
-pub const CONFIG_FILE: &str = "config.json";
-pub const WEIGHTS_FILE: &str = "aux_heads.pt";
+pub const CONFIG_FILE: &str = crate::hub::heads::PUBLISHED_CONFIG_FILE;
+pub const WEIGHTS_FILE: &str = crate::hub::heads::PUBLISHED_WEIGHTS_FILE;
 
 #[derive(Deserialize)]
 pub struct PublishedConfig {

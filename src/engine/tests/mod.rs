@@ -474,7 +474,7 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
     );
     let room = crate::model::placement::Room { ram: 500_000_000, vram: None };
     let plan = |context| {
-        super::load::plan_that_fits(
+        super::fit::plan_that_fits(
             &LoadOptions { context, ..options.clone() },
             &checkpoint,
             room,

@@ -6,8 +6,8 @@ use crate::base::error::Result;
 use crate::draft::compact::file::CompactFile;
 
 static BUNDLED: [&[u8]; 2] = [
-    include_bytes!("../../checkpoints/smollm2-135m-instruct/heads.safetensors"),
-    include_bytes!("../../checkpoints/smollm2-360m-instruct/heads.safetensors"),
+    include_bytes!("../../../checkpoints/smollm2-135m-instruct/heads.safetensors"),
+    include_bytes!("../../../checkpoints/smollm2-360m-instruct/heads.safetensors"),
 ];
 
 pub fn find(fingerprint: &str) -> Result<Option<CompactFile<'static>>> {

@@ -1,106 +1,20 @@
-//! Where a model's heads come from, and loading them from there.
+//! Loading heads, and refusing those that were made for another model.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::calibration::Calibration;
-use super::compact::file::CompactFile;
-use super::compact::{self, CompactHeads};
-use super::linear::exits::{self, Exits};
-use super::linear::published::{self, PublishedConfig};
-use super::linear::{self, LinearHeads};
-use super::{Heads, bundled};
+use super::{Identity, Origin, bundled, check_own_depths};
 use crate::base::error::{Error, IoContext, Result, refuse};
 use crate::base::remedy::Remedy;
-use crate::device::Footprint;
+use crate::draft::Heads;
+use crate::draft::calibration::Calibration;
+use crate::draft::compact::file::CompactFile;
+use crate::draft::compact::{self, CompactHeads};
+use crate::draft::linear::LinearHeads;
+use crate::draft::linear::exits::{self, Exits};
+use crate::draft::linear::published::{self, PublishedConfig};
 use crate::model::Model;
 use crate::weights::architecture;
-use crate::weights::config::Config;
-use crate::weights::encoding::Encoding;
 use crate::weights::precision::Precision;
-
-/// Which model is loaded, for telling whether heads belong to it.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// The Hub id, or the name of the folder or file.
-    pub name: String,
-    /// Whether `name` is that of the original weights on the Hub.
-    pub from_hub: bool,
-    pub fingerprint: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Origin {
-    #[default]
-    None,
-    Bundled,
-    /// The model's own output head, at these depths.
-    Own(Vec<usize>),
-    Folder(PathBuf),
-}
-
-impl Origin {
-    /// Reads `own` or `own:8,16`. Any other name is a folder's or a Hub id.
-    pub fn parse_own(name: &str, config: &Config) -> Option<Result<Self>> {
-        let layers = config.layers;
-        let depths: Result<Vec<usize>, _> = match name {
-            "own" => Ok(vec![layers / 2, 3 * layers / 4]),
-            _ => name.strip_prefix("own:")?.split(',').map(|depth| depth.trim().parse()).collect(),
-        };
-        let mut depths = depths.unwrap_or_default();
-        depths.sort_unstable();
-        depths.dedup();
-        Some(check_own_depths(&depths, config).map(|()| Self::Own(depths)))
-    }
-
-    /// The memory that these heads will take, known before they are loaded.
-    pub fn bytes(&self, config: &Config, fingerprint: &str, precision: Precision) -> Result<u64> {
-        let shortlist = (4096 * config.hidden_size) as u64;
-        Ok(match self {
-            Self::None | Self::Own(_) => 0,
-            // The binary's own copy is paged in to be read.
-            Self::Bundled => 2 * bundled::size(fingerprint)? + shortlist,
-            Self::Folder(folder) => match folder.join(compact::file::FILE).metadata() {
-                Ok(file) => file.len() + shortlist,
-                Err(_) if folder.join(published::WEIGHTS_FILE).exists() => published_bytes(
-                    PublishedConfig::read(folder)?.depths().len(),
-                    config,
-                    precision,
-                ),
-                Err(_) => shortlist,
-            },
-        })
-    }
-}
-
-impl std::fmt::Display for Origin {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::None => write!(formatter, "none"),
-            Self::Bundled => write!(formatter, "bundled"),
-            Self::Own(depths) => write!(formatter, "the model's own, at depths {depths:?}"),
-            Self::Folder(folder) => write!(formatter, "{}", folder.display()),
-        }
-    }
-}
-
-pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u64 {
-    let encoding = linear::held_encoding(Encoding::Bf16, config, precision);
-    heads as u64 * Footprint::Cpu.matrix_bytes(encoding, config.vocab_size, config.hidden_size)
-}
-
-fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
-    let inner = 1..config.layers;
-    if depths.is_empty()
-        || !depths.is_sorted_by(|a, b| a < b)
-        || !depths.iter().all(|depth| inner.contains(depth))
-    {
-        refuse!(
-            "the model's own head can stand at depths 1 to {}. List some, as in own:1,2.",
-            config.layers - 1
-        );
-    }
-    Ok(())
-}
 
 /// What loading heads needs to know.
 pub struct Loader<'a> {

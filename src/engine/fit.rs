@@ -1,0 +1,91 @@
+//! Whether a model fits in memory.
+
+use std::path::Path;
+
+use super::LoadOptions;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::hardware::{self, describe_size};
+use crate::base::remedy::{Remedy, Smaller};
+use crate::device::GpuSearch;
+use crate::draft::store::{Identity, Origin};
+use crate::hub::Hub;
+use crate::model::blueprint::Blueprint;
+use crate::model::placement::{Needs, Plan, Room};
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::precision::Precision;
+
+/// What loading a model that is on this machine would come to.
+#[cfg_attr(not(feature = "gui"), expect(dead_code))]
+pub struct Outlook {
+    pub file_bytes: u64,
+    pub fits: bool,
+    /// Absent if they would have to be downloaded first.
+    pub heads: Option<Origin>,
+}
+
+impl LoadOptions {
+    pub fn room(&self, gpu: &GpuSearch) -> Room {
+        let info = gpu.device().and_then(|gpu| gpu.gpu_info());
+        let vram = info.map(|info| info.vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
+        Room { ram: hardware::memory().free, vram }
+    }
+
+    /// Takes the loader's own decisions, from the headers of the model at `path`.
+    #[cfg_attr(not(feature = "gui"), expect(dead_code))]
+    pub fn outlook(&self, path: &Path, room: Room, hub: &Hub) -> Result<Outlook> {
+        let checkpoint = Checkpoint::open(path)?;
+        let (config, identity) =
+            (&checkpoint.config, Identity::of(&self.location()?, &checkpoint)?);
+        Blueprint::new(config, &checkpoint.headers, self.precision)?;
+        let heads = self.heads_at_hand(config, &identity, hub)?;
+        let heads_bytes = |precision| {
+            heads
+                .as_ref()
+                .map_or(Ok(0), |heads| heads.bytes(config, &identity.fingerprint, precision))
+        };
+        let fits = plan_that_fits(self, &checkpoint, room, &heads_bytes).is_ok();
+        Ok(Outlook { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
+    }
+}
+
+/// Refuses a model that does not fit, with the precision or the context that would.
+pub(super) fn plan_that_fits(
+    options: &LoadOptions,
+    checkpoint: &Checkpoint,
+    room: Room,
+    heads_bytes: &dyn Fn(Precision) -> Result<u64>,
+) -> Result<Plan> {
+    let (config, context) = (&checkpoint.config, options.context_for(&checkpoint.config)?);
+    let needs = |precision| {
+        let blueprint = Blueprint::new(config, &checkpoint.headers, precision)?;
+        Ok::<_, Error>(Needs::new(
+            config,
+            &blueprint,
+            options.device.host_footprint(),
+            heads_bytes(precision)?,
+        ))
+    };
+    let plan = needs(options.precision)?.plan(context, room);
+    if plan.fits {
+        return Ok(plan);
+    }
+    let shorter = |precision| Ok::<_, Error>(needs(precision)?.context_that_fits(context, room));
+    let smaller = |precision, context| Smaller { precision, context };
+    let mut ways: Vec<Smaller> =
+        shorter(options.precision)?.map(|tokens| smaller(None, Some(tokens))).into_iter().collect();
+    if needs(Precision::Q8)?.plan(context, room).fits {
+        ways.push(smaller(Some("q8"), None));
+    } else if needs(Precision::Q4)?.plan(context, room).fits {
+        ways.push(smaller(Some("q4"), None));
+    } else if ways.is_empty() {
+        ways.extend(shorter(Precision::Q4)?.map(|tokens| smaller(Some("q4"), Some(tokens))));
+    }
+    let [needed, free] = [plan.ram_bytes, room.ram].map(describe_size);
+    let problem = format!(
+        "this model needs {needed} of memory with a context of {context}, and {free} is free."
+    );
+    if ways.is_empty() {
+        refuse!("{problem} Choose a smaller model, or free some memory.");
+    }
+    refuse!(Remedy::Shrink(ways) => "{problem}")
+}
