@@ -97,6 +97,9 @@ impl Engine {
     /// What the user should know about how the model was loaded.
     pub fn notes(&self) -> Vec<String> {
         let has_heads = !self.heads().depths().is_empty();
+        // Ollama names its files by their hash.
+        let is_ollamas =
+            self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-"));
         let notes = [
             (
                 self.wants_heads && !has_heads,
@@ -112,7 +115,12 @@ impl Engine {
                  `dssd calibrate --shortlist` makes them cheap.",
             ),
             (
-                self.tokenizer.template().is_none(),
+                self.tokenizer.template().is_none() && is_ollamas,
+                "Completion mode: Ollama keeps this model's chat template outside its GGUF file, in a \
+                 form that dssd cannot read. To chat, use the same model from the Hugging Face Hub.",
+            ),
+            (
+                self.tokenizer.template().is_none() && !is_ollamas,
                 "Completion mode: this model has no chat template, so it continues the text.",
             ),
         ];

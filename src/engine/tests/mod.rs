@@ -484,3 +484,14 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
     assert_eq!(plan(None).unwrap().context, 8192);
     assert_refused(plan(Some(1 << 24)), &["500 MB is free", "It would fit with a context of"]);
 }
+
+#[test]
+fn an_ollama_file_with_no_template_says_where_its_template_is() {
+    let (folder, mut bytes) =
+        (tempfile::tempdir().unwrap(), std::fs::read(fixture("gguf/tiny-qwen3.gguf")).unwrap());
+    let at = bytes.windows(13).position(|key| key == b"chat_template").unwrap();
+    bytes[at] = b'_';
+    let path = folder.path().join("sha256-0123");
+    std::fs::write(&path, bytes).unwrap();
+    assert!(load(&options(&path, None)).unwrap().notes()[0].contains("Ollama keeps"));
+}
