@@ -62,9 +62,7 @@ fn read_held_out(
     for (index, record) in records.iter().enumerate() {
         watch.report("Calibrating", readings.len() as u64, total, Unit::Steps)?;
         let mut row = 0;
-        for (position, _) in
-            packed.supervised[index].iter().enumerate().filter(|(_, supervised)| **supervised)
-        {
+        for position in packed.supervised_positions(index) {
             if row == 0 {
                 heads.restart(0, &store.state(record, position - 1)?.hidden);
             }

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use super::adam::AdamW;
 use super::network::Network;
 use super::objective::{Objective, Sample};
+use super::pack::Packed;
 use super::store::{Record, State, Store};
 use super::survey::Survey;
 use crate::base::error::{Error, Result};
@@ -41,16 +42,18 @@ pub struct Fit<'a> {
     pub exit: Option<usize>,
 }
 
-/// Deals replies in turn, so that all are read equally often.
+/// Hands out replies in turn, so that all are read equally often.
 struct ReplyCycle<'a> {
     records: Vec<&'a Record>,
-    dealt: AtomicUsize,
+    packed: Packed,
+    taken: AtomicUsize,
 }
 
 struct Reader<'a> {
     replies: &'a ReplyCycle<'a>,
     random: fastrand::Rng,
-    record: &'a Record,
+    /// Which of them it is reading.
+    reply: usize,
     position: usize,
     /// Standardised, once known: the inner states of the last position that was not drafted, and
     /// then the final state of the position before, true or predicted.
@@ -129,10 +132,13 @@ impl Fit<'_> {
         for reader in readers.iter_mut() {
             let behind = match reader.behind.take() {
                 Some(behind) => behind,
-                None => standardise(&self.store.state(reader.record, reader.position - 1)?.hidden),
+                None => {
+                    standardise(&self.store.state(reader.record(), reader.position - 1)?.hidden)
+                }
             };
-            let State { top, hidden } = self.store.state(reader.record, reader.position)?;
-            let (here, tokens) = (standardise(&hidden), &reader.record.example.tokens);
+            let State { top, hidden } = self.store.state(reader.record(), reader.position)?;
+            let (here, tokens) =
+                (standardise(&hidden), &reader.replies.packed.inputs[reader.reply]);
             let view = self.exit.map_or(&behind[..inner], |exit| &here[exit * width..][..width]);
             inputs.extend(head_input(
                 &behind[inner..],
@@ -161,7 +167,8 @@ impl Fit<'_> {
             readers.iter_mut().zip(samples).zip(answers)
         {
             right += usize::from(best == Some(sample.teacher_top[0].0));
-            let was_kept = best == Some(reader.record.example.tokens[reader.position + 1]);
+            let was_kept =
+                best == Some(reader.replies.packed.labels[reader.reply][reader.position]);
             let chains = was_kept && reader.random.f32() < CHAIN_SHARE;
             reader.advance(if chains { [&behind[..inner], &prediction].concat() } else { here });
         }
@@ -173,11 +180,12 @@ impl<'a> ReplyCycle<'a> {
     fn new(store: &'a Store, held_out: bool) -> Self {
         let mut records = store.split(held_out);
         fastrand::Rng::with_seed(0).shuffle(&mut records);
-        Self { records, dealt: AtomicUsize::new(0) }
+        let packed = Packed::new(&records.iter().map(|record| &record.example).collect::<Vec<_>>());
+        Self { records, packed, taken: AtomicUsize::new(0) }
     }
 
-    fn deal(&self) -> &'a Record {
-        self.records[self.dealt.fetch_add(1, Ordering::Relaxed) % self.records.len()]
+    fn next(&self) -> usize {
+        self.taken.fetch_add(1, Ordering::Relaxed) % self.records.len()
     }
 }
 
@@ -185,21 +193,30 @@ impl<'a> Reader<'a> {
     /// Starts anywhere in a reply, so that a batch holds all positions from the first step on.
     fn new(replies: &'a ReplyCycle, seed: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(seed as u64);
-        let record = replies.deal();
+        let reply = replies.next();
+        let positions: Vec<usize> = replies.packed.supervised_positions(reply).collect();
         Self {
             replies,
-            position: random.usize(record.example.supervised()),
+            position: positions[random.usize(..positions.len())],
             random,
-            record,
+            reply,
             behind: None,
         }
     }
 
+    fn record(&self) -> &'a Record {
+        self.replies.records[self.reply]
+    }
+
     fn advance(&mut self, behind: Vec<f32>) {
-        (self.position, self.behind) = (self.position + 1, Some(behind));
-        if self.position == self.record.example.supervised().end {
-            self.record = self.replies.deal();
-            (self.position, self.behind) = (self.record.example.supervised().start, None);
+        let packed = &self.replies.packed;
+        self.position += 1;
+        self.behind = Some(behind);
+        if packed.supervised[self.reply].get(self.position) != Some(&true) {
+            self.reply = self.replies.next();
+            self.position =
+                packed.supervised_positions(self.reply).next().expect("a stored reply has a token");
+            self.behind = None;
         }
     }
 }

@@ -48,6 +48,13 @@ impl Packed {
         }
     }
 
+    pub fn supervised_positions(&self, example: usize) -> impl Iterator<Item = usize> {
+        (0..)
+            .zip(&self.supervised[example])
+            .filter(|(_, supervised)| **supervised)
+            .map(|(position, _)| position)
+    }
+
     pub fn supervised_count(&self) -> usize {
         self.supervised.iter().flatten().filter(|&&supervised| supervised).count()
     }
