@@ -182,6 +182,15 @@ pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32) {
     }
 }
 
+/// The RMS of the difference is at most this share of the RMS of what is expected.
+#[track_caller]
+pub fn assert_near(actual: &[f32], expected: &[f32], share: f32) {
+    assert_eq!(actual.len(), expected.len());
+    let error: f32 = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    let error = (error / expected.iter().map(|value| value * value).sum::<f32>()).sqrt();
+    assert!(error <= share, "off by {error}");
+}
+
 #[track_caller]
 pub fn assert_refused<T>(outcome: Result<T>, words: &[&str]) {
     let message = outcome.err().expect("it should have been refused").to_string();

@@ -1,33 +1,49 @@
 //! The shape of the source.
 #![cfg(test)]
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// Every source file that is no test, with the module of `lib.rs` that it belongs to.
+fn sources() -> impl Iterator<Item = (PathBuf, String, String)> {
+    walkdir::WalkDir::new("src").into_iter().flatten().filter_map(|file| {
+        let path = file.into_path();
+        let module = Path::new(path.iter().nth(1)?).file_stem()?.to_str()?.to_owned();
+        let is_test = path.iter().any(|part| part == "tests" || part == "tests.rs");
+        let is_root = ["lib", "main", "testing"].contains(&module.as_str());
+        let source = std::fs::read_to_string(&path).ok().filter(|_| !is_test && !is_root)?;
+        Some((path, module, source))
+    })
+}
+
+/// The first import of `module` that is not from a module above it. A path whose module cannot be
+/// read off, as in `crate::{a, b}`, counts as one.
+fn forbidden_import<'a>(order: &[&str], module: &str, source: &'a str) -> Option<&'a str> {
+    let rank = |name: &str| order.iter().position(|own| *own == name);
+    let paths = source.split("crate::").skip(1);
+    let mut names =
+        paths.filter_map(|rest| rest.split(|letter: char| !letter.is_alphanumeric()).next());
+    names.find(|&name| {
+        let is_front_end = ["cli", "gui"].contains(&name) && name != module;
+        name != "testing" && (rank(name).is_none() || rank(name) > rank(module) || is_front_end)
+    })
+}
 
 #[test]
 fn a_module_imports_only_from_those_above_it_in_lib_rs() {
     let root = std::fs::read_to_string("src/lib.rs").unwrap();
     let order: Vec<&str> =
         root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
-    let rank = |name: &str| order.iter().position(|own| *own == name);
-    let mut imports = 0;
-    for file in walkdir::WalkDir::new("src").into_iter().flatten() {
-        let path = file.path();
-        let module = path.iter().nth(1).and_then(|part| Path::new(part).file_stem()?.to_str());
-        let (Some(own), Ok(source)) = (module.and_then(rank), std::fs::read_to_string(path)) else {
-            continue;
-        };
-        if path.iter().any(|part| part == "tests" || part == "tests.rs") {
-            continue;
-        }
-        for rest in source.split("crate::").skip(1) {
-            let name = rest.split(|letter: char| !letter.is_alphanumeric()).next().unwrap();
-            let is_front_end = ["cli", "gui"].contains(&name) && rank(name) != Some(own);
-            assert!(
-                name == "testing" || rank(name) <= Some(own) && !is_front_end,
-                "{path:?} imports {name}"
-            );
-            imports += 1;
-        }
+    assert_eq!(forbidden_import(&order, "model", "use crate::engine::Engine;"), Some("engine"));
+    assert_eq!(forbidden_import(&order, "model", "use crate::{base, engine};"), Some(""));
+    assert!(sources().count() > 100);
+    for (path, module, source) in sources() {
+        assert_eq!(forbidden_import(&order, &module, &source), None, "{path:?}");
     }
-    assert!(imports > 300);
+}
+
+#[test]
+fn only_the_device_folder_names_cuda() {
+    for (path, _, source) in sources().filter(|(_, module, _)| module != "device") {
+        assert!(!source.to_lowercase().contains("cuda"), "{path:?}");
+    }
 }

@@ -14,9 +14,10 @@ use super::store::Store;
 use super::survey::Survey;
 use super::{Data, Job, openers, train};
 use crate::base::error::Error;
+use crate::base::math::dot;
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
-use crate::draft::compact::shortlist::Shortlist;
+use crate::draft::compact::shortlist::{Shortlist, Spread, context_cues};
 use crate::engine::Engine;
 use crate::engine::request::Drafting;
 use crate::sample::top;
@@ -197,5 +198,73 @@ fn openers_are_expanded_and_none_is_a_benchmark_prompt() {
     for opener in (0..3000).map(|_| openers::draw(&mut random)) {
         assert!(!opener.contains(['{', '|', '}']), "{opener}");
         assert!(opener.split(' ').count() < 6 || !benchmark.contains(&opener), "{opener}");
+    }
+}
+
+#[test]
+fn the_written_out_gradient_is_the_slope_of_the_loss() {
+    let engine = engine("tiny-qwen3");
+    let spread = Spread { mean: vec![0.1; 64], deviation: vec![0.5; 64] };
+    let shortlist = Shortlist::new((0..50).collect(), spread, engine.model());
+    let objective = Objective::new(shortlist, engine.model()).unwrap();
+    // One label is on the shortlist, one is in the context and one is neither.
+    let (context, labels) = (&[1, 200, 201, 200, 7, 201, 200], [9, 201, 300]);
+    let samples = labels.map(|token| Sample {
+        context,
+        teacher_top: vec![(token, 1.0)],
+        final_hidden: vec![0.25; 64],
+    });
+    let mut random = fastrand::Rng::with_seed(0);
+    let network = Network::new(64, 3, &[16], &mut random).unwrap();
+    let input = Tensor::from_vec(
+        (0..3 * 192).map(|_| 4.0 * random.f32() - 2.0).collect(),
+        (3, 192),
+        &Device::Cpu,
+    )
+    .unwrap();
+
+    let loss = || {
+        let pass = network.forward(input.clone()).unwrap();
+        let (predictions, extras) =
+            (pass.prediction.to_vec2::<f32>().unwrap(), pass.extras.to_vec2::<f32>().unwrap());
+        let mut total = 0.0;
+        for ((prediction, extras), label) in predictions.iter().zip(&extras).zip(labels) {
+            let cues = context_cues(context);
+            let logit = |token: u32| {
+                let scorer = objective.shortlist.scorer(token, engine.model());
+                let cued = cues
+                    .iter()
+                    .find(|cued| cued.0 == token)
+                    .map_or(0.0, |cued| dot(&extras[..3], &cued.1));
+                f64::from(dot(&scorer.weights, prediction) + scorer.bias + cued)
+            };
+            let none_of_these = f64::from(extras[3]);
+            let sum = (0..50).chain([200, 201]).map(|token| logit(token).exp()).sum::<f64>()
+                + none_of_these.exp();
+            total += sum.ln() - if label == 300 { none_of_these } else { logit(label) };
+            total += prediction
+                .iter()
+                .map(|value| 15.0 / 64.0 * f64::from(value - 0.25).powi(2))
+                .sum::<f64>();
+        }
+        total
+    };
+    let pass = network.forward(input.clone()).unwrap();
+    let (at_prediction, at_extras) =
+        objective.gradients(&mut objective.mark(&pass, &samples).unwrap()).unwrap();
+    let gradients = network.backward(&pass, &at_prediction, &at_extras).unwrap();
+    for variable in network.variables() {
+        // Along the gradient, the slope is the gradient's length.
+        let gradient = gradients.get(variable).unwrap();
+        let length = f64::from(
+            gradient.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt(),
+        );
+        let (start, step) = (variable.as_tensor().copy().unwrap(), 2e-3);
+        let [ahead, behind, _] = [step, -step, 0.0].map(|step| {
+            variable.set(&(&start + (gradient * (step / length)).unwrap()).unwrap()).unwrap();
+            loss()
+        });
+        let slope = (ahead - behind) / (2.0 * step);
+        assert!((slope / length - 1.0).abs() < 0.01, "{slope}, not {length}");
     }
 }

@@ -13,6 +13,7 @@ use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::bench::stock::Stock;
+use crate::device::DeviceChoice;
 
 use crate::decode::{Costs, Probe, Source, Step, StopReason, Target};
 use crate::draft::{Drafter, Seen};
@@ -428,15 +429,19 @@ fn gguf_files_follow_transformers_and_take_the_same_heads() {
 fn quantised_weights_are_smaller_and_near_and_keep_early_exit_exact() {
     let (case, native) =
         (&cases("tiny-qwen3")[0], engine("tiny-qwen3").plan().estimate.weights_bytes);
-    for (precision, share, tolerance) in [(Precision::Q8, 0.6, 0.1), (Precision::Q4, 0.35, 0.7)] {
+    for (precision, share) in [(Precision::Q8, 0.6), (Precision::Q4, 0.35)] {
         let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
-        let mut engine = load(&LoadOptions { precision, ..options }).unwrap();
+        let mut engine = load(&LoadOptions { precision, ..options.clone() }).unwrap();
+        let mut exact =
+            load(&LoadOptions { precision, device: DeviceChoice::Candle, ..options }).unwrap();
         assert!((engine.plan().estimate.weights_bytes as f32) < share * native as f32);
-        let (logits, wanted) = (first_logits(&mut engine, &case.prompt_ids), &case.first_logits);
-        let error: f32 = logits.iter().zip(wanted).map(|(a, b)| (a - b).powi(2)).sum();
-        assert!(
-            error < tolerance * tolerance * wanted.iter().map(|logit| logit * logit).sum::<f32>()
-        );
+        // candle multiplies the same quantised weights without rounding the inputs.
+        let [logits, wanted] =
+            [&mut engine, &mut exact].map(|engine| first_logits(engine, &case.prompt_ids));
+        assert_near(&logits, &wanted, 0.06);
+        if precision == Precision::Q8 {
+            assert_near(&logits, &case.first_logits, 0.1);
+        }
         let [full, early] = [None, Some(EAGER)].map(|drafting| {
             logits_behind_reply(&mut engine, &case.prompt_ids, Sampler::GREEDY, drafting).0
         });
