@@ -1,4 +1,5 @@
 mod batch;
+mod formats;
 
 use std::ops::Range;
 
