@@ -113,8 +113,21 @@ impl Model {
     /// Loads a catalogue name, a Hub id, `HUB_ID:Q4_K_M`, a folder or a GGUF file, downloading it
     /// if need be, with the heads that are known for it.
     pub fn load(name: &str) -> Result<Self, Error> {
-        let options = LoadOptions { model: name.to_owned(), ..LoadOptions::default() };
+        Self::load_with_draft_model(name, "auto")
+    }
+
+    /// As [`Model::load`], with a choice of draft model: `"none"`, any name that `load` takes, or
+    /// `"auto"`, which is what `load` uses. That is SmolLM2-135M-Instruct wherever it can pay. It is
+    /// downloaded with a model from the Hub, and used for a local one only if it is already here.
+    pub fn load_with_draft_model(name: &str, draft_model: &str) -> Result<Self, Error> {
+        let draft_model = Some(draft_model.to_owned());
+        let options = LoadOptions { model: name.to_owned(), draft_model, ..LoadOptions::default() };
         Engine::load(&options, &Hub::from_env(), &Watch::default()).map(Self).map_err(Error)
+    }
+
+    /// What the user should know about how the model was loaded, such as why it has no draft model.
+    pub fn notes(&self) -> Vec<String> {
+        self.0.notes()
     }
 
     /// Answers a prompt, telling `on_event` of each step. If that breaks, the reply so far is returned.

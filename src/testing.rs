@@ -139,7 +139,7 @@ pub fn assert_follows_transformers(
     // transformers was not told to switch thinking off.
     let messages = Prompt::from_text(&case.prompt).messages;
     let prompt = engine.encode(&messages, Framing::Chat { thinking: true }).unwrap();
-    assert_eq!(prompt, case.prompt_ids);
+    assert_eq!(prompt.tokens, case.prompt_ids);
     assert_reply_follows(engine, case, drafting)
 }
 
@@ -162,7 +162,7 @@ pub fn generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Reply
 }
 
 pub fn try_generate(engine: &mut Engine, prompt: &[u32], request: &Request) -> Result<Reply> {
-    engine.generate(prompt, request, &Watch::default(), &mut |_| {})
+    engine.generate(&prompt.into(), request, &Watch::default(), &mut |_| {})
 }
 
 pub fn ids(reply: &Reply) -> Vec<u32> {

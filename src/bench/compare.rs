@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::reply::{DrafterReport, Reply, per};
 use crate::engine::request::Request;
-use crate::text::prompts::Prompt;
+use crate::text::prompts::{EncodedPrompt, Prompt};
 
 /// Enough to wake the threads, touch the scratch and measure the costs.
 const WARM_UP_TOKENS: usize = 4;
@@ -29,7 +29,7 @@ pub enum Side {
 pub struct Case {
     pub category: Option<String>,
     pub text: String,
-    pub prompt: Vec<u32>,
+    pub prompt: EncodedPrompt,
 }
 
 impl Side {
@@ -81,6 +81,7 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stock: Option<Totals>,
     pub heads: Vec<DrafterReport>,
+    pub draft_model: Option<DrafterReport>,
     pub accuracy: Option<f32>,
     pub seed: Option<u64>,
     pub device: String,
@@ -167,18 +168,18 @@ pub struct Comparer<'a> {
 
 impl Comparer<'_> {
     /// Runs both sides briefly and unseen, so that neither pays for going first.
-    fn warm_up(&mut self, prompt: &[u32]) -> Result<()> {
+    fn warm_up(&mut self, prompt: &EncodedPrompt) -> Result<()> {
         let request = Request { max_tokens: WARM_UP_TOKENS, ..self.request.clone() };
-        let prompt = &prompt[prompt.len().saturating_sub(WARM_UP_PROMPT)..];
+        let prompt = &prompt.tokens[prompt.tokens.len().saturating_sub(WARM_UP_PROMPT)..].into();
         self.engine.generate(prompt, &request, self.watch, &mut |_| {}).map(drop)
     }
 
-    fn run(&mut self, side: Side, prompt: &[u32]) -> Result<Reply> {
+    fn run(&mut self, side: Side, prompt: &EncodedPrompt) -> Result<Reply> {
         self.engine.generate(prompt, &side.of(self.request), self.watch, &mut |_| {})
     }
 
     /// `[early exit, full]`, whichever ran first.
-    fn run_both(&mut self, prompt: &[u32], full_first: bool) -> Result<[Reply; 2]> {
+    fn run_both(&mut self, prompt: &EncodedPrompt, full_first: bool) -> Result<[Reply; 2]> {
         let order =
             if full_first { [Side::Full, Side::EarlyExit] } else { [Side::EarlyExit, Side::Full] };
         let mut replies = [self.run(order[0], prompt)?, self.run(order[1], prompt)?];
@@ -215,7 +216,7 @@ impl Comparer<'_> {
                 if let (Some(stock), Some(totals)) = (&mut stock, &mut result.stock) {
                     let steps = full.tokens.len().saturating_sub(1);
                     let (prefill, decode) =
-                        stock.time(prompt, steps, &self.request.sampler, self.watch)?;
+                        stock.time(&prompt.tokens, steps, &self.request.sampler, self.watch)?;
                     totals.add_timing(&full, prefill, decode);
                 }
             }
@@ -247,6 +248,7 @@ impl Comparison {
             early_exit: Totals::default(),
             stock: with_stock.then(Totals::default),
             heads: Vec::new(),
+            draft_model: None,
             accuracy: None,
             seed: None,
             device,
@@ -269,13 +271,12 @@ impl Comparison {
         for (index, head) in early_exit.heads.iter().enumerate() {
             match self.heads.get_mut(index) {
                 None => self.heads.push(head.clone()),
-                Some(total) => {
-                    total.probes += head.probes;
-                    total.accepted += head.accepted;
-                    total.rejected += head.rejected;
-                    total.paused = total.paused.take().or(head.paused.clone());
-                }
+                Some(total) => total.add(head),
             }
+        }
+        match (&mut self.draft_model, &early_exit.draft_model) {
+            (Some(total), Some(report)) => total.add(report),
+            (total, report) => total.clone_from(report),
         }
     }
 }

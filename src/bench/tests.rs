@@ -43,7 +43,7 @@ fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
     let case = |text: &str| Case {
         category: Some(text.into()),
         text: text.into(),
-        prompt: cases("tiny-llama3").remove(0).prompt_ids,
+        prompt: cases("tiny-llama3").remove(0).prompt_ids[..].into(),
     };
     let (request, watch) = (&request(12, Some(EAGER)), &Watch::default());
     let mut sweep = Sweeper { engine: &mut engine, request, repeats: 2, stock: None, watch }

@@ -8,7 +8,7 @@ use super::{compare, hardware, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
 use crate::engine::encoder::Framing;
-use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
+use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions, MOST_THREADS, Precision};
 use crate::sample::SamplingOptions;
 
@@ -68,6 +68,9 @@ pub struct LoadArgs {
     /// A folder, a Hub id, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
     #[arg(long, global = true, value_name = "H")]
     heads: Option<String>,
+    /// A small model that drafts for the large one: `auto`, `none`, or anything that --model takes [default: auto, which is SmolLM2-135M-Instruct wherever it can pay]
+    #[arg(long, global = true, value_name = "M")]
+    draft_model: Option<String>,
     /// Quantise weights that are stored as floats [default: native]
     #[arg(long, global = true)]
     precision: Option<Precision>,
@@ -91,10 +94,10 @@ pub struct DraftArgs {
     /// No drafting at all
     #[arg(long)]
     full: bool,
-    /// Draft with heads only
+    /// Draft with heads only: no lookup, and no draft model unless --draft-model names one
     #[arg(long)]
     no_lookup: bool,
-    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply [default: 0.75]
+    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply [default: 0.75; auto for serve and tune]
     #[arg(long, value_name = "A", value_parser = accuracy, allow_negative_numbers = true)]
     accuracy: Option<Accuracy>,
     /// Follow the thresholds exactly, as the paper does, whatever it costs
@@ -153,6 +156,7 @@ impl LoadArgs {
         LoadOptions {
             model: self.model.clone().unwrap_or(base.model),
             heads: self.heads.clone().or(base.heads),
+            draft_model: self.draft_model.clone().or(base.draft_model),
             device: self.device.unwrap_or(base.device),
             precision: self.precision.unwrap_or(base.precision),
             threads: self.threads.or(base.threads),
@@ -164,7 +168,13 @@ impl LoadArgs {
 
 impl DraftArgs {
     pub fn drafting(&self) -> Option<Drafting> {
-        let accuracy = self.accuracy.unwrap_or(Accuracy::Level(DEFAULT_ACCURACY));
+        self.over(Drafting::DEFAULT)
+    }
+
+    /// Ungated drafting follows a level's thresholds, so it has the usual level whatever `base` has.
+    pub fn over(&self, base: Drafting) -> Option<Drafting> {
+        let usual = if self.ungated { Drafting::DEFAULT } else { base };
+        let accuracy = self.accuracy.unwrap_or(usual.accuracy);
         (!self.full).then_some(Drafting {
             accuracy,
             lookup: !self.no_lookup,

@@ -43,7 +43,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         Some(path) => read_prompts(path)?,
         None => vec![Prompt::from_text(&read_prompt(args.prompt.as_deref().unwrap_or_default())?)],
     };
-    let mut engine = context.load(request.drafting.is_some())?;
+    let mut engine = context.load(request.drafting)?;
     let request = args.reply.sampled(request, &engine);
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
@@ -65,7 +65,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         )?;
     }
     if context.json { print_json(&comparison) } else { print(&table(&comparison, args.repeats)) }?;
-    note_pauses(&comparison.heads);
+    note_pauses(&comparison.heads, comparison.draft_model.as_ref());
     if !comparison.identical {
         refuse!("the replies differ, which is a bug in dssd. Please report it with this command.");
     }

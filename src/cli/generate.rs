@@ -10,7 +10,7 @@ use crate::engine::request::DEFAULT_MAX_TOKENS;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
-    let (mut engine, prompt) = context.load_for_prompt(args, request.drafting.is_some())?;
+    let (mut engine, prompt) = context.load_for_prompt(args, request.drafting)?;
 
     let request = args.reply.sampled(request, &engine);
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
@@ -32,15 +32,14 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
 fn summarise(reply: &Reply) -> Result<()> {
     let Reply { tokens, stats, heads, .. } = reply;
     if shows_colour() {
-        for source in (0..heads.len()).map(Source::Head).chain([Source::Lookup, Source::Full]) {
+        let others = Source::BESIDE_HEADS
+            .into_iter()
+            .filter(|&source| source != Source::DraftModel || reply.draft_model.is_some());
+        for (index, source) in
+            (0..heads.len()).map(Source::Head).chain(others).chain([Source::Full]).enumerate()
+        {
             let count = tokens.iter().filter(|token| token.source == source).count();
-            print(
-                if source == Source::Head(0) || (heads.is_empty() && source == Source::Lookup) {
-                    "\n"
-                } else {
-                    " "
-                },
-            )?;
+            print(if index == 0 { "\n" } else { " " })?;
             print_chip(&format!(" {}: {count} ", source.name()), source)?;
         }
         print("\n")?;
@@ -59,11 +58,14 @@ fn summarise(reply: &Reply) -> Result<()> {
         stats.drafted,
         reply.device
     ));
-    note_pauses(heads);
+    note_pauses(heads, reply.draft_model.as_ref());
     Ok(())
 }
 
-pub fn note_pauses(heads: &[DrafterReport]) {
+pub fn note_pauses(heads: &[DrafterReport], draft_model: Option<&DrafterReport>) {
+    if let Some(reason) = draft_model.and_then(|report| report.paused.as_ref()) {
+        note(&format!("note: the draft model was paused: {reason}."));
+    }
     for head in heads {
         if let Some(reason) = &head.paused {
             note(&format!("note: the head {} was paused: {reason}.", describe_depth(head.depth)));

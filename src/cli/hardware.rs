@@ -65,7 +65,7 @@ pub fn check(context: &Context) -> Result<()> {
 }
 
 pub fn bench(args: &BenchArgs, context: &Context) -> Result<()> {
-    let mut engine = context.load(false)?;
+    let mut engine = context.load(None)?;
     let report =
         machine::measure(&mut engine, args.position, args.repeats, &context.terminal.watch)?;
     context.terminal.clear_progress();

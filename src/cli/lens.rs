@@ -7,20 +7,25 @@ use super::args::GenerateArgs;
 use super::terminal::{print, print_json};
 use crate::base::error::Result;
 use crate::engine::reply::spell_out;
+use crate::engine::request::Drafting;
 use crate::inspect::lens::{self, Reading, TokenLens};
 
 const REPLY_TOKENS: usize = 32;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let (request, watch) = (args.reply.request(REPLY_TOKENS)?, &context.terminal.watch);
-    let (mut engine, prompt) = context.load_for_prompt(args, true)?;
+    let (mut engine, prompt) = context.load_for_prompt(
+        args,
+        request.drafting.or(Some(Drafting { lookup: false, ..Drafting::DEFAULT })),
+    )?;
     let request = args.reply.sampled(request, &engine);
     let reply = engine.generate(&prompt, &request, watch, &mut |_| {})?;
-    let tokens = lens::read(&mut engine, &prompt, &reply.tokens, 0..reply.tokens.len(), watch)?;
+    let tokens =
+        lens::read(&mut engine, &prompt.tokens, &reply.tokens, 0..reply.tokens.len(), watch)?;
     context.terminal.clear_progress();
     if context.json {
         return print_json(
-            &json!({"text": reply.text, "prompt_ids": prompt, "tokens": tokens, "seed": reply.seed, "device": reply.device}),
+            &json!({"text": reply.text, "prompt_ids": prompt.tokens, "tokens": tokens, "seed": reply.seed, "device": reply.device}),
         );
     }
     let layers = engine.model().config().layers.max(6);

@@ -24,9 +24,11 @@ use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
 use crate::base::error::{IoContext, Result, refuse};
 use crate::engine::encoder::PROMPT_LIMIT;
-use crate::engine::{Engine, LoadOptions};
+use crate::engine::request::Drafting;
+use crate::engine::{DraftModelState, Engine, LoadOptions};
 use crate::hub::Hub;
-use crate::text::prompts::Prompt;
+use crate::hub::catalogue::DRAFT_MODEL;
+use crate::text::prompts::{EncodedPrompt, Prompt};
 
 /// What every command is given.
 struct Context {
@@ -67,23 +69,28 @@ pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
 }
 
 impl Context {
-    fn load(&self, with_heads: bool) -> Result<Engine> {
+    /// Loads only the drafters that `drafting` uses.
+    fn load(&self, drafting: Option<Drafting>) -> Result<Engine> {
         self.terminal.catch_interrupts();
-        let mut options = self.options.clone();
-        if !with_heads {
-            options.heads = Some("none".into());
-        }
+        let options = self.options.clone().for_drafting(drafting);
         let engine = Engine::load(&options, &Hub::from_env(), &self.terminal.watch)?;
         self.terminal.clear_progress();
         engine.notes().iter().for_each(|line| note(&format!("note: {line}")));
+        if *engine.draft_model() == DraftModelState::Offered {
+            note(&format!("note: To fetch it, pass --draft-model {DRAFT_MODEL} once."));
+        }
         Ok(engine)
     }
 
     /// The prompt is read first, so that a bad one fails before a long load.
-    fn load_for_prompt(&self, args: &GenerateArgs, with_heads: bool) -> Result<(Engine, Vec<u32>)> {
+    fn load_for_prompt(
+        &self,
+        args: &GenerateArgs,
+        drafting: Option<Drafting>,
+    ) -> Result<(Engine, EncodedPrompt)> {
         let (prompt, (system, framing)) =
             (Prompt::from_text(&read_prompt(&args.prompt)?), args.reply.framing());
-        let engine = self.load(with_heads)?;
+        let engine = self.load(drafting)?;
         engine.encode(&prompt.with_system(system), framing).map(|tokens| (engine, tokens))
     }
 }

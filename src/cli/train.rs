@@ -11,6 +11,7 @@ use crate::base::files::copy_atomically;
 use crate::draft::compact;
 use crate::draft::store::Kept;
 use crate::engine::reply::describe_depth;
+use crate::engine::request::Drafting;
 use crate::hub::Hub;
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data, Job};
@@ -59,7 +60,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
         tokens: args.tokens,
         keep_data: args.keep_data,
     };
-    let mut engine = context.load(false)?;
+    let mut engine = context.load(None)?;
     let outcome = train::train(&mut engine, &job, &context.terminal.watch);
     context.terminal.clear_progress();
     if let Err(Error::Cancelled) = outcome {
@@ -92,7 +93,8 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
 
 pub fn calibrate(args: &CalibrateArgs, context: &Context) -> Result<()> {
     let data = Data::read(args.data.as_deref())?;
-    let mut engine = context.load(true)?;
+    let mut engine =
+        context.load(Some(Drafting { draft_model: Some(false), ..Drafting::DEFAULT }))?;
     let result = recalibrate(
         &mut engine,
         &data,

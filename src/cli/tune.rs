@@ -11,7 +11,7 @@ use crate::base::files::write_json;
 use crate::bench::compare::Case;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
-use crate::engine::request::Request;
+use crate::engine::request::{Drafting, Request};
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::trial::Workload;
 use crate::serve::tune::{
@@ -56,17 +56,17 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         concurrency: args.concurrency.unwrap_or([1, MOST_SEQUENCES]),
         request_rate: args.request_rate.unwrap_or(DEFAULT_RATES),
     };
-    let request = Request::greedy(args.max_tokens, args.drafting.drafting());
+    let request = Request::greedy(args.max_tokens, args.drafting.over(Drafting::AUTO));
     refuse_full(&request)?;
     let prompts = args.prompts.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
-    let mut engine = context.load(true)?;
+    let mut engine = context.load(request.drafting)?;
     let cases = Case::encode_all(
         prompts,
         args.prompts.as_deref(),
         (None, Framing::Chat { thinking: false }),
         &engine,
     )?;
-    let prompts: Vec<Vec<u32>> = cases.into_iter().map(|case| case.prompt).collect();
+    let prompts: Vec<_> = cases.into_iter().map(|case| case.prompt).collect();
     let workload = Workload {
         prompts: &prompts,
         request,

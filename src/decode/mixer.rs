@@ -94,7 +94,7 @@ pub fn chance(opinions: &[&Opinion], token: u32, noise: Noise) -> (f32, Option<E
     let rival_belief = rivals.map(|rival| pooled(&networks, rival.token)).fold(0.0, f32::max);
     let own = counts.of(token);
     let others = || counts.guess.candidates().filter(|rival| rival.token != token);
-    let by_counts = own.probability * own.matched as f32 / (own.matched as f32 + 2.5);
+    let by_counts = own.chance_by_counts();
     let formula = match networks.len() {
         0 => by_counts,
         _ => belief + 0.5 * by_counts * (1.0 - belief) * (1.0 - rival_belief),

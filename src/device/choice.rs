@@ -56,7 +56,7 @@ impl DeviceChoice {
             return Ok(GpuSearch::Absent("the CPU was asked for".into()));
         }
         let opened = Cuda::open(processor).and_then(|gpu| {
-            config.map_or(Ok(()), Cuda::supports)?;
+            config.map_or(Ok(()), |config| gpu.supports(config))?;
             Ok(gpu)
         });
         match opened {

@@ -36,6 +36,11 @@ pub trait Device: Send + Sync {
         None
     }
 
+    /// Refuses a model whose shape it has no kernels for.
+    fn supports(&self, _config: &Config) -> Result<()> {
+        Ok(())
+    }
+
     fn zeros(&self, length: usize) -> Result<Buffer> {
         Ok(Buffer::on_host(length))
     }

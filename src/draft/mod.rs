@@ -5,6 +5,7 @@ pub mod compact;
 mod heads;
 pub mod linear;
 pub mod lookup;
+pub mod model;
 mod source;
 pub mod store;
 
@@ -12,8 +13,10 @@ pub use self::heads::{Heads, Scores};
 use self::lookup::Lookup;
 pub use self::source::Source;
 use crate::base::error::Result;
+use crate::base::watch::Watch;
 use crate::model::Model;
 use crate::sample::Sampler;
+use crate::text::prompts::EncodedPrompt;
 
 /// Guesses the next token for much less than the full model costs. A guess can change how fast the
 /// reply comes, and never what it says.
@@ -31,6 +34,22 @@ pub trait Drafter: Send + Sync {
 
     /// Takes the [`Model::states`] of a sequence's last verified position, at its own taps.
     fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
+
+    /// Makes room for this many sequences at once.
+    fn resize(&mut self, _sequences: usize) {}
+
+    /// A sequence starts a new reply.
+    fn begin(&mut self, _sequence: usize, _prompt: &EncodedPrompt, _reuse_cache: bool) {}
+
+    /// What [`Drafter::catch_up`] would cost, counted in probes.
+    fn backlog(&self, _sequence: usize, _context_length: usize) -> f32 {
+        0.0
+    }
+
+    /// Reads what it has not seen of the context, if it keeps a state of its own.
+    fn catch_up(&mut self, _sequence: usize, _context: &[u32], _watch: &Watch) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,6 +105,11 @@ impl Candidate {
     pub fn new(token: u32, probability: f32) -> Self {
         Self { token, probability, ..Self::default() }
     }
+
+    /// A rough chance for one of lookup's candidates, which grows with the length of its match.
+    pub fn chance_by_counts(&self) -> f32 {
+        self.probability * self.matched as f32 / (self.matched as f32 + 2.5)
+    }
 }
 
 impl Guess {
@@ -109,6 +133,14 @@ impl Default for Drafters {
 }
 
 impl Drafters {
+    pub fn add(&mut self, drafter: impl Drafter + 'static) {
+        self.others.push(Box::new(drafter));
+    }
+
+    pub fn resize(&mut self, sequences: usize) {
+        self.others.iter_mut().for_each(|drafter| drafter.resize(sequences));
+    }
+
     /// The cheapest come first, so that a dear one can be spared when they are sure.
     pub fn exits(&self) -> Vec<ExitPoint> {
         let mut exits = self.heads.exits();

@@ -5,6 +5,7 @@
 //! neighbours, so neither does a reply.
 
 use std::cell::Cell;
+use std::time::Instant;
 
 use super::Engine;
 use super::costs::SharedStep;
@@ -20,6 +21,7 @@ use crate::device::{Draw, MAX_ROWS, Place};
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::shared_length;
 use crate::text::Tokenizer;
+use crate::text::prompts::EncodedPrompt;
 
 pub struct Batch<'a> {
     runner: Runner<'a>,
@@ -35,13 +37,13 @@ impl Engine {
     /// One reply, which is a batch of one. Cancelling is no error: the reply so far is returned.
     pub fn generate(
         &mut self,
-        prompt: &[u32],
+        prompt: &EncodedPrompt,
         request: &Request,
         watch: &Watch,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Reply> {
         request.check()?;
-        self.encoder().check_room(prompt.len(), "")?;
+        self.encoder().check_room(prompt.tokens.len(), "")?;
         let reply = Cell::new(Err(Error::Cancelled));
         let mut batch = Batch::new(self, 1, watch)?;
         let client = Client {
@@ -49,7 +51,7 @@ impl Engine {
             on_event: Box::new(on_event),
             on_end: Box::new(|end| reply.set(end)),
         };
-        batch.admit(prompt.to_vec(), request, client);
+        batch.admit(prompt.clone(), request, client);
         while batch.running() > 0 {
             match batch.step() {
                 Ok(()) | Err(Error::Cancelled) => batch.retire(),
@@ -64,10 +66,11 @@ impl Engine {
 impl<'a> Batch<'a> {
     /// `watch` stops a step in its middle.
     pub fn new(engine: &'a mut Engine, sequences: usize, watch: &'a Watch) -> Result<Self> {
-        let Engine { model, drafters, costs, tokenizer, plan, .. } = engine;
+        let Engine { model, drafters, costs, tokenizer, plan, draft_model, .. } = engine;
+        drafters.resize(sequences);
         let model = model.borrow_cache(sequences, plan.context + SPARE_POSITIONS)?;
         Ok(Self {
-            runner: Runner { model, drafters, costs, plan, watch },
+            runner: Runner { model, drafters, draft_model, costs, plan, watch },
             tokenizer,
             context: plan.context,
             running: Vec::new(),
@@ -84,12 +87,12 @@ impl<'a> Batch<'a> {
     }
 
     /// The batch must have room.
-    pub fn admit(&mut self, prompt: Vec<u32>, request: &Request, client: Client<'a>) {
+    pub fn admit(&mut self, prompt: EncodedPrompt, request: &Request, client: Client<'a>) {
         if self.running.is_empty() {
             self.runner.costs.forget_old();
         }
         // The prompt's last token always runs, to give the reply's first.
-        let (model, prefix) = (&mut self.runner.model, &prompt[..prompt.len() - 1]);
+        let (model, prefix) = (&mut self.runner.model, &prompt.tokens[..prompt.tokens.len() - 1]);
         let vacancy = |&sequence: &usize| {
             let cached = model.cached(sequence);
             Vacancy { sequence, cached: cached.len(), shared: shared_length(cached, prefix) }
@@ -105,12 +108,19 @@ impl<'a> Batch<'a> {
 
     /// Takes every reply at least one token further, or reads more of its prompt.
     pub fn step(&mut self) -> Result<()> {
+        let is_alone = self.running.len() == 1;
         // Measuring overwrites the first rows, so it has to happen before any is started.
         for sequence in self.running.iter_mut().filter(|sequence| sequence.is_decoding()) {
             if sequence.decoder.policy.weighs_costs() {
                 self.runner.measure_costs(&sequence.slot, sequence.decoder.tokens.len())?;
             }
             if sequence.phase == Phase::FirstToken {
+                // In company a drafter reads the prompt only once the gate finds that worth its while.
+                let start = Instant::now();
+                if is_alone {
+                    self.runner.catch_up(&sequence.slot, &sequence.decoder.tokens)?;
+                }
+                sequence.transcript.stats.draft_prefill_seconds = start.elapsed().as_secs_f64();
                 sequence.start_decoding();
             }
         }

@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::remedy::Remedy;
 use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
-use crate::text::prompts::Message;
+use crate::text::prompts::{EncodedPrompt, Message};
 use crate::weights::config::{Config, RecommendedSampling};
 
 pub const PROMPT_LIMIT: usize = 4 << 20;
@@ -33,7 +33,7 @@ impl Encoder {
         options.sampler(self.recommended_sampling, framing == Framing::Chat { thinking: true })
     }
 
-    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {
+    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<EncodedPrompt> {
         let bytes: usize = messages.iter().map(|message| message.content.len()).sum();
         if bytes > PROMPT_LIMIT {
             refuse!("the prompt is over the limit of 4 MiB. Shorten it.");
@@ -46,11 +46,14 @@ impl Encoder {
             );
         }
         self.check_room(self.tokenizer.fewest_tokens(bytes), "at least ")?;
-        let prompt = match framing {
-            Framing::Chat { thinking } => self.tokenizer.encode_chat(messages, thinking)?,
-            Framing::Raw => self.tokenizer.encode_raw(last)?,
+        let (tokens, chat) = match framing {
+            Framing::Chat { thinking } => {
+                (self.tokenizer.encode_chat(messages, thinking)?, messages)
+            }
+            Framing::Raw => (self.tokenizer.encode_raw(last)?, &[][..]),
         };
-        self.check_room(prompt.len(), "").map(|()| prompt)
+        self.check_room(tokens.len(), "")?;
+        Ok(EncodedPrompt { tokens, chat: chat.to_vec() })
     }
 
     pub(super) fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
@@ -82,7 +85,7 @@ impl Engine {
         }
     }
 
-    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<Vec<u32>> {
+    pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<EncodedPrompt> {
         self.encoder().encode(messages, framing)
     }
 }

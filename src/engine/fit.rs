@@ -10,7 +10,7 @@ use crate::device::GpuSearch;
 use crate::draft::store::{Identity, Origin};
 use crate::hub::Hub;
 use crate::model::blueprint::Blueprint;
-use crate::model::placement::{Needs, Plan, Room};
+use crate::model::placement::{DraftModelBytes, Needs, Plan, Room};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::precision::Precision;
 
@@ -43,7 +43,10 @@ impl LoadOptions {
                 .as_ref()
                 .map_or(Ok(0), |heads| heads.bytes(config, &identity.fingerprint, precision))
         };
-        let fits = plan_that_fits(self, &checkpoint, room, &heads_bytes).is_ok();
+        // The automatic draft model gives way where there is no room for it.
+        let fits =
+            plan_that_fits(self, &checkpoint, room, &heads_bytes, DraftModelBytes::default())
+                .is_ok();
         Ok(Outlook { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
     }
 }
@@ -54,16 +57,19 @@ pub(super) fn plan_that_fits(
     checkpoint: &Checkpoint,
     room: Room,
     heads_bytes: &dyn Fn(Precision) -> Result<u64>,
+    draft_model: DraftModelBytes,
 ) -> Result<Plan> {
     let (config, context) = (&checkpoint.config, options.context_for(&checkpoint.config)?);
     let needs = |precision| {
         let blueprint = Blueprint::new(config, &checkpoint.headers, precision)?;
-        Ok::<_, Error>(Needs::new(
+        let mut needs = Needs::new(
             config,
             &blueprint,
             options.device.host_footprint(),
             heads_bytes(precision)?,
-        ))
+        );
+        needs.draft_model = draft_model;
+        Ok::<_, Error>(needs)
     };
     let plan = needs(options.precision)?.plan(context, room);
     if plan.fits {

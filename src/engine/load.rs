@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::draft_model::DraftModelChoice;
 use super::fit::plan_that_fits;
-use super::{Engine, LoadOptions};
+use super::{DraftModelState, Engine, LoadOptions};
 use crate::base::error::{Error, Result};
 use crate::base::hardware::describe_size;
 use crate::base::watch::Watch;
@@ -36,10 +37,27 @@ impl Engine {
             None => options.fetch_heads(hub, watch, &mut notes)?,
         };
 
+        let mut draft_model = options.choose_draft_model(&blueprint, hub, watch)?;
         let gpu = options.device.find_gpu(Some(config), &processor)?;
-        let plan = plan_that_fits(options, &checkpoint, options.room(&gpu), &|precision| {
-            heads_origin.bytes(config, &identity.fingerprint, precision)
-        })?;
+        let plan_with = |draft_model: &DraftModelChoice| {
+            let heads_bytes =
+                |precision| heads_origin.bytes(config, &identity.fingerprint, precision);
+            let draft_bytes =
+                draft_model.files().map(|files| files.bytes(options.device.host_footprint()));
+            plan_that_fits(
+                options,
+                &checkpoint,
+                options.room(&gpu),
+                &heads_bytes,
+                draft_bytes.transpose()?.unwrap_or_default(),
+            )
+        };
+        if matches!(draft_model, DraftModelChoice::Automatic(_)) && plan_with(&draft_model).is_err()
+        {
+            draft_model =
+                DraftModelChoice::Missing(Error::Request("there is no memory left for it.".into()));
+        }
+        let plan = plan_with(&draft_model)?;
         if options.device == DeviceChoice::GPU && plan.gpu_layers == 0 {
             let budget = describe_size(plan.vram_budget());
             return Err(Error::Gpu(format!(
@@ -72,6 +90,7 @@ impl Engine {
             )?,
             drafters: Drafters::default(),
             heads_origin: Origin::None,
+            draft_model: DraftModelState::None,
             precision: options.precision,
             processor,
 
@@ -80,7 +99,42 @@ impl Engine {
             wants_heads: options.heads.is_none(),
             costs: Default::default(),
         };
-        engine.use_heads(heads_origin).map(|()| engine)
+        engine.use_heads(heads_origin)?;
+        engine.use_draft_model(draft_model, &devices, watch).map(|()| engine)
+    }
+
+    /// A model still runs if only the automatic draft model cannot be had.
+    fn use_draft_model(
+        &mut self,
+        choice: DraftModelChoice,
+        devices: &Devices,
+        watch: &Watch,
+    ) -> Result<()> {
+        let is_named = matches!(choice, DraftModelChoice::Named(_));
+        let loaded = match choice {
+            DraftModelChoice::None => return Ok(()),
+            DraftModelChoice::Offered => {
+                self.draft_model = DraftModelState::Offered;
+                return Ok(());
+            }
+            DraftModelChoice::Missing(error) => Err(error),
+            DraftModelChoice::Named(files) | DraftModelChoice::Automatic(files) => files
+                .load(devices, &self.tokenizer, watch)
+                .map(|drafter| (drafter, files.name().to_owned())),
+        };
+        match loaded {
+            Ok((drafter, name)) => {
+                self.drafters.add(drafter);
+                self.draft_model = DraftModelState::Loaded { name, is_named };
+            }
+            Err(error) if is_named || matches!(error, Error::Cancelled | Error::Gpu(_)) => {
+                return Err(error);
+            }
+            Err(error) => {
+                self.load_notes.push(format!("Going on without the draft model: {error}"))
+            }
+        }
+        Ok(())
     }
 
     pub fn use_heads(&mut self, origin: Origin) -> Result<()> {
@@ -102,7 +156,11 @@ impl Engine {
             self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-"));
         let notes = [
             (
-                self.wants_heads && !has_heads,
+                self.draft_model == DraftModelState::Offered,
+                "A small draft model would make this model much faster. It is a download of 269 MB.",
+            ),
+            (
+                self.wants_heads && !has_heads && self.draft_model == DraftModelState::None,
                 "This model has no heads, so only lookup drafts. `dssd train` makes some.",
             ),
             (

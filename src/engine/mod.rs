@@ -2,6 +2,7 @@
 
 mod batch;
 mod costs;
+mod draft_model;
 pub mod encoder;
 pub mod fit;
 mod load;
@@ -36,12 +37,30 @@ pub struct Engine {
     model: Model,
     drafters: Drafters,
     heads_origin: Origin,
+    draft_model: DraftModelState,
     precision: Precision,
     processor: Processor,
     plan: Plan,
     load_notes: Vec<String>,
     wants_heads: bool,
     costs: costs::MeasuredCosts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DraftModelState {
+    None,
+    /// One would pay, and the user can have it downloaded by naming it.
+    Offered,
+    Loaded {
+        name: String,
+        is_named: bool,
+    },
+}
+
+impl DraftModelState {
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Loaded { name, .. } = self { Some(name) } else { None }
+    }
 }
 
 /// For jobs that run the model themselves. They need not put anything back: a reply checks what the
@@ -77,6 +96,10 @@ impl Engine {
 
     pub fn heads_origin(&self) -> &Origin {
         &self.heads_origin
+    }
+
+    pub fn draft_model(&self) -> &DraftModelState {
+        &self.draft_model
     }
 
     pub fn precision(&self) -> Precision {

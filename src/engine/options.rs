@@ -22,6 +22,9 @@ pub struct LoadOptions {
     /// A folder, a Hub id, `own:8,16` or `none`. Unset means the heads known for the model.
     #[serde(skip)]
     pub heads: Option<String>,
+    /// A model as `model` names one, `none` or `auto`. Unset means `auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft_model: Option<String>,
     pub device: DeviceChoice,
     pub precision: Precision,
     pub threads: Option<usize>,
@@ -37,6 +40,7 @@ impl Default for LoadOptions {
         Self {
             model: catalogue::DEFAULT_MODEL.to_owned(),
             heads: None,
+            draft_model: None,
             device: DeviceChoice::Auto,
             precision: Precision::Native,
             threads: None,

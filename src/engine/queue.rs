@@ -11,6 +11,7 @@ use super::request::Request;
 use super::sequence::Client;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
+use crate::text::prompts::EncodedPrompt;
 
 pub const MOST_SEQUENCES: usize = 64;
 pub const QUEUE_LIMIT: usize = 512;
@@ -19,7 +20,7 @@ const IDLE_CHECK: Duration = Duration::from_millis(50);
 
 /// A request with its prompt, both checked, and where its results go.
 pub struct Submission {
-    pub prompt: Vec<u32>,
+    pub prompt: EncodedPrompt,
     pub request: Request,
     /// Cancelled when the client leaves.
     pub watch: Watch,

@@ -74,6 +74,9 @@ pub struct Reply {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub prefill_seconds: f64,
+    /// The part of `prefill_seconds` in which the draft model read the prompt.
+    #[serde(default)]
+    pub draft_prefill_seconds: f64,
     /// From the first token to the end.
     pub decode_seconds: f64,
     /// Tokens after the first, over `decode_seconds`.
@@ -100,6 +103,14 @@ pub struct DrafterReport {
 }
 
 impl DrafterReport {
+    /// Adds another reply's counts.
+    pub fn add(&mut self, other: &Self) {
+        self.probes += other.probes;
+        self.accepted += other.accepted;
+        self.rejected += other.rejected;
+        self.paused = self.paused.take().or(other.paused.clone());
+    }
+
     pub(super) fn new(account: &Account, tokens: &[Token]) -> Self {
         let Account { exit, probes, paused, saved, spent, .. } = *account;
         let is_own = |token: &&Token| token.source == exit.source;

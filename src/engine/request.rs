@@ -54,6 +54,10 @@ impl Drafting {
         draft_model: None,
     };
     pub const DEFAULT: Self = Self { accuracy: Accuracy::Level(DEFAULT_ACCURACY), ..Self::AUTO };
+
+    pub fn uses_draft_model(&self, is_named: bool) -> bool {
+        self.draft_model.unwrap_or(self.lookup || is_named)
+    }
 }
 
 impl Request {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::DraftModelState;
 use super::costs::{MeasuredCosts, SharedStep};
 use super::request::{Accuracy, Drafting, Request};
 use crate::base::error::Result;
@@ -16,11 +17,16 @@ use crate::model::BorrowedCache;
 use crate::model::placement::Plan;
 use crate::sample::Sampler;
 use crate::text::Tokenizer;
+use crate::text::prompts::EncodedPrompt;
+
+/// A drafter's backlog is priced as if it were spread over this many probes.
+const PROBES_AFTER_BACKLOG: f32 = 100.0;
 
 /// What the replies of a batch share.
 pub struct Runner<'a> {
     pub model: BorrowedCache<'a>,
     pub drafters: &'a mut Drafters,
+    pub draft_model: &'a DraftModelState,
     pub costs: &'a mut MeasuredCosts,
     pub plan: &'a Plan,
     pub watch: &'a Watch,
@@ -54,7 +60,7 @@ impl<'a> Runner<'a> {
     pub fn begin<'t>(
         &mut self,
         sequence: usize,
-        prompt: Vec<u32>,
+        prompt: EncodedPrompt,
         request: &Request,
         tokenizer: &'t Tokenizer,
         context: usize,
@@ -68,7 +74,10 @@ impl<'a> Runner<'a> {
         policy.examples = request.keep_examples.then(Vec::new);
         let taps =
             self.drafters.behind(&exits).filter_map(|drafter| drafter.taps()).flatten().collect();
-        let limit = match prompt.len().saturating_add(request.max_tokens) {
+        for drafter in self.drafters.behind(&exits) {
+            drafter.begin(sequence, &prompt, request.reuse_cache);
+        }
+        let limit = match prompt.tokens.len().saturating_add(request.max_tokens) {
             length if length <= context => Limit { length, reason: StopReason::Length },
             _ => Limit { length: context, reason: StopReason::Context },
         };
@@ -80,13 +89,16 @@ impl<'a> Runner<'a> {
             exits,
             taps,
         };
-        (slot, Decoder { policy, end_tokens: tokenizer.end_tokens(), tokens: prompt, limit })
+        (slot, Decoder { policy, end_tokens: tokenizer.end_tokens(), tokens: prompt.tokens, limit })
     }
 
     fn is_wanted(&self, source: Source, drafting: Drafting) -> bool {
         match source {
             Source::Head(_) => !drafting.without_heads,
-            Source::DraftModel => drafting.draft_model.unwrap_or(drafting.lookup),
+            Source::DraftModel => drafting.uses_draft_model(matches!(
+                self.draft_model,
+                DraftModelState::Loaded { is_named: true, .. }
+            )),
             _ => drafting.lookup,
         }
     }
@@ -117,6 +129,12 @@ impl<'a> Runner<'a> {
 
     pub fn measure_costs(&mut self, slot: &Slot, position: usize) -> Result<()> {
         self.costs.at(&mut self.model, self.plan, slot.sequence, position).map(drop)
+    }
+
+    pub fn catch_up(&mut self, slot: &Slot, context: &[u32]) -> Result<()> {
+        self.drafters
+            .behind(&slot.exits)
+            .try_for_each(|drafter| drafter.catch_up(slot.sequence, context, self.watch))
     }
 
     pub fn session<'b>(
@@ -161,14 +179,19 @@ impl Target for Session<'_, '_> {
     }
 
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
-        let Runner { model, drafters, .. } = &mut *self.runner;
+        let Runner { model, drafters, watch, .. } = &mut *self.runner;
         // On a GPU this waits for the layers, which is no part of the probe's time.
         let state = model.state(self.first_row + row)?;
         let Slot { sequence, ref sampler, .. } = *self.slot;
         let seen = Seen { model, sequence, drafts: row, context, state: &state, sampler };
+        let (drafter, asked) = (drafters.of(source), Instant::now());
+        // A backlog is read once, so it says nothing of what the next probe will cost.
+        if drafter.backlog(sequence, context.len()) > 1.0 {
+            drafter.catch_up(sequence, context, watch)?;
+        }
         let start = Instant::now();
-        let guess = drafters.of(source).probe(source, &seen)?;
-        self.slot.probe_time += start.elapsed();
+        let guess = drafter.probe(source, &seen)?;
+        self.slot.probe_time += asked.elapsed();
         Ok(Probe { guess, cost: start.elapsed().as_secs_f32() / self.unit_seconds })
     }
 
@@ -189,10 +212,13 @@ impl Target for Session<'_, '_> {
     }
 
     fn costs(&mut self, position: usize) -> Result<Costs> {
-        let Runner { model, costs, plan, .. } = &mut *self.runner;
+        let Runner { model, drafters, costs, plan, .. } = &mut *self.runner;
         let table = costs.at(model, plan, self.slot.sequence, position)?;
         let step_bytes = plan.step_bytes.iter().sum::<u64>() as f32;
-        let probes = self.slot.exits.iter().map(|exit| exit.probe_bytes as f32 / step_bytes);
+        let probes = self.slot.exits.iter().map(|exit| {
+            let backlog = drafters.of(exit.source).backlog(self.slot.sequence, position);
+            exit.probe_bytes as f32 / step_bytes * (1.0 + backlog / PROBES_AFTER_BACKLOG)
+        });
         let (costs, unit_seconds) = table.costs(probes.collect(), self.shared);
         self.unit_seconds = unit_seconds;
         Ok(costs)

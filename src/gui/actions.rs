@@ -18,6 +18,7 @@ use crate::report::export::export;
 pub enum Action {
     Load,
     UseCpu,
+    FetchDraftModel,
     /// The next turn or, if the prompt is still the last one, that turn again.
     Generate,
     Regenerate,
@@ -99,6 +100,7 @@ impl App {
                 Task::Describe
             }
             Action::Load => Task::Load,
+            Action::FetchDraftModel => Task::FetchDraftModel,
             Action::Benchmark => Task::Benchmark(settings.benchmark()),
             Action::Train => {
                 state.tab = Tab::Model;

@@ -15,7 +15,7 @@ use super::theme::{self, hint, name_field, section};
 use crate::base::hardware::usable_cores;
 use crate::device::DeviceChoice;
 use crate::draft::calibration::{LEVELS, nearest_index};
-use crate::engine::{LoadOptions, MOST_THREADS, Precision};
+use crate::engine::{DraftModelState, LoadOptions, MOST_THREADS, Precision};
 use crate::hub::catalogue;
 
 const FEWEST_TOKENS: usize = 10;
@@ -119,8 +119,19 @@ fn model_status(ui: &mut Ui, state: &State) -> Option<Action> {
         ui,
         format!("{} layers, {} heads, on {}", model.layers, model.head_depths.len(), model.device),
     );
-    model.notes.iter().for_each(|note| drop(hint(ui, note)));
-    let (name, about, action) = if model.heads_are_slow {
+    if let Some(name) = model.draft_model.name() {
+        hint(ui, format!("Draft model: {}", name.rsplit('/').next().unwrap_or(name)));
+    }
+    for note in &model.notes {
+        hint(ui, note);
+    }
+    let (name, about, action) = if model.draft_model == DraftModelState::Offered {
+        (
+            "Download the draft model",
+            format!("Fetches {} from the Hugging Face Hub.", catalogue::DRAFT_MODEL),
+            Action::FetchDraftModel,
+        )
+    } else if model.heads_are_slow {
         let minutes = SHORTLIST_TIME.as_secs() / 60;
         (
             "Make the heads cheap",
@@ -195,7 +206,7 @@ fn accuracy(ui: &mut Ui, settings: &mut Settings, model: Option<&ModelInfo>) {
 
 fn drafting_and_prompt(ui: &mut Ui, settings: &mut Settings) {
     ui.checkbox(&mut settings.lookup, "Draft by lookup")
-        .on_hover_text("Continue phrases that the text already holds.");
+        .on_hover_text("Continue phrases that the text already holds. Turning it off leaves the heads alone, without the automatic draft model.");
     ui.add_enabled(!settings.auto, egui::Checkbox::new(&mut settings.ungated, "Ungated"))
         .on_hover_text("Follow the thresholds exactly, as the paper does, whatever it costs.");
     ui.checkbox(&mut settings.thinking, "Thinking")
@@ -276,6 +287,10 @@ fn machine(ui: &mut Ui, load: &mut LoadOptions, state: &State) -> Option<Action>
         "Heads: a folder, a Hub id, none, or own:16,24 for the model's own output head at those depths.",
     );
     load.heads = Some(heads).filter(|name| !name.is_empty());
+    let mut draft_model = load.draft_model.clone().unwrap_or_default();
+    name_field(ui, &mut draft_model, "Draft model", 0.0);
+    hint(ui, "Draft model: auto, none, or any model.");
+    load.draft_model = Some(draft_model).filter(|name| !name.is_empty());
     let changed = state.model.as_ref().is_none_or(|model| model.options != *load);
     ui.add_enabled(changed, egui::Button::new("Apply")).clicked().then_some(Action::Load)
 }

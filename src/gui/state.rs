@@ -16,8 +16,8 @@ use crate::bench::compare::Side;
 use crate::bench::sweep::Sweep;
 use crate::decode::Source;
 use crate::draft::calibration::Calibration;
-use crate::engine::LoadOptions;
 use crate::engine::reply::{Event, Reply};
+use crate::engine::{DraftModelState, LoadOptions};
 use crate::inspect::lens::TokenLens;
 use crate::inspect::report::{Machine, ModelReport};
 use crate::report::charts::{self, Chart, Mark};
@@ -56,6 +56,7 @@ pub struct ModelInfo {
     pub context: usize,
     pub head_depths: Vec<usize>,
     pub heads_origin: String,
+    pub draft_model: DraftModelState,
     pub heads_are_slow: bool,
     pub calibration: Calibration,
     pub notes: Vec<String>,
@@ -193,7 +194,7 @@ impl State {
     pub fn begin(&mut self, task: &Task) {
         (self.progress, self.run.running, self.serve.address) = (None, None, None);
         self.activity = match task {
-            Task::Load => {
+            Task::Load | Task::FetchDraftModel => {
                 (self.run, self.chat, self.about, self.serve) = Default::default();
                 Activity::Loading
             }

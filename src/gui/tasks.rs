@@ -17,6 +17,7 @@ use crate::bench::sweep::run::Sweeper;
 use crate::decode::StopReason;
 use crate::draft::store::{Kept, Origin};
 use crate::engine::encoder::Framing;
+use crate::hub::catalogue::DRAFT_MODEL;
 
 use crate::engine::reply::Reply;
 use crate::engine::request::{Drafting, Request};
@@ -39,6 +40,7 @@ pub const SHORTLIST_TIME: Duration = Duration::from_secs(3 * 60);
 
 pub enum Task {
     Load,
+    FetchDraftModel,
     Generate(Run),
     Read { reply: Box<Reply>, wanted: Range<usize> },
     Benchmark(Benchmark),
@@ -85,6 +87,13 @@ impl WorkerState {
         match &job.task {
             Task::Describe => self.describe(job),
             Task::Load => self.engine(job).map(drop),
+            Task::FetchDraftModel => {
+                let draft_model =
+                    LoadOptions { model: DRAFT_MODEL.into(), ..LoadOptions::default() };
+                self.hub.model(&draft_model.location()?, &job.watch)?;
+                self.loaded = None;
+                self.engine(job).map(drop)
+            }
             Task::Generate(run) => generate(self.engine(job)?, run, job),
             Task::Read { reply, wanted } => {
                 let lenses = lens::read(
@@ -139,7 +148,7 @@ impl WorkerState {
                     (None, Framing::Chat { thinking: false }),
                     engine,
                 )?;
-                let prompts: Vec<Vec<u32>> = cases.into_iter().map(|case| case.prompt).collect();
+                let prompts: Vec<_> = cases.into_iter().map(|case| case.prompt).collect();
                 let request = Request::greedy(tune::DEFAULT_REPLY_TOKENS, Some(*drafting));
                 let workload = Workload {
                     prompts: &prompts,
@@ -206,6 +215,7 @@ fn announce(engine: &Engine, job: &Job) {
         context: engine.context(),
         head_depths: engine.heads().depths().to_vec(),
         heads_origin: engine.heads_origin().to_string(),
+        draft_model: engine.draft_model().clone(),
         heads_are_slow: engine.heads().read_whole_vocabulary(),
         calibration: engine.heads().calibration().clone(),
         notes: engine.notes(),

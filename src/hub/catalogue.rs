@@ -2,6 +2,9 @@
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
+/// It drafts for any model that is large enough, unless the user says otherwise.
+pub const DRAFT_MODEL: &str = "SmolLM2-135M-Instruct";
+
 #[derive(Debug, PartialEq)]
 pub struct Entry {
     pub name: &'static str,

@@ -203,7 +203,7 @@ fn replies_agree(engine: &mut Engine, prompt: &[u32], watch: &Watch) -> Result<b
     let sampler = Sampler { temperature: 0.7, ..Sampler::GREEDY };
     let mut reply = |drafting| {
         let request = Request { sampler, reuse_cache: true, ..Request::greedy(12, drafting) };
-        engine.generate(prompt, &request, watch, &mut |_| {})
+        engine.generate(&prompt.into(), &request, watch, &mut |_| {})
     };
     let (full, early_exit) = (reply(None)?, reply(Some(drafting))?);
     Ok(is_identical(&full, &early_exit) && early_exit.stats.drafted > 0)

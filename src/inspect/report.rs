@@ -202,12 +202,10 @@ impl Machine {
             Err(Error::File { problem, .. }) => report.unsupported = Some(problem),
             Err(error) => report.unsupported = Some(error.to_string()),
             Ok((blueprint, config)) => {
-                let needs = Needs::new(
-                    &config,
-                    &blueprint,
-                    options.device.host_footprint(),
-                    heads_bytes(options, &config, &peek, hub)?,
-                );
+                let heads = heads_bytes(options, &config, &peek, hub)?;
+                let mut needs =
+                    Needs::new(&config, &blueprint, options.device.host_footprint(), heads);
+                needs.draft_model = options.draft_model_bytes(&blueprint, hub, watch)?;
                 let plan = needs.plan(options.context_for(&config)?, self.room);
                 report.architecture.insert("head_dim".into(), config.head_dim.into());
                 report.bytes_per_layer =

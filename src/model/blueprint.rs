@@ -141,6 +141,12 @@ impl Blueprint {
         blueprint.refuse_unused_tensors(config, headers).map(|()| blueprint)
     }
 
+    /// The weights that a step reads.
+    pub fn step_bytes(&self, footprint: Footprint) -> u64 {
+        self.layers.iter().map(|layer| layer.bytes(footprint)).sum::<u64>()
+            + self.lm_head.bytes(footprint)
+    }
+
     /// A tensor that would be left out must not be one that changes the result. llama.cpp applies
     /// every tensor of a GGUF file. Safetensors often hold leftovers, so only a bias counts there.
     fn refuse_unused_tensors(&self, config: &Config, headers: &Headers) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::weights::config::Config;
 const VRAM_SHARE: f64 = 0.9;
 /// For kernels, graphs, scratch, and the driver's rounding of allocations.
 const VRAM_OVERHEAD: u64 = 512_000_000;
-pub const BUDGET_RULE: &str = "90% of free VRAM, less 512 MB, holds the output matrix and the heads, \
+pub const BUDGET_RULE: &str = "90% of free VRAM, less 512 MB, holds the output matrix and the drafters, \
                                and then layers with their cache, from the last one down";
 /// The program itself, and its tokenizer for each token of the vocabulary.
 const PROGRAM_BYTES: u64 = 8_000_000;
@@ -38,6 +38,15 @@ pub struct Needs {
     /// 0 if it is tied to the output matrix.
     embedding: u64,
     heads: u64,
+    pub draft_model: DraftModelBytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DraftModelBytes {
+    /// All that it takes, with one sequence's cache.
+    pub total: u64,
+    /// Each further sequence's.
+    pub cache: u64,
 }
 
 /// The weights, as one kind of device holds them.
@@ -51,6 +60,7 @@ struct Sizes {
 pub struct Estimate {
     pub weights_bytes: u64,
     pub heads_bytes: u64,
+    pub draft_model_bytes: u64,
     pub kv_bytes: u64,
     /// With the program and its tokenizer.
     pub scratch_bytes: u64,
@@ -82,6 +92,8 @@ pub struct Plan {
     config: Config,
     #[serde(skip)]
     footprint: Footprint,
+    #[serde(skip)]
+    draft_cache_bytes: u64,
 }
 
 /// A cache is allocated in whole segments.
@@ -108,7 +120,14 @@ impl Needs {
             on_gpu: sizes(Footprint::Gpu),
             embedding: blueprint.embed_tokens.as_ref().map_or(0, |table| table.bytes(footprint)),
             heads,
+            draft_model: DraftModelBytes::default(),
         }
+    }
+
+    /// What this model adds to another's plan by drafting for it.
+    pub fn as_draft_model(&self, context: usize) -> DraftModelBytes {
+        let estimate = self.plan(context, Room { ram: 0, vram: None }).estimate;
+        DraftModelBytes { total: estimate.total_bytes - PROGRAM_BYTES, cache: estimate.kv_bytes }
     }
 
     pub fn plan(&self, context: usize, room: Room) -> Plan {
@@ -118,7 +137,11 @@ impl Needs {
         // Heads in 8 bits are held in 16 on a GPU.
         let top_bytes = |count: usize| {
             let weights: u64 = self.on_gpu.layers[layers - count..].iter().sum();
-            self.on_gpu.output + 2 * self.heads + weights + count as u64 * cache
+            self.on_gpu.output
+                + 2 * self.heads
+                + self.draft_model.total
+                + weights
+                + count as u64 * cache
         };
         let gpu_layers = (1..=layers).take_while(|&count| top_bytes(count) <= budget).count();
         let cpu_layers = layers - gpu_layers;
@@ -126,8 +149,13 @@ impl Needs {
         let gpu_weights: u64 = self.on_gpu.layers[cpu_layers..].iter().sum();
         let (tables, scratch) = (self.on_host.output + self.embedding, self.scratch_bytes(context));
         let (weights_bytes, kv_bytes) = (tables + cpu_weights + gpu_weights, layers as u64 * cache);
-        // The tables and the heads are in RAM wherever the layers are.
-        let ram_bytes = tables + self.heads + scratch + cpu_weights + cpu_layers as u64 * cache;
+        // The tables and the drafters are counted in RAM wherever the layers are.
+        let ram_bytes = tables
+            + self.heads
+            + self.draft_model.total
+            + scratch
+            + cpu_weights
+            + cpu_layers as u64 * cache;
         let [has, all, one] = [budget, top_bytes(layers), top_bytes(1)].map(describe_size);
         let reason = match (room.vram, gpu_layers, cpu_layers) {
             (None, ..) => format!("All {layers} layers run on the CPU."),
@@ -153,9 +181,14 @@ impl Needs {
             estimate: Estimate {
                 weights_bytes,
                 heads_bytes: self.heads,
+                draft_model_bytes: self.draft_model.total,
                 kv_bytes,
                 scratch_bytes: scratch,
-                total_bytes: weights_bytes + self.heads + kv_bytes + scratch,
+                total_bytes: weights_bytes
+                    + self.heads
+                    + self.draft_model.total
+                    + kv_bytes
+                    + scratch,
             },
             step_bytes: match gpu_layers {
                 0 => [cpu_weights + self.on_host.output, 0],
@@ -165,6 +198,7 @@ impl Needs {
             room,
             config: self.config.clone(),
             footprint: self.footprint,
+            draft_cache_bytes: self.draft_model.cache,
         }
     }
 
@@ -194,10 +228,11 @@ impl Needs {
 }
 
 impl Estimate {
-    pub fn parts(&self) -> [(&'static str, u64); 4] {
+    pub fn parts(&self) -> [(&'static str, u64); 5] {
         [
             ("weights", self.weights_bytes),
             ("heads", self.heads_bytes),
+            ("draft model", self.draft_model_bytes),
             ("cache", self.kv_bytes),
             ("scratch", self.scratch_bytes),
         ]
@@ -215,7 +250,8 @@ impl Plan {
         let [planned, each] = [self.context, context]
             .map(|context| layer_cache_bytes(&self.config, self.footprint, context));
         let within = |layers: usize, spare: u64| {
-            (spare / 2).checked_div(layers as u64).map_or(u64::MAX, |more| (planned + more) / each)
+            let cache = |of_layer: u64| layers as u64 * of_layer + self.draft_cache_bytes;
+            if layers == 0 { u64::MAX } else { (cache(planned) + spare / 2) / cache(each) }
         };
         let spare_vram = self
             .room
@@ -246,6 +282,7 @@ mod tests {
             on_gpu: sizes,
             embedding: 1_050_673_152,
             heads: 0,
+            draft_model: DraftModelBytes::default(),
         }
     }
 

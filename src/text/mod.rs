@@ -7,6 +7,7 @@ pub mod stream;
 pub mod template;
 #[cfg(test)]
 mod tests;
+pub mod vocabulary;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -187,7 +188,7 @@ impl Tokenizer {
         Ok(encoding.get_ids().to_vec())
     }
 
-    fn check_ids(&self, ids: &[u32]) -> Result<()> {
+    pub fn check_ids(&self, ids: &[u32]) -> Result<()> {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= self.embedding_rows) {
             refuse!(
                 "the tokenizer gives token {id}, but the model has only {} embeddings. Use the \

@@ -41,6 +41,20 @@ pub struct Prompt {
     pub reply: Option<String>,
 }
 
+/// A prompt as the model reads it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EncodedPrompt {
+    pub tokens: Vec<u32>,
+    /// The chat that it was made from, for a draft model with a template of its own. Empty for raw text.
+    pub chat: Vec<Message>,
+}
+
+impl From<&[u32]> for EncodedPrompt {
+    fn from(tokens: &[u32]) -> Self {
+        Self { tokens: tokens.to_vec(), chat: Vec::new() }
+    }
+}
+
 #[derive(Deserialize)]
 struct StoredPrompt {
     category: Option<String>,

@@ -14,6 +14,10 @@ pub enum Precision {
     Q8,
     /// 4 bits, in blocks of 32. The output matrix keeps 8.
     Q4,
+    /// For a draft model, whose output matrix has 5 bits too.
+    #[value(skip)]
+    #[serde(skip)]
+    Q5,
 }
 
 impl Precision {
@@ -28,6 +32,7 @@ impl Precision {
             Self::Native => stored,
             Self::Q8 => Encoding::Q8_0,
             Self::Q4 => Encoding::Q4_0,
+            Self::Q5 => Encoding::Q5_0,
         };
         if stored.is_quantised() || !inputs.is_multiple_of(target.block_size()) {
             stored

@@ -347,7 +347,7 @@ fn damaged_gguf_headers_run_or_are_refused_without_a_panic() {
         std::fs::write(&path, damage(&original, &edits)).unwrap();
         let reply = load(&options(&path, None)).and_then(|mut engine| {
             let prompt = engine.tokenizer().encode_raw("Hi")?;
-            engine.generate(&prompt, &request(1, None), &Default::default(), &mut drop)
+            engine.generate(&prompt[..].into(), &request(1, None), &Default::default(), &mut drop)
         });
         prop_assert!(reply.err().is_none_or(|error| error.to_string().ends_with('.')));
     });

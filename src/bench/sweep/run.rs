@@ -10,6 +10,7 @@ use crate::decode::{MAX_ROUND, Source, StopReason};
 use crate::engine::Engine;
 use crate::engine::reply::{Reply, per};
 use crate::engine::request::{Accuracy, Drafting, Request};
+use crate::text::prompts::EncodedPrompt;
 
 const RESAMPLES: usize = 2000;
 /// A saved run keeps this much of each prompt.
@@ -150,7 +151,7 @@ impl Sweeper<'_> {
     }
 
     /// The prompt is read once and its cache reused, since only decoding is timed.
-    fn reply(&mut self, prompt: &[u32], drafting: Option<Drafting>) -> Result<Reply> {
+    fn reply(&mut self, prompt: &EncodedPrompt, drafting: Option<Drafting>) -> Result<Reply> {
         let request = Request { drafting, reuse_cache: true, ..self.request.clone() };
         self.engine.generate(prompt, &request, self.watch, &mut |_| {}).and_then(|reply| {
             if reply.stop_reason == StopReason::Cancelled {
@@ -199,7 +200,7 @@ impl Sweeper<'_> {
             if let Some(stock) = &mut self.stock {
                 stock_seconds += stock
                     .time(
-                        prompt,
+                        &prompt.tokens,
                         before.tokens.len().saturating_sub(1),
                         &self.request.sampler,
                         self.watch,

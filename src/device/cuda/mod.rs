@@ -39,15 +39,6 @@ impl Cuda {
         Ok(Self { gpu, processor: processor.clone(), choices, tokens })
     }
 
-    pub fn supports(config: &Config) -> Result<()> {
-        match config.head_dim {
-            ..=MOST_HEAD_DIM => Ok(()),
-            size => Err(Error::Gpu(format!(
-                "heads of size {size} are over the GPU's limit of {MOST_HEAD_DIM}"
-            ))),
-        }
-    }
-
     /// Matrices go up one at a time, so RAM never holds the model.
     fn load(&self, parts: &[Part]) -> Result<GpuLinear> {
         let upload = |parts: &[Part]| {
@@ -66,6 +57,15 @@ impl Device for Cuda {
 
     fn gpu_info(&self) -> Option<GpuInfo> {
         Some(self.gpu.info())
+    }
+
+    fn supports(&self, config: &Config) -> Result<()> {
+        match config.head_dim {
+            ..=MOST_HEAD_DIM => Ok(()),
+            size => Err(Error::Gpu(format!(
+                "heads of size {size} are over the GPU's limit of {MOST_HEAD_DIM}"
+            ))),
+        }
     }
 
     fn zeros(&self, length: usize) -> Result<Buffer> {

@@ -22,7 +22,13 @@ fn batch_of(
     for (number, (prompt, request, watch)) in orders.into_iter().enumerate() {
         let ends = ends.clone();
         let on_end = Box::new(move |reply| ends.send((number, reply)).unwrap());
-        sender.submit(Submission { prompt, request, watch, on_event: Box::new(drop), on_end });
+        sender.submit(Submission {
+            prompt: prompt[..].into(),
+            request,
+            watch,
+            on_event: Box::new(drop),
+            on_end,
+        });
     }
     drop(sender);
     engine.serve(receiver, sequences, &Watch::default(), &|_| {}).unwrap();
@@ -31,7 +37,9 @@ fn batch_of(
 
 #[test]
 fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
-    let mut engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap();
+    let draft_model = Some(fixture("tiny-llama3").to_string_lossy().into_owned());
+    let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
+    let mut engine = load(&crate::engine::LoadOptions { draft_model, ..options }).unwrap();
     let (mut random, text) =
         (fastrand::Rng::with_seed(0), cases("tiny-qwen3")[2].prompt_ids.repeat(3));
     let mut order = |number: usize| {
@@ -95,7 +103,7 @@ fn a_client_that_leaves_in_prefill_or_in_its_reply_frees_its_sequence_within_a_s
         let (watch, steps) = (Watch::default(), std::cell::Cell::new(0));
         let on_end = Box::new(move |reply| ends.send(reply).unwrap());
         sender.submit(Submission {
-            prompt: vec![9; length],
+            prompt: vec![9; length][..].into(),
             request: request(400, None),
             watch: watch.clone(),
             on_event: Box::new(drop),

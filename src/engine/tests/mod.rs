@@ -164,12 +164,18 @@ fn logits_behind_reply(
     sampler: Sampler,
     drafting: Option<Drafting>,
 ) -> (Vec<Vec<u32>>, [usize; 2]) {
-    let (Engine { model, drafters, costs, plan, tokenizer, .. }, watch) =
+    let (Engine { model, drafters, draft_model, costs, plan, tokenizer, .. }, watch) =
         (engine, &Watch::default());
-    let mut runner =
-        Runner { model: model.borrow_cache(1, 512).unwrap(), drafters, costs, plan, watch };
+    let mut runner = Runner {
+        model: model.borrow_cache(1, 512).unwrap(),
+        drafters,
+        draft_model,
+        costs,
+        plan,
+        watch,
+    };
     let request = Request { sampler, ..request(200, drafting) };
-    let (mut slot, mut decoder) = runner.begin(0, prompt.to_vec(), &request, tokenizer, 512);
+    let (mut slot, mut decoder) = runner.begin(0, prompt.into(), &request, tokenizer, 512);
     decoder.end_tokens = &[];
     let mut session = runner.session(&mut slot, 0, None);
     session.runner.model.prefill(0, &prompt[..prompt.len() - 1], 0, watch).unwrap();
@@ -278,7 +284,7 @@ fn events_counters_and_json_agree_on_a_repeated_paragraph() {
         (engine("tiny-llama3"), cases("tiny-llama3")[2].prompt_ids.repeat(2));
     let mut events = Vec::new();
     let reply = engine
-        .generate(&prompt, &request(200, Some(EAGER)), &Watch::default(), &mut |event| {
+        .generate(&prompt[..].into(), &request(200, Some(EAGER)), &Watch::default(), &mut |event| {
             events.push(event)
         })
         .unwrap();
@@ -316,7 +322,7 @@ fn cancelling_keeps_the_reply_so_far_and_the_engine_usable() {
         }
     };
     let reply = engine
-        .generate(&case.prompt_ids, &request(32, Some(EAGER)), &watch, cancel_at_a_draft)
+        .generate(&case.prompt_ids[..].into(), &request(32, Some(EAGER)), &watch, cancel_at_a_draft)
         .unwrap();
     assert_eq!(reply.stop_reason, StopReason::Cancelled);
     assert!(!reply.tokens.is_empty() && case.ids.starts_with(&ids(&reply)));
@@ -485,6 +491,7 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
             &checkpoint,
             room,
             &|_| Ok(0),
+            Default::default(),
         )
     };
     assert_eq!(plan(None).unwrap().context, 8192);

@@ -22,6 +22,7 @@ use crate::decode::StopReason;
 use crate::engine::queue::Submission;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::serve::tune::trial::Timer;
+use crate::text::prompts::EncodedPrompt;
 
 const BODY_LIMIT: usize = 32 << 20;
 
@@ -107,7 +108,7 @@ pub async fn complete(
 /// Tokens are sent along only for a stream.
 fn submit(
     shared: &Shared,
-    prompt: Vec<u32>,
+    prompt: EncodedPrompt,
     asked: &Asked,
     watch: Watch,
     arrived: Instant,

@@ -89,7 +89,7 @@ fn eight_requests_at_once_each_get_the_reply_of_generate() {
             .unwrap();
         let sampler =
             Sampler { temperature: 1.0, seed: (-(seed as i64)).cast_unsigned(), ..Sampler::GREEDY };
-        generate(&mut engine, &prompt, &Request { sampler, ..request(40, None) })
+        generate(&mut engine, &prompt.tokens, &Request { sampler, ..request(40, None) })
     });
     serving(usual(), |client| {
         std::thread::scope(|scope| {

@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::engine::queue::{self, RequestSender, Submission};
 use crate::engine::reply::{Event, per};
 use crate::engine::request::Request;
+use crate::text::prompts::EncodedPrompt;
 
 /// Enough for a 90th percentile that is not simply the worst.
 const FEWEST_REQUESTS: usize = 12;
@@ -66,7 +67,7 @@ fn request_count(load: Load) -> usize {
 }
 
 pub struct Workload<'a> {
-    pub prompts: &'a [Vec<u32>],
+    pub prompts: &'a [EncodedPrompt],
     pub request: Request,
     pub percentile: f64,
     pub watch: &'a Watch,

@@ -49,7 +49,7 @@ pub fn show(ui: &mut Ui, state: &mut State) -> Option<Action> {
     let per_row = heads.len().min((ui.available_width() / COLUMN) as usize).max(1);
     ScrollArea::vertical().id_salt("inspector").auto_shrink(false).show(ui, |ui| {
         if heads.is_empty() {
-            hint(ui, "This model has no heads, so only lookup can draft.");
+            hint(ui, "This model has no heads, so every draft is made before its first layer.");
         }
         for row in heads.chunks(per_row) {
             ui.columns(per_row, |columns| {

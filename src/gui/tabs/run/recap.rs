@@ -11,13 +11,20 @@ use crate::gui::theme::hint;
 
 /// Clicking an entry highlights its tokens.
 pub fn legend(ui: &mut Ui, State { run, model, .. }: &mut State) {
-    let (depths, layers) = match model {
+    let (depths, layers) = match &*model {
         _ if run.layers > 0 => (&run.head_depths, run.layers),
         Some(model) => (&model.head_depths, model.layers),
         None => return,
     };
     let heads = depths.iter().enumerate().map(|(head, &depth)| (Source::Head(head), depth));
-    let entries: Vec<_> = heads.chain([(Source::Lookup, 0), (Source::Full, layers)]).collect();
+    let is_loaded = run.recorded.is_none()
+        && model.as_ref().is_some_and(|model| model.draft_model.name().is_some());
+    let has_draft_model = is_loaded || run.main().counts.contains_key(&Source::DraftModel);
+    let others = Source::BESIDE_HEADS
+        .into_iter()
+        .filter(|&source| source != Source::DraftModel || has_draft_model);
+    let entries: Vec<_> =
+        heads.chain(others.map(|source| (source, 0))).chain([(Source::Full, layers)]).collect();
     let width = (ui.available_width() / entries.len() as f32 - 4.0).max(106.0);
     ScrollArea::horizontal().id_salt("legend").show(ui, |ui| {
         ui.spacing_mut().item_spacing = vec2(4.0, 0.0);
@@ -144,7 +151,8 @@ fn explain(ui: &mut Ui, early_exit: &Reply, full: &Reply, speedup: f64) {
         let text = format!(
             "Early exit was slower here. With its {} probes and {} wasted drafts, a round took as \
              long as {:.2} plain steps, and gave {:.2} tokens. Auto drafts only where it pays.",
-            heads.iter().map(|head| head.probes).sum::<usize>(),
+            heads.iter().map(|head| head.probes).sum::<usize>()
+                + early_exit.draft_model.as_ref().map_or(0, |report| report.probes),
             stats.drafted - stats.accepted,
             tokens_per_round / speedup,
             tokens_per_round,
