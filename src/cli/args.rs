@@ -55,6 +55,9 @@ pub enum Command {
     Check,
     /// Write a model with random weights at a real model's shape, for `bench`
     Synthetic(hardware::SyntheticArgs),
+    /// Collect examples for the mixer of drafters' opinions, and fit it
+    #[command(hide = true)]
+    FitMixer(super::mixer::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

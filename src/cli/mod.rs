@@ -6,6 +6,7 @@ mod generate;
 mod hardware;
 mod inspect;
 mod lens;
+mod mixer;
 pub mod remedy;
 #[cfg(feature = "server")]
 mod serve;
@@ -58,6 +59,7 @@ pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
         Command::Serve(args) => serve::run(args, load, context),
         Command::Tune(args) => tune::run(args, &context),
         Command::Bench(args) => hardware::bench(args, &context),
+        Command::FitMixer(args) => mixer::run(args, &context),
         Command::Check => hardware::check(&context),
         Command::Synthetic(args) => hardware::synthetic(args, &context),
         &Command::Completions { shell } => {

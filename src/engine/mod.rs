@@ -82,6 +82,7 @@ impl Engine {
         &self.path
     }
 
+    #[cfg(test)]
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }

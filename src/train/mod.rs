@@ -5,6 +5,7 @@ mod calibrate;
 mod data;
 mod fit;
 mod harvest;
+pub mod mixer;
 mod network;
 mod objective;
 mod openers;
