@@ -153,7 +153,9 @@ fn compare_reports_each_prompt_and_gives_both_sides_one_date() {
         (&result["identical"], &result["prompts"][0]["category"]),
         (&true.into(), &"a".into())
     );
-    assert_has(&result, "speedup speedup_range device");
+    assert_has(&result, "speedup speedup_range end_to_end_speedup device");
+    assert_has(&result["sources"][0], "source head tokens share_of_tokens drafted gain");
+    assert_eq!(result["categories"][0]["speedup"], result["prompts"][0]["speedup"]);
     assert_has(&result["prompts"][1], "category speedup");
     for side in ["full", "early_exit", "stock"] {
         assert_has(&result[side], "tokens_per_second prefill_tokens_per_second");

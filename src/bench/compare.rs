@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::gain::{GainTally, SourceGain};
 use super::stock::Stock;
 use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
@@ -75,6 +76,11 @@ pub struct Comparison {
     pub speedup: Option<f64>,
     /// The lowest and highest speedup of a whole pass over the prompts.
     pub speedup_range: Option<[f64; 2]>,
+    /// The ratio of whole times, prefill included.
+    pub end_to_end_speedup: Option<f64>,
+    pub sources: Vec<SourceGain>,
+    /// In order of first appearance. Empty if no prompt has a category.
+    pub categories: Vec<CategoryResult>,
     pub prompts: Vec<CaseResult>,
     pub full: Totals,
     pub early_exit: Totals,
@@ -85,6 +91,17 @@ pub struct Comparison {
     pub accuracy: Option<f32>,
     pub seed: Option<u64>,
     pub device: String,
+    #[serde(skip)]
+    gains: GainTally,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CategoryResult {
+    pub category: String,
+    pub speedup: Option<f64>,
+    pub end_to_end_speedup: Option<f64>,
+    pub full: Totals,
+    pub early_exit: Totals,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -92,6 +109,7 @@ pub struct CaseResult {
     pub category: Option<String>,
     pub identical: bool,
     pub speedup: Option<f64>,
+    pub end_to_end_speedup: Option<f64>,
     pub text: String,
     pub full: Totals,
     pub early_exit: Totals,
@@ -110,6 +128,7 @@ pub struct Totals {
     pub drafted: usize,
     pub accepted: usize,
     pub from_lookup: usize,
+    pub from_draft_model: usize,
     #[serde(skip)]
     decoded: usize,
     #[serde(skip)]
@@ -133,7 +152,9 @@ impl Totals {
         self.add_timing(reply, stats.prefill_seconds, stats.decode_seconds);
         self.drafted += stats.drafted;
         self.accepted += stats.accepted;
-        self.from_lookup += tokens.iter().filter(|token| token.source == Source::Lookup).count();
+        let from = |source| tokens.iter().filter(|token| token.source == source).count();
+        self.from_lookup += from(Source::Lookup);
+        self.from_draft_model += from(Source::DraftModel);
         self.rounds += stats.rounds;
         self.depths += tokens.iter().map(|token| token.depth).sum::<usize>();
         self.mean_exit_depth = per(self.depths, self.tokens as f64);
@@ -148,6 +169,11 @@ impl Totals {
         self.decode_seconds += decode_seconds;
         self.tokens_per_second = per(self.decoded, self.decode_seconds);
         self.prefill_tokens_per_second = per(self.prompt_tokens, self.prefill_seconds);
+    }
+
+    fn end_to_end_speedup_over(&self, full: &Self) -> Option<f64> {
+        let seconds = |side: &Self| side.prefill_seconds + side.decode_seconds;
+        (seconds(self) > 0.0).then(|| seconds(full) / seconds(self))
     }
 
     pub fn speedup_over(&self, full: &Self) -> Option<f64> {
@@ -229,12 +255,22 @@ impl Comparer<'_> {
     }
 }
 
+impl CategoryResult {
+    fn add(&mut self, early_exit: &Reply, full: &Reply) {
+        self.early_exit.add(early_exit);
+        self.full.add(full);
+        self.speedup = self.early_exit.speedup_over(&self.full);
+        self.end_to_end_speedup = self.early_exit.end_to_end_speedup_over(&self.full);
+    }
+}
+
 impl Comparison {
     fn new(cases: &[Case], device: String, with_stock: bool) -> Self {
         let empty = |case: &Case| CaseResult {
             category: case.category.clone(),
             identical: true,
             speedup: None,
+            end_to_end_speedup: None,
             text: String::new(),
             full: Totals::default(),
             early_exit: Totals::default(),
@@ -243,6 +279,10 @@ impl Comparison {
             identical: true,
             speedup: None,
             speedup_range: None,
+            end_to_end_speedup: None,
+            sources: Vec::new(),
+            categories: Vec::new(),
+            gains: GainTally::default(),
             prompts: cases.iter().map(empty).collect(),
             full: Totals::default(),
             early_exit: Totals::default(),
@@ -261,12 +301,25 @@ impl Comparison {
         case.full.add(full);
         case.identical &= is_identical(early_exit, full);
         case.speedup = case.early_exit.speedup_over(&case.full);
+        case.end_to_end_speedup = case.early_exit.end_to_end_speedup_over(&case.full);
         case.text.clone_from(&full.text);
+        if let Some(name) = &case.category {
+            let known = self.categories.iter().position(|own| own.category == *name);
+            let index = known.unwrap_or_else(|| {
+                self.categories
+                    .push(CategoryResult { category: name.clone(), ..CategoryResult::default() });
+                self.categories.len() - 1
+            });
+            self.categories[index].add(early_exit, full);
+        }
 
         self.early_exit.add(early_exit);
         self.full.add(full);
         self.identical &= case.identical;
         self.speedup = self.early_exit.speedup_over(&self.full);
+        self.end_to_end_speedup = self.early_exit.end_to_end_speedup_over(&self.full);
+        self.gains.add(early_exit, full.stats.decode_seconds);
+        self.sources = self.gains.split();
         (self.accuracy, self.seed) = (early_exit.accuracy, early_exit.seed);
         for (index, head) in early_exit.heads.iter().enumerate() {
             match self.heads.get_mut(index) {

@@ -2,7 +2,8 @@ use serde_json::json;
 
 use super::compare::Case;
 use super::recording::Recording;
-use super::sweep::run::{Sweeper, interval};
+use super::sweep::run::Sweeper;
+use super::sweep::tally::{self, Seconds};
 use super::sweep::{Kind, Sweep};
 use crate::base::files::read_json;
 use crate::base::watch::Watch;
@@ -55,8 +56,14 @@ fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
     );
     assert!(
         sweep.of_kind(Kind::LookupOnly).all(|setting| setting.heads.is_empty())
-            && sweep.both().is_some()
+            && sweep.together().is_some()
     );
+    for setting in sweep.of_kind(Kind::Level) {
+        let gain: f64 = setting.sources.iter().map(|own| own.gain).sum();
+        assert!(
+            (1.0 + gain - setting.speedup).abs() < 1e-9 && setting.end_to_end_speedup > Some(0.0)
+        );
+    }
 
     sweep.setup.model = "</text>\u{1}&".into();
     let [csv, svg, json] = ["a.csv", "a.SVG", "a.json"].map(|name| folder.path().join(name));
@@ -75,6 +82,8 @@ fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
 
 #[test]
 fn a_gain_within_its_noise_is_not_called_one() {
+    let interval =
+        |runs: &[[f64; 2]]| tally::interval(runs.iter().map(|&[full, own]| Seconds { full, own }));
     assert_eq!([interval(&[[2.0, 1.0]]), interval(&[[2.0, 1.0]; 9])], [None, Some([2.0, 2.0])]);
     let mut sweep = Sweep::open(&fixture("saved-run-v1.json")).unwrap();
     assert!(sweep.judge().starts_with("The best setting here is"));

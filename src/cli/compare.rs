@@ -9,9 +9,11 @@ use super::values::count;
 use super::{Context, read_prompt};
 use crate::base::error::{Result, refuse};
 use crate::base::files::write_json;
-use crate::bench::compare::{Case, Comparer, Comparison};
+use crate::bench::compare::{Case, Comparer, Comparison, Totals};
+use crate::bench::gain::SourceGain;
 use crate::bench::recording::Recording;
 use crate::bench::stock::Stock;
+use crate::decode::Source;
 use crate::engine::reply::{describe_depth, per};
 use crate::engine::request::DEFAULT_MAX_TOKENS;
 use crate::text::prompts::{Prompt, read_prompts};
@@ -72,29 +74,57 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn table(comparison: &Comparison, repeats: usize) -> String {
-    let ratio =
-        |speedup: Option<f64>| speedup.map_or("-".to_owned(), |speedup| format!("{speedup:.2}x"));
-    let Comparison { prompts, full, early_exit, .. } = comparison;
-    let mut lines = Vec::new();
-    if let [only] = &prompts[..] {
-        lines.push(only.text.clone());
-    } else {
-        lines.push(format!(
-            "{:>3}  {:<12} {:>8} {:>11} {:>8}",
-            "", "category", "full", "early exit", "speedup"
-        ));
-        for (number, case) in (1..).zip(prompts) {
-            let category =
-                inert(case.category.as_deref().unwrap_or("-")).replace(['\n', '\t'], " ");
-            let [full, early_exit] =
-                [&case.full, &case.early_exit].map(|side| side.tokens_per_second);
-            lines.push(format!(
-                "{number:>3}  {category:<12} {full:>8.1} {early_exit:>11.1} {:>8}",
-                ratio(case.speedup)
-            ));
-        }
+fn ratio(speedup: Option<f64>) -> String {
+    speedup.map_or("-".to_owned(), |speedup| format!("{speedup:.2}x"))
+}
+
+/// A line for each prompt, and then one for each category if some have several prompts.
+fn prompt_lines(Comparison { prompts, categories, .. }: &Comparison) -> Vec<String> {
+    let line = |number: &str, category: &str, full: &Totals, early_exit: &Totals| {
+        let category = inert(category).replace(['\n', '\t'], " ");
+        let speedup = ratio(early_exit.speedup_over(full));
+        let [full, early_exit] = [full, early_exit].map(|side| side.tokens_per_second);
+        format!("{number:>3}  {category:<14} {full:>8.1} {early_exit:>11.1} {speedup:>8}")
+    };
+    let mut lines = vec![format!(
+        "{:>3}  {:<14} {:>8} {:>11} {:>8}",
+        "", "category", "full", "early exit", "speedup"
+    )];
+    for (number, case) in (1..).zip(prompts) {
+        let category = case.category.as_deref().unwrap_or("-");
+        lines.push(line(&format!("{number}"), category, &case.full, &case.early_exit));
     }
+    if (2..prompts.len()).contains(&categories.len()) {
+        lines.push(String::new());
+        lines.extend(
+            categories.iter().map(|own| line("all", &own.category, &own.full, &own.early_exit)),
+        );
+    }
+    lines
+}
+
+fn source_line(own: &SourceGain, comparison: &Comparison) -> String {
+    let (name, report) = match own.source {
+        Source::Head(head) => {
+            let report = &comparison.heads[head];
+            (format!("head {}", describe_depth(report.depth)), Some(report))
+        }
+        Source::DraftModel => ("draft model".to_owned(), comparison.draft_model.as_ref()),
+        other => (other.name().to_lowercase(), None),
+    };
+    let right = report.map_or(String::new(), |report| {
+        let share = per(report.accepted, (report.accepted + report.rejected) as f64);
+        format!(", right {:.0}% of the time", 100.0 * share)
+    });
+    format!("{name}: {:.0}% of tokens{right}, gain {:+.2}", 100.0 * own.share_of_tokens, own.gain)
+}
+
+fn table(comparison: &Comparison, repeats: usize) -> String {
+    let Comparison { prompts, full, early_exit, .. } = comparison;
+    let mut lines = match &prompts[..] {
+        [only] => vec![only.text.clone()],
+        _ => prompt_lines(comparison),
+    };
     lines.push(format!("\n{:<13} {:>9} {:>17}", "", "tokens/s", "prefill tokens/s"));
     for (name, side) in [
         ("stock candle", comparison.stock.as_ref()),
@@ -109,18 +139,13 @@ fn table(comparison: &Comparison, repeats: usize) -> String {
         }));
     }
     lines.push(String::new());
-    let share = |count: usize| 100.0 * per(count, early_exit.tokens as f64);
-    for head in &comparison.heads {
-        let right = 100.0 * per(head.accepted, (head.accepted + head.rejected) as f64);
-        let (depth, share) = (describe_depth(head.depth), share(head.accepted));
-        lines.push(format!("head {depth}: {share:.0}% of tokens, right {right:.0}% of the time"));
-    }
-    lines.push(format!("lookup: {:.0}% of tokens", share(early_exit.from_lookup)));
+    lines.extend(comparison.sources.iter().map(|own| source_line(own, comparison)));
     let range = comparison.speedup_range.filter(|_| repeats > 1);
     lines.push(format!(
-        "speedup {}{}, {:.2} tokens a round, {}{}, on {}\n",
+        "speedup {}{}, {} with prefill, {:.2} tokens a round, {}{}, on {}\n",
         ratio(comparison.speedup),
         range.map_or(String::new(), |[low, high]| format!(" ({low:.2} to {high:.2})")),
+        ratio(comparison.end_to_end_speedup),
         early_exit.tokens_per_round,
         if comparison.identical { "identical" } else { "DIFFERENT" },
         comparison.seed.map_or(String::new(), |seed| format!(", seed {seed}")),

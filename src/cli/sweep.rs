@@ -73,8 +73,8 @@ fn measure(args: &Args, context: &Context) -> Result<Sweep> {
 fn table(sweep: &Sweep) -> String {
     let mut lines = sweep.setup.describe().to_vec();
     lines.push(format!(
-        "\n{:<13}{:>9}{:>9}{:>15}{:>13}{:>6}  each head's agreement",
-        "", "tokens/s", "speedup", "95% interval", "tokens/round", "kept"
+        "\n{:<13}{:>9}{:>9}{:>15}{:>14}{:>13}{:>6}  each head's agreement",
+        "", "tokens/s", "speedup", "95% interval", "with prefill", "tokens/round", "kept"
     ));
     let baselines = [
         ("Stock candle", sweep.stock_tokens_per_second),
@@ -86,12 +86,14 @@ fn table(sweep: &Sweep) -> String {
     for setting in &sweep.settings {
         let interval =
             setting.interval.map_or("-".into(), |[low, high]| format!("{low:.2} to {high:.2}"));
+        let end_to_end =
+            setting.end_to_end_speedup.map_or("-".into(), |speedup| format!("{speedup:.2}x"));
         let agreements = setting
             .heads
             .iter()
             .map(|head| head.agreement.map_or("     -".into(), |share| format!("{share:>6.2}")));
         lines.push(format!(
-            "{:<13}{:>9.1}{:>8.2}x{interval:>15}{:>13.2}{:>5.0}%{}",
+            "{:<13}{:>9.1}{:>8.2}x{interval:>15}{end_to_end:>14}{:>13.2}{:>5.0}%{}",
             setting.name,
             setting.tokens_per_second,
             setting.speedup,

@@ -29,6 +29,7 @@ const DRAFT_MODEL_BUDGET: Budget = Budget { opening: 1.2, most: 3.0, allowance_p
 pub struct Account {
     pub exit: ExitPoint,
     pub probes: usize,
+    pub drafted: usize,
     /// How often it was passed over for being in debt.
     pub paused: usize,
     /// What its kept drafts saved, less what all its drafts' rows cost.
@@ -55,6 +56,7 @@ impl Account {
         Self {
             exit,
             probes: 0,
+            drafted: 0,
             paused: 0,
             saved: 0.0,
             spent: 0.0,

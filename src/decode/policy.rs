@@ -139,8 +139,10 @@ impl Policy {
                 .find_map(|opinion| self.ungated(opinion, depth)),
         };
         for exit in asked {
-            let look =
-                self.accounts[exit].exit.source.head().map(|head| self.look(head, row, draft));
+            let source = self.accounts[exit].exit.source;
+            self.accounts[exit].drafted +=
+                usize::from(draft.is_some_and(|draft| draft.source == source));
+            let look = source.head().map(|head| self.look(head, row, draft));
             self.rows[row].looks.extend(look);
         }
         Ok(draft)

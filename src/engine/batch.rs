@@ -116,11 +116,12 @@ impl<'a> Batch<'a> {
             }
             if sequence.phase == Phase::FirstToken {
                 // In company a drafter reads the prompt only once the gate finds that worth its while.
-                let start = Instant::now();
-                if is_alone {
+                if is_alone && sequence.slot.has_draft_model() {
+                    let start = Instant::now();
                     self.runner.catch_up(&sequence.slot, &sequence.decoder.tokens)?;
+                    sequence.transcript.stats.draft_prefill_seconds =
+                        Some(start.elapsed().as_secs_f64());
                 }
-                sequence.transcript.stats.draft_prefill_seconds = start.elapsed().as_secs_f64();
                 sequence.start_decoding();
             }
         }

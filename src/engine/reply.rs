@@ -66,17 +66,28 @@ pub struct Reply {
     /// Absent for a greedy reply.
     pub seed: Option<u64>,
     pub device: String,
+    /// For each source that could draft.
+    #[serde(skip)]
+    pub work: Vec<SourceWork>,
     /// Empty unless the request keeps them.
     #[serde(skip)]
     pub examples: Vec<Example>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SourceWork {
+    pub source: Source,
+    /// Kept or not.
+    pub drafted: usize,
+    pub probe_seconds: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub prefill_seconds: f64,
     /// The part of `prefill_seconds` in which the draft model read the prompt.
-    #[serde(default)]
-    pub draft_prefill_seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft_prefill_seconds: Option<f64>,
     /// From the first token to the end.
     pub decode_seconds: f64,
     /// Tokens after the first, over `decode_seconds`.

@@ -1,8 +1,8 @@
 //! A reply under way, with its timings.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::reply::{DrafterReport, Event, Reply, per};
+use super::reply::{DrafterReport, Event, Reply, SourceWork, per};
 use super::request::Request;
 use super::session::Slot;
 use super::transcript::Transcript;
@@ -96,7 +96,7 @@ impl<'a> Sequence<'a> {
         if self.phase == Phase::Decoding {
             stats.rounds += 1;
             stats.decode_seconds = seconds;
-            stats.probe_seconds = self.slot.probe_time.as_secs_f64();
+            stats.probe_seconds = self.slot.probe_times.values().map(Duration::as_secs_f64).sum();
         } else {
             stats.prefill_seconds = seconds;
             self.phase = Phase::FirstToken;
@@ -121,7 +121,16 @@ impl<'a> Sequence<'a> {
                     decoder.policy.accounts.iter().filter(|account| wanted(account.exit.source));
                 accounts.map(|account| DrafterReport::new(account, &tokens)).collect::<Vec<_>>()
             };
+            let work = decoder.policy.accounts.iter().map(|account| SourceWork {
+                source: account.exit.source,
+                drafted: account.drafted,
+                probe_seconds: slot
+                    .probe_times
+                    .get(&account.exit.source)
+                    .map_or(0.0, Duration::as_secs_f64),
+            });
             Ok(Reply {
+                work: work.collect(),
                 text: tokens.iter().map(|token| token.text.as_str()).collect(),
                 prompt_ids: decoder.tokens[..prompt_length].to_vec(),
                 stop_reason,

@@ -1,5 +1,6 @@
 //! The real model and its drafters as the decoder's [`Target`].
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -39,9 +40,15 @@ pub struct Slot {
     pub sampler: Sampler,
     /// The calibrated level that it follows.
     pub accuracy: Option<f32>,
-    pub probe_time: Duration,
+    pub probe_times: HashMap<Source, Duration>,
     exits: Vec<ExitPoint>,
     taps: Vec<usize>,
+}
+
+impl Slot {
+    pub fn has_draft_model(&self) -> bool {
+        self.exits.iter().any(|exit| exit.source == Source::DraftModel)
+    }
 }
 
 /// One reply's view of the model, for one step.
@@ -85,7 +92,7 @@ impl<'a> Runner<'a> {
             sequence,
             sampler: request.sampler,
             accuracy,
-            probe_time: Duration::ZERO,
+            probe_times: HashMap::new(),
             exits,
             taps,
         };
@@ -191,7 +198,7 @@ impl Target for Session<'_, '_> {
         }
         let start = Instant::now();
         let guess = drafter.probe(source, &seen)?;
-        self.slot.probe_time += asked.elapsed();
+        *self.slot.probe_times.entry(source).or_default() += asked.elapsed();
         Ok(Probe { guess, cost: start.elapsed().as_secs_f32() / self.unit_seconds })
     }
 

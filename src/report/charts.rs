@@ -115,13 +115,13 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
     charts.into_iter().filter(has_data).collect()
 }
 
-/// The levels and Auto or, with no heads, lookup.
+/// The levels and Auto or, where nothing else drafts, lookup.
 fn main_settings(sweep: &Sweep) -> Vec<&Setting> {
-    let has_heads = sweep.of_kind(Kind::Auto).next().is_some();
+    let has_auto = sweep.of_kind(Kind::Auto).next().is_some();
     sweep
         .settings
         .iter()
-        .filter(|setting| !has_heads || matches!(setting.kind, Kind::Level | Kind::Auto))
+        .filter(|setting| !has_auto || matches!(setting.kind, Kind::Level | Kind::Auto))
         .collect()
 }
 
@@ -184,7 +184,7 @@ fn sources(sweep: &Sweep) -> Chart {
             palette::fill(Source::Head(0)),
             speedups(sweep.of_kind(Kind::HeadsOnly).next()),
         ),
-        ("both", MAIN, speedups(sweep.both())),
+        ("all sources", MAIN, speedups(sweep.together())),
     ];
     let groups: Vec<_> = groups
         .into_iter()

@@ -1,11 +1,13 @@
 //! Every accuracy level against the full model, on the same prompts, with intervals and a verdict.
 
 pub mod run;
+pub(super) mod tally;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::gain::{self, SourceGain};
 use crate::base::error::Result;
 use crate::base::files::read_versioned;
 
@@ -29,6 +31,8 @@ pub struct Sweep {
 pub struct Setup {
     pub model: String,
     pub heads: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft_model: Option<String>,
     pub precision: String,
     pub device: String,
     pub processor: String,
@@ -62,6 +66,9 @@ pub struct Setting {
     pub kind: Kind,
     pub accuracy: Option<f32>,
     pub speedup: f64,
+    /// Prefill included. Runs saved by earlier releases lack it, and `sources` too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_to_end_speedup: Option<f64>,
     /// 95%, by resampling the runs. Absent with a single run.
     pub interval: Option<[f64; 2]>,
     pub tokens_per_second: f64,
@@ -69,6 +76,8 @@ pub struct Setting {
     /// The share of all drafts that was kept.
     pub acceptance: f64,
     pub heads: Vec<HeadResult>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceGain>,
     /// How often a round's first, second and later drafts were right, when those before them were.
     pub acceptance_by_position: Vec<f64>,
     /// Speedups, in the order of the run's own lists. 0 where nothing could be timed.
@@ -110,11 +119,11 @@ impl Sweep {
         self.settings.iter().max_by(|a, b| a.speedup.total_cmp(&b.speedup))
     }
 
-    /// Heads and lookup together, at the accuracy at which the heads were tried alone.
-    pub fn both(&self) -> Option<&Setting> {
-        let alone = self.of_kind(Kind::HeadsOnly).next()?;
+    /// All sources together, at the accuracy at which any heads were tried alone.
+    pub fn together(&self) -> Option<&Setting> {
+        let accuracy = self.of_kind(Kind::HeadsOnly).next().and_then(|alone| alone.accuracy);
         self.settings.iter().find(|setting| {
-            matches!(setting.kind, Kind::Level | Kind::Auto) && setting.accuracy == alone.accuracy
+            matches!(setting.kind, Kind::Level | Kind::Auto) && setting.accuracy == accuracy
         })
     }
 
@@ -156,8 +165,10 @@ impl Sweep {
         let sources = sources.map_or(String::new(), |(heads, lookup)| {
             format!(" Heads alone give {heads:.2}×, and lookup alone {lookup:.2}×.")
         });
+        let gains = format!(" {}", gain::describe(&best.sources));
+        let gains = gains.trim_end();
         format!(
-            "The best setting here is {figure}.{ties}{sources} Every reply was the full model's."
+            "The best setting here is {figure}.{ties}{gains}{sources} Every reply was the full model's."
         )
     }
 }
@@ -180,8 +191,12 @@ impl Setup {
         } = self;
         let seed = self.seed.map_or(String::new(), |seed| format!(", seed {seed}"));
         let gate = if self.ungated { ", ungated" } else { "" };
+        let draft_model = self
+            .draft_model
+            .as_ref()
+            .map_or(String::new(), |name| format!(", draft model: {name}"));
         [
-            format!("{model}, precision {precision}, heads: {heads}"),
+            format!("{model}, precision {precision}, heads: {heads}{draft_model}"),
             format!(
                 "{processor}, {device}; {max_tokens} tokens, repeats: {repeats}, temperature {temperature}{seed}{gate}; dssd {dssd}, {date}"
             ),
