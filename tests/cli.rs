@@ -289,7 +289,7 @@ fn serve_applies_a_profile_and_ends_cleanly_on_a_signal() {
     let mut server = dssd(flags, &[], home.path()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = std::io::BufRead::lines(std::io::BufReader::new(server.stderr.take().unwrap()))
         .map(Result::unwrap);
-    assert!(lines.next().unwrap().contains("These heads score the whole vocabulary"));
+
     lines.find(|line| line.starts_with("Serving tiny-llama3")).unwrap();
     Command::new("kill").arg(server.id().to_string()).status().unwrap();
     assert!(server.wait().unwrap().success());

@@ -26,7 +26,12 @@ pub(in crate::draft) trait HeadNetworks: Send + Sync {
 
     fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
 
-    /// Whether a probe reads a whole vocabulary matrix, and so costs as much as several layers.
+    /// Whether they score fewer tokens when [`Seen::may_shortlist`] allows it.
+    fn have_automatic_shortlist(&self) -> bool {
+        false
+    }
+
+    /// Whether their thresholds are for a whole vocabulary matrix.
     fn read_whole_vocabulary(&self) -> bool {
         false
     }
@@ -70,6 +75,10 @@ impl Heads {
 
     pub fn set_calibration(&mut self, calibration: Calibration) {
         self.calibration = calibration;
+    }
+
+    pub fn have_automatic_shortlist(&self) -> bool {
+        self.networks.as_ref().is_some_and(|networks| networks.have_automatic_shortlist())
     }
 
     pub fn read_whole_vocabulary(&self) -> bool {

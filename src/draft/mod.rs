@@ -73,6 +73,9 @@ pub struct Seen<'a> {
     /// The token's hidden state at the drafter's depth. It may be empty at depth 0.
     pub state: &'a [f32],
     pub sampler: &'a Sampler,
+    /// Whether a whole-vocabulary head may score just its likely tokens. The paper's method, the
+    /// lens and calibration need all of them.
+    pub may_shortlist: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

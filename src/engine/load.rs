@@ -168,9 +168,10 @@ impl Engine {
                 "These heads have no calibration, so accuracy levels are off and Auto is used.",
             ),
             (
-                self.heads().read_whole_vocabulary(),
-                "These heads score the whole vocabulary, which can cost more than it saves. \
-                 `dssd calibrate --shortlist` makes them cheap.",
+                self.heads().have_automatic_shortlist()
+                    && !self.heads().calibration().levels.is_empty(),
+                "These heads draft from an automatic shortlist, on which their accuracy levels are \
+                 approximate. `dssd calibrate --shortlist` makes them exact.",
             ),
             (
                 self.tokenizer.template().is_none() && is_ollamas,

@@ -41,6 +41,7 @@ pub struct Slot {
     /// The calibrated level that it follows.
     pub accuracy: Option<f32>,
     pub probe_times: HashMap<Source, Duration>,
+    may_shortlist: bool,
     exits: Vec<ExitPoint>,
     taps: Vec<usize>,
 }
@@ -93,6 +94,7 @@ impl<'a> Runner<'a> {
             sampler: request.sampler,
             accuracy,
             probe_times: HashMap::new(),
+            may_shortlist: policy.weighs_costs(),
             exits,
             taps,
         };
@@ -189,8 +191,9 @@ impl Target for Session<'_, '_> {
         let Runner { model, drafters, watch, .. } = &mut *self.runner;
         // On a GPU this waits for the layers, which is no part of the probe's time.
         let state = model.state(self.first_row + row)?;
-        let Slot { sequence, ref sampler, .. } = *self.slot;
-        let seen = Seen { model, sequence, drafts: row, context, state: &state, sampler };
+        let Slot { sequence, ref sampler, may_shortlist, .. } = *self.slot;
+        let seen =
+            Seen { model, sequence, drafts: row, context, state: &state, sampler, may_shortlist };
         let (drafter, asked) = (drafters.of(source), Instant::now());
         // A backlog is read once, so it says nothing of what the next probe will cost.
         if drafter.backlog(sequence, context.len()) > 1.0 {

@@ -131,11 +131,11 @@ fn model_status(ui: &mut Ui, state: &State) -> Option<Action> {
             format!("Fetches {} from the Hugging Face Hub.", catalogue::DRAFT_MODEL),
             Action::FetchDraftModel,
         )
-    } else if model.heads_are_slow {
+    } else if model.heads_score_all_tokens {
         let minutes = SHORTLIST_TIME.as_secs() / 60;
         (
-            "Make the heads cheap",
-            format!("Puts them on a shortlist with new thresholds, in up to {minutes} minutes."),
+            "Calibrate the heads",
+            format!("Finds their best shortlist and its thresholds, in up to {minutes} minutes."),
             Action::Shortlist,
         )
     } else if model.head_depths.is_empty() {

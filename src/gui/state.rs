@@ -57,7 +57,7 @@ pub struct ModelInfo {
     pub head_depths: Vec<usize>,
     pub heads_origin: String,
     pub draft_model: DraftModelState,
-    pub heads_are_slow: bool,
+    pub heads_score_all_tokens: bool,
     pub calibration: Calibration,
     pub notes: Vec<String>,
 }

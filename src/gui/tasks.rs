@@ -216,7 +216,7 @@ fn announce(engine: &Engine, job: &Job) {
         head_depths: engine.heads().depths().to_vec(),
         heads_origin: engine.heads_origin().to_string(),
         draft_model: engine.draft_model().clone(),
-        heads_are_slow: engine.heads().read_whole_vocabulary(),
+        heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
         calibration: engine.heads().calibration().clone(),
         notes: engine.notes(),
     })));

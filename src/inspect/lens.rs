@@ -157,7 +157,15 @@ pub fn read(
                 let lens = &mut lenses[position - deciding.start];
                 let state = if depth > 0 { model.state_at(depth, row)? } else { Vec::new().into() };
                 let (context, sampler) = (&text[..=position], &Sampler::GREEDY);
-                let seen = Seen { model, sequence: 0, drafts: 0, context, state: &state, sampler };
+                let seen = Seen {
+                    model,
+                    sequence: 0,
+                    drafts: 0,
+                    context,
+                    state: &state,
+                    sampler,
+                    may_shortlist: false,
+                };
                 let scores = heads.score(head, &seen)?.filter(|_| position > 0 || taps.is_none());
                 lens.heads.push(HeadReading::new(depth, scores, lens.id, tokenizer));
             }

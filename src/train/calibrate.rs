@@ -83,6 +83,7 @@ fn read_held_out(
                     context,
                     state: hidden,
                     sampler: &Sampler::GREEDY,
+                    may_shortlist: false,
                 };
                 let Some(guess) = heads.probe(Source::Head(head), &seen)? else { continue };
                 let (uncertainty, guess) = (guess.uncertainty.unwrap_or(f32::NAN), guess.best);

@@ -2,6 +2,7 @@
 
 pub mod exits;
 pub mod published;
+pub mod shortlist;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,11 +10,13 @@ use std::sync::Arc;
 use candle_core::{CpuStorage, DType, Storage};
 
 use self::published::StateDict;
+use self::shortlist::{AutomaticShortlist, COMMON_TOKENS};
 use super::compact::file::Quantised;
 use super::heads::HeadNetworks;
 use super::{Scores, Seen};
 use crate::base::error::{Result, refuse};
-use crate::device::{Buffer, Norm, Part, Table, Write};
+use crate::base::math::rms_norm;
+use crate::device::{Buffer, Part, Table, Write};
 use crate::model::Model;
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
@@ -21,6 +24,8 @@ use crate::weights::precision::Precision;
 
 pub struct LinearHeads {
     readouts: Vec<Readout>,
+    /// One for each head, or none where the heads have few outputs already.
+    shortlists: Vec<AutomaticShortlist>,
     /// The token of each output.
     tokens: Vec<u32>,
     is_restricted: bool,
@@ -30,7 +35,7 @@ pub struct LinearHeads {
 }
 
 struct Readout {
-    norm: Buffer,
+    norm: Vec<f32>,
     linear: Arc<dyn Table>,
 }
 
@@ -44,7 +49,12 @@ impl LinearHeads {
     fn new(readouts: Vec<Readout>, shortlist: Option<&[u32]>, model: &Model) -> Result<Self> {
         let Config { hidden_size, vocab_size, .. } = *model.config();
         let tokens = shortlist.map_or_else(|| (0..vocab_size as u32).collect(), <[u32]>::to_vec);
+        let is_large = tokens.len() > 2 * COMMON_TOKENS;
+        let shortlists = readouts.iter().filter(|_| is_large).map(|readout| {
+            AutomaticShortlist::new(&*readout.linear, COMMON_TOKENS, &**model.device())
+        });
         Ok(Self {
+            shortlists: shortlists.collect::<Result<_>>()?,
             readouts,
             is_restricted: shortlist.is_some(),
             hidden_size,
@@ -57,9 +67,8 @@ impl LinearHeads {
     /// The model's final norm and output matrix, which LayerSkip trains every layer to suit.
     pub fn own(count: usize, model: &Model) -> Result<Self> {
         let (norm, lm_head) = model.output_head();
-        let readout =
-            |_| Ok(Readout { norm: model.device().upload(norm)?, linear: Arc::clone(lm_head) });
-        Self::new((0..count).map(readout).collect::<Result<_>>()?, None, model)
+        let readout = |_| Readout { norm: norm.to_vec(), linear: Arc::clone(lm_head) };
+        Self::new((0..count).map(readout).collect(), None, model)
     }
 
     pub fn published(
@@ -97,7 +106,7 @@ impl LinearHeads {
             );
             let held = held_encoding(stored, model.config(), precision);
             Ok(Readout {
-                norm: model.device().upload(&norm.to_dtype(DType::F32)?.to_vec1()?)?,
+                norm: norm.to_dtype(DType::F32)?.to_vec1()?,
                 linear: model.device().table(Part { held, ..part })?,
             })
         };
@@ -108,16 +117,29 @@ impl LinearHeads {
 impl HeadNetworks for LinearHeads {
     fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
         let Readout { norm, linear } = &self.readouts[head];
-        let norm = Norm { weight: norm, eps: seen.model.config().norm_eps };
-        self.state.all_mut().copy_from(seen.state.into())?;
-        linear.apply(self.state.all(), Some(norm), Write::Replace, self.logits.all_mut())?;
+        let mut normed = seen.state.to_vec();
+        rms_norm(&mut normed, norm, seen.model.config().norm_eps);
+        if let Some(shortlist) = self.shortlists.get_mut(head).filter(|_| seen.may_shortlist) {
+            return shortlist.score(&normed, seen.context, &**linear).map(Some);
+        }
+        self.state.all_mut().copy_from(normed[..].into())?;
+        linear.apply(self.state.all(), None, Write::Replace, self.logits.all_mut())?;
         let logits = self.logits.all().read()?.into_owned();
         Ok(Some(Scores { tokens: self.tokens.as_slice().into(), logits }))
     }
 
     /// Whole matrices are taken for 16 bits, and shortlists are 8.
     fn probe_bytes(&self, _: usize) -> u64 {
-        (self.tokens.len() * self.hidden_size * if self.is_restricted { 1 } else { 2 }) as u64
+        let per_input = match (self.shortlists.is_empty(), self.is_restricted) {
+            (false, _) => COMMON_TOKENS,
+            (true, true) => self.tokens.len(),
+            (true, false) => 2 * self.tokens.len(),
+        };
+        (per_input * self.hidden_size) as u64
+    }
+
+    fn have_automatic_shortlist(&self) -> bool {
+        !self.shortlists.is_empty()
     }
 
     fn read_whole_vocabulary(&self) -> bool {
@@ -136,10 +158,7 @@ impl HeadNetworks for LinearHeads {
         }
         let restrict = |Readout { norm, linear }: &Readout| {
             let rows = Quantised::new(tokens.iter().map(|&token| linear.row(token as usize)));
-            Ok(Readout {
-                norm: model.device().upload(&norm.all().read()?)?,
-                linear: model.device().table(rows.part())?,
-            })
+            Ok(Readout { norm: norm.clone(), linear: model.device().table(rows.part())? })
         };
         let readouts = self.readouts.iter().map(restrict).collect::<Result<_>>()?;
         Ok(Some(Box::new(Self::new(readouts, Some(tokens), model)?)))

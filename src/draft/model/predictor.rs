@@ -207,6 +207,7 @@ impl Predictor {
                 drafts: position - start,
                 context,
                 state: &[],
+                may_shortlist: true,
                 sampler,
             };
             let by_head =

@@ -10,6 +10,7 @@ pub use self::kept::Kept;
 pub use self::loader::Loader;
 use super::compact;
 use super::linear;
+use super::linear::exits::{self, Exits};
 use super::linear::published::{self, PublishedConfig};
 use crate::base::error::{Result, refuse};
 use crate::device::Footprint;
@@ -72,7 +73,8 @@ impl Origin {
     pub fn bytes(&self, config: &Config, fingerprint: &str, precision: Precision) -> Result<u64> {
         let shortlist = (4096 * config.hidden_size) as u64;
         Ok(match self {
-            Self::None | Self::Own(_) => 0,
+            Self::None => 0,
+            Self::Own(depths) => depths.len() as u64 * linear::shortlist::bytes(config.hidden_size),
             // The binary's own copy is paged in to be read.
             Self::Bundled => 2 * bundled::size(fingerprint)? + shortlist,
             Self::Folder(folder) => match folder.join(compact::file::FILE).metadata() {
@@ -82,7 +84,10 @@ impl Origin {
                     config,
                     precision,
                 ),
-                Err(_) => shortlist,
+                Err(_) if folder.join(exits::FILE).exists() => {
+                    Self::Own(Exits::read(folder)?.depths).bytes(config, fingerprint, precision)?
+                }
+                Err(_) => 0,
             },
         })
     }
@@ -101,7 +106,8 @@ impl std::fmt::Display for Origin {
 
 pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u64 {
     let encoding = linear::held_encoding(Encoding::Bf16, config, precision);
-    heads as u64 * Footprint::Cpu.matrix_bytes(encoding, config.vocab_size, config.hidden_size)
+    let matrix = Footprint::Cpu.matrix_bytes(encoding, config.vocab_size, config.hidden_size);
+    heads as u64 * (matrix + linear::shortlist::bytes(config.hidden_size))
 }
 
 fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {

@@ -50,6 +50,7 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
                     drafts: 0,
                     context: &case.prompt_ids,
                     state: &model.state(0).unwrap(),
+                    may_shortlist: false,
                     sampler: &Sampler::GREEDY,
                 };
                 let guess = heads.probe(Source::Head(head), &seen).unwrap().unwrap();
