@@ -230,7 +230,8 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, style: Style) {
         );
     }
 
-    // The cue that needs no colour: a head's number in dots, and a bar for lookup.
+    // The cue that needs no colour: a head's number in dots, a bar for lookup, and a ring for the
+    // draft model.
     let foot = rect.center_bottom() - vec2(0.0, 3.0);
     match source {
         Source::Head(head) => (0..=head.min(8)).for_each(|dot| {
@@ -243,7 +244,10 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, style: Style) {
         Source::Lookup => {
             painter.hline(foot.x - 4.0..=foot.x + 4.0, foot.y, Stroke::new(1.5, ink));
         }
-        Source::DraftModel | Source::Full => {}
+        Source::DraftModel => {
+            painter.circle_stroke(foot - Vec2::Y * 0.5, 1.8, Stroke::new(1.0, ink));
+        }
+        Source::Full => {}
     }
 }
 
