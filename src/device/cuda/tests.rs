@@ -84,6 +84,18 @@ fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_runs_a_draft_model_too() {
+    let model = fixture("tiny-qwen3");
+    let draft_model = Some(model.to_string_lossy().into_owned());
+    let options = LoadOptions { device: DeviceChoice::Cuda, draft_model, ..options(&model, None) };
+    let (mut engine, case) = (load(&options).unwrap(), &cases("tiny-qwen3")[0]);
+    let [full, early] = [None, Some(EAGER)]
+        .map(|drafting| generate(&mut engine, &case.prompt_ids, &request(12, drafting)));
+    assert!(is_identical(&full, &early) && early.draft_model.unwrap().accepted > 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_writes_the_data_that_heads_are_trained_on() {
     let (mut engine, out) = (on_gpu("tiny-qwen3", "heads-v1", None), tempfile::tempdir().unwrap());
     let (prompts, time) = (out.path().join("prompts.txt"), std::time::Duration::from_millis(100));
@@ -94,8 +106,14 @@ fn gpu_writes_the_data_that_heads_are_trained_on() {
     };
     std::fs::write(&prompts, ["One", "Two", "Three"].map(chat).join("\n")).unwrap();
     let data = crate::train::Data::read(Some(&prompts)).unwrap();
-    let job =
-        crate::train::Job { data, out: out.path().into(), time, tokens: None, keep_data: false };
+    let job = crate::train::Job {
+        data,
+        out: out.path().into(),
+        time,
+        tokens: None,
+        keep_data: false,
+        width: 32,
+    };
     assert!(
         crate::train::train(&mut engine, &job, &Watch::default())
             .unwrap()

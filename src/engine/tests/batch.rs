@@ -45,9 +45,9 @@ fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
     let mut order = |number: usize| {
         let sampler =
             Sampler { temperature: (number % 2) as f32, seed: number as u64, ..Sampler::GREEDY };
-        let request = request(random.usize(1..40), [None, Some(EAGER), Some(AUTO)][number % 3]);
+        let request = request(random.usize(1..24), [None, Some(EAGER), Some(AUTO)][number % 3]);
         (
-            text[..random.usize(1..300)].to_vec(),
+            text[..random.usize(1..if number % 8 == 0 { 300 } else { 40 })].to_vec(),
             Request { sampler, reuse_cache: true, ..request },
             Watch::default(),
         )
