@@ -33,6 +33,9 @@ pub struct TrainArgs {
     /// Keep the replies under DIR, for a longer run to build on
     #[arg(long)]
     keep_data: bool,
+    /// The most that a head's state may be wide. A wider head is larger, and slower to fit and to ask
+    #[arg(long, value_name = "N", default_value_t = train::DEFAULT_WIDTH, value_parser = count(usize::MAX))]
+    width: usize,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +49,7 @@ pub struct CalibrateArgs {
     /// Prompts or chats that the heads were not trained on [default: the model writes its own]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
-    /// Cut published heads or the model's own down to the 4,096 commonest tokens in 8 bits, which makes them cheap
+    /// Cut published heads or the model's own down to the 4,096 commonest tokens in 8 bits, and find thresholds for those
     #[arg(long)]
     shortlist: bool,
 }
@@ -59,6 +62,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
         time: args.minutes,
         tokens: args.tokens,
         keep_data: args.keep_data,
+        width: args.width,
     };
     let mut engine = context.load(None)?;
     let outcome = train::train(&mut engine, &job, &context.terminal.watch);

@@ -111,6 +111,7 @@ impl WorkerState {
                 let engine = self.engine(job)?;
                 let out = heads_folder(Kept::Trained, engine)?;
                 let training = train::Job {
+                    width: train::DEFAULT_WIDTH,
                     data: Data::read(None)?,
                     out: out.clone(),
                     time,

@@ -47,6 +47,9 @@ const CALIBRATION_SHARE: f32 = 0.04;
 /// The gain comes from depth 0, so most of the fitting goes there.
 const DEEP_HEAD_SHARE: f32 = 0.12;
 
+/// A head's cost and size grow with the square of its width, and its agreement barely does.
+pub const DEFAULT_WIDTH: usize = 1024;
+
 pub struct Job {
     pub data: Data,
     pub out: PathBuf,
@@ -55,6 +58,8 @@ pub struct Job {
     /// Write this many reply tokens, and give the rest of the time to fitting.
     pub tokens: Option<usize>,
     pub keep_data: bool,
+    /// The most that a head's state may be wide.
+    pub width: usize,
 }
 
 #[derive(Serialize)]
@@ -65,11 +70,13 @@ pub struct Trained {
 }
 
 /// Heads at depths 0, L/2 and 3L/4, so that a hard token gets a second and a third look.
-fn plan_heads(config: &Config) -> Vec<HeadCard> {
-    let width = |share: f32| ((config.hidden_size as f32 * share) as usize).next_multiple_of(16);
+fn plan_heads(config: &Config, most_width: usize) -> Vec<HeadCard> {
+    let width = config.hidden_size.min(most_width);
+    let share_of_width = |share: f32| ((width as f32 * share).ceil() as usize).next_multiple_of(16);
     let head = |depth| HeadCard {
         depth,
-        blocks: vec![width(if depth == 0 { 1.25 } else { 0.25 })],
+        width: (width < config.hidden_size).then_some(width),
+        blocks: vec![share_of_width(if depth == 0 { 1.25 } else { 0.25 })],
         agreement: 0.0,
     };
     let mut depths = vec![0, config.layers / 2, 3 * config.layers / 4];
@@ -78,7 +85,7 @@ fn plan_heads(config: &Config) -> Vec<HeadCard> {
 }
 
 pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
-    let heads = plan_heads(engine.model().config());
+    let heads = plan_heads(engine.model().config(), job.width);
     let exit_depths: Vec<usize> = heads[1..].iter().map(|head| head.depth).collect();
     let work = job.out.join(WORK_FOLDER);
     let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
@@ -98,7 +105,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
         .install(|| fit_heads(engine, &heads, &store, job, watch))?;
 
     let mut card = Card {
-        version: compact::file::VERSION,
+        version: Card::version_for(&heads),
         base_model: engine.identity().name.clone(),
         fingerprint: engine.identity().fingerprint.clone(),
         heads,
@@ -150,14 +157,15 @@ fn fit_heads(
         let network = Network::new(
             model.config().hidden_size,
             input_count(head.depth, heads),
-            &head.blocks,
+            head,
             &mut fastrand::Rng::with_seed(0),
         )?;
+        let width = head.width.map_or(String::new(), |width| format!("-{width}-wide"));
         // More data changes the shortlist and the spreads, and with them what the weights mean.
         let checkpoint = job
             .out
             .join(WORK_FOLDER)
-            .join(format!("head-{index}-of-{}.safetensors", store.records.len()));
+            .join(format!("head-{index}-of-{}{width}.safetensors", store.records.len()));
         let report = |elapsed: Duration, agreement: f32| {
             let label = format!(
                 "Fitting the head at depth {}: held-out agreement {agreement:.2}",

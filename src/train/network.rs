@@ -5,13 +5,14 @@ use candle_core::{D, Device, Result, Tensor, Var};
 use candle_nn::{Linear, Module};
 
 use crate::draft::compact::EXTRAS;
-use crate::draft::compact::file::{CompactWriter, Quantised};
+use crate::draft::compact::file::{CompactWriter, HeadCard, Quantised};
 
 /// Matrices are `[inputs, outputs]`, so that candle transposes no gradient.
 pub struct Network {
     fuse: Var,
     /// `gate`, `up` and `down`.
     blocks: Vec<[Var; 3]>,
+    widen: Option<Var>,
     extras: Var,
     extra_biases: Var,
 }
@@ -30,7 +31,7 @@ impl Network {
     pub fn new(
         hidden: usize,
         input_count: usize,
-        block_widths: &[usize],
+        card: &HeadCard,
         random: &mut fastrand::Rng,
     ) -> Result<Self> {
         // `gain` is about the deviation of an output, for inputs of deviation 1.
@@ -39,17 +40,15 @@ impl Network {
             let values = (0..inputs * outputs).map(|_| (2.0 * random.f32() - 1.0) * bound);
             Var::from_vec(values.collect(), (inputs, outputs), &Device::Cpu)
         };
-        let fuse = matrix(input_count * hidden, hidden, 0.1)?;
-        let block = |&width| {
-            Ok([
-                matrix(hidden, width, 0.7)?,
-                matrix(hidden, width, 0.7)?,
-                matrix(width, hidden, 0.1)?,
-            ])
+        let width = card.width.unwrap_or(hidden);
+        let fuse = matrix(input_count * hidden, width, 0.1)?;
+        let block = |&inner| {
+            Ok([matrix(width, inner, 0.7)?, matrix(width, inner, 0.7)?, matrix(inner, width, 0.1)?])
         };
         Ok(Self {
             fuse,
-            blocks: block_widths.iter().map(block).collect::<Result<_>>()?,
+            blocks: card.blocks.iter().map(block).collect::<Result<_>>()?,
+            widen: card.width.map(|_| matrix(width, hidden, 1.0)).transpose()?,
             extras: matrix(EXTRAS, hidden, 0.001)?,
             // Biases move slowly, so the cues start out mildly in favour of copying.
             extra_biases: Var::new(&[0.5f32, 0.0, 1.5, 0.0], &Device::Cpu)?,
@@ -60,6 +59,7 @@ impl Network {
         [&self.fuse, &self.extras, &self.extra_biases]
             .into_iter()
             .chain(self.blocks.iter().flatten())
+            .chain(&self.widen)
     }
 
     pub fn forward(&self, input: Tensor) -> Result<Pass> {
@@ -71,6 +71,9 @@ impl Network {
             let normed = state.broadcast_mul(&inverse_rms)?;
             let gated = (normed.matmul(gate)?.silu()? * normed.matmul(up)?)?;
             state = (state + gated.matmul(down)?)?;
+        }
+        if let Some(widen) = &self.widen {
+            state = state.matmul(widen)?;
         }
         let readout = Linear::new(
             self.extras.as_tensor().clone(),
@@ -105,6 +108,9 @@ impl Network {
         for (block, [gate, up, down]) in self.blocks.iter().enumerate() {
             matrix(&format!("blocks.{block}.gate_up"), &[gate, up])?;
             matrix(&format!("blocks.{block}.down"), &[down])?;
+        }
+        if let Some(widen) = &self.widen {
+            matrix("widen", &[widen])?;
         }
         file.vector(&format!("{head}.extras.weight"), &self.extras.flatten_all()?.to_vec1()?);
         file.vector(&format!("{head}.extras.bias"), &self.extra_biases.to_vec1()?);

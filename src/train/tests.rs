@@ -17,6 +17,7 @@ use crate::base::error::Error;
 use crate::base::math::dot;
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
+use crate::draft::compact::file::HeadCard;
 use crate::draft::compact::shortlist::{Shortlist, Spread, context_cues};
 use crate::engine::Engine;
 use crate::engine::request::Drafting;
@@ -40,6 +41,10 @@ fn short_chats(folder: &Path) -> Data {
         )
     };
     data(folder, (0..24).map(chat))
+}
+
+fn narrow_head() -> HeadCard {
+    HeadCard { depth: 0, width: Some(32), blocks: vec![16], agreement: 0.0 }
 }
 
 fn gather(engine: &mut Engine, data: &Data, folder: &Path, tokens: Option<usize>) -> Store {
@@ -95,7 +100,7 @@ fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
         final_hidden: vec![0.0; 64],
     });
     let mut random = fastrand::Rng::with_seed(0);
-    let network = Network::new(64, 3, &[16], &mut random).unwrap();
+    let network = Network::new(64, 3, &narrow_head(), &mut random).unwrap();
     let input = Tensor::from_iter((0..3 * 192).map(|_| random.f32() - 0.5), &Device::Cpu)
         .unwrap()
         .reshape((3, 192))
@@ -132,6 +137,7 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         time: AMPLE,
         tokens: None,
         keep_data: false,
+        width: 48,
     };
     let path = job.out.join("heads.safetensors");
     crate::base::files::write_atomically(&path, b"earlier").unwrap();
@@ -215,7 +221,7 @@ fn the_written_out_gradient_is_the_slope_of_the_loss() {
         final_hidden: vec![0.25; 64],
     });
     let mut random = fastrand::Rng::with_seed(0);
-    let network = Network::new(64, 3, &[16], &mut random).unwrap();
+    let network = Network::new(64, 3, &narrow_head(), &mut random).unwrap();
     let input = Tensor::from_vec(
         (0..3 * 192).map(|_| 4.0 * random.f32() - 2.0).collect(),
         (3, 192),

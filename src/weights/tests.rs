@@ -196,15 +196,18 @@ fn calibration_from_python_may_hold_nan_and_gaps() {
 }
 
 #[test]
-fn heads_of_version_1_open_whole_and_newer_ones_say_so() {
-    let bytes = std::fs::read(fixture("heads-v1").join(FILE)).unwrap();
-    let file = CompactFile::parse(&bytes, Path::new(FILE)).unwrap();
-    assert_eq!((file.card.version, file.card.base_model.as_str()), (1, "tiny-qwen3"));
-    let engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")))).unwrap();
-    let heads = engine.heads();
-    assert_eq!((heads.depths(), heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
-    let newer = file.with_card(&Card { version: 2, ..file.card.clone() }).unwrap();
-    assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 2", "Update dssd"]);
+fn heads_of_every_version_open_whole_and_newer_ones_say_so() {
+    for (version, width) in [(1, None), (2, Some(32))] {
+        let folder = fixture(&format!("heads-v{version}"));
+        let bytes = std::fs::read(folder.join(FILE)).unwrap();
+        let file = CompactFile::parse(&bytes, Path::new(FILE)).unwrap();
+        assert_eq!((file.card.version, file.card.heads[0].width), (version, width));
+        let engine = load(&options(&fixture("tiny-qwen3"), Some(&folder))).unwrap();
+        let heads = engine.heads();
+        assert_eq!((heads.depths(), heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
+        let newer = file.with_card(&Card { version: 3, ..file.card.clone() }).unwrap();
+        assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 3", "Update dssd"]);
+    }
 }
 
 #[test]

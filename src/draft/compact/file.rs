@@ -13,7 +13,8 @@ use crate::draft::calibration::{Calibration, StoredCalibration};
 use crate::weights::encoding::Encoding;
 
 pub const FILE: &str = crate::hub::heads::COMPACT_FILE;
-pub const VERSION: u32 = 1;
+/// Version 2 added heads that are narrower than their model.
+const VERSION: u32 = 2;
 const CARD_KEY: &str = "dssd";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct Card {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeadCard {
     pub depth: usize,
+    /// How wide its state is, if that is less than the model's hidden size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub width: Option<usize>,
     /// The width of each gated block.
     pub blocks: Vec<usize>,
     /// How often its best guess is the full model's, on held-out tokens.
@@ -43,6 +47,11 @@ pub struct DataCard {
 }
 
 impl Card {
+    /// The oldest version that can hold these heads, so that older releases read what they can.
+    pub fn version_for(heads: &[HeadCard]) -> u32 {
+        if heads.iter().any(|head| head.width.is_some()) { 2 } else { 1 }
+    }
+
     pub fn record_calibration(&mut self, calibration: &Calibration, agreements: &[f32]) {
         self.calibration = calibration.to_stored();
         self.heads

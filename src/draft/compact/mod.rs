@@ -4,7 +4,8 @@
 //! its own *view* into the model. A deep head's view is the row's hidden state at its depth. At
 //! depth 0 there is nothing to see yet, so the view is of the last verified position, at the deep
 //! heads' depths: inner layers hold more about the tokens to come than the last one does. Gated
-//! blocks refine the result, and the shortlist turns it into logits.
+//! blocks refine the result, and the shortlist turns it into logits. A large model's heads work in a
+//! narrower state, which is widened at the end.
 
 pub mod file;
 pub mod shortlist;
@@ -40,8 +41,13 @@ pub struct CompactHeads {
 struct Head {
     /// Absent at depth 0.
     exit_spread: Option<Spread>,
+    width: usize,
     fuse: Box<dyn Linear>,
     blocks: Vec<Block>,
+    /// From the head's width to the hidden size, if those differ.
+    widen: Option<Box<dyn Linear>>,
+    /// The weight of the blocks' norms.
+    ones: Buffer,
     /// `[EXTRAS, hidden]`
     extras: Vec<f32>,
     extra_biases: Vec<f32>,
@@ -59,10 +65,9 @@ struct Block {
 struct Scratch {
     input: Buffer,
     state: Buffer,
+    prediction: Buffer,
     gated: Buffer,
     logits: Buffer,
-    /// The weight of the blocks' norms.
-    ones: Buffer,
 }
 
 /// What the heads remember during a round.
@@ -99,38 +104,10 @@ pub fn head_input(
 impl CompactHeads {
     pub fn load(file: &CompactFile, model: &Model) -> Result<Self> {
         let (hidden, device) = (model.config().hidden_size, model.device());
-        let spread = |name: &str| -> Result<Spread> {
-            let mean = file.vector(&format!("{name}.mean"), hidden)?;
-            Ok(Spread { mean, deviation: file.vector(&format!("{name}.deviation"), hidden)? })
-        };
+        let spread = |name: &str| read_spread(file, name, hidden);
 
-        let mut heads = Vec::new();
-        for (index, card) in file.card.heads.iter().enumerate() {
-            let matrix = |name: &str, outputs, inputs| {
-                device.linear(&[file.matrix(&format!("{index}.{name}"), outputs, inputs)?.part()])
-            };
-            let block = |(block, &width): (usize, &usize)| {
-                let gate_up =
-                    matrix(&format!("blocks.{block}.gate_up"), width.saturating_mul(2), hidden)?;
-                Ok(Block {
-                    width,
-                    gate_up,
-                    down: matrix(&format!("blocks.{block}.down"), hidden, width)?,
-                })
-            };
-            heads.push(Head {
-                exit_spread: (card.depth > 0)
-                    .then(|| spread(&format!("{index}.exit")))
-                    .transpose()?,
-                fuse: matrix("fuse", hidden, input_count(card.depth, &file.card.heads) * hidden)?,
-                blocks: card.blocks.iter().enumerate().map(block).collect::<Result<_>>()?,
-                extras: file.vector(&format!("{index}.extras.weight"), EXTRAS * hidden)?,
-                extra_biases: file.vector(&format!("{index}.extras.bias"), EXTRAS)?,
-                weights: (hidden
-                    * (input_count(card.depth, &file.card.heads) * hidden
-                        + 3 * card.blocks.iter().sum::<usize>())) as u64,
-            });
-        }
+        let heads = (0..file.card.heads.len()).map(|index| Head::load(file, index, model));
+        let heads = heads.collect::<Result<Vec<_>>>()?;
         let tokens = file.tokens("shortlist", model.config().vocab_size)?;
         let shortlist = Shortlist::new(tokens, spread("final")?, model);
         let mut biases = Vec::new();
@@ -143,9 +120,9 @@ impl CompactHeads {
         let scratch = Scratch {
             input: device.zeros((2 + heads.len()) * hidden)?,
             state: device.zeros(hidden)?,
+            prediction: device.zeros(hidden)?,
             gated: device.zeros(widest.unwrap_or(0))?,
             logits: device.zeros(biases.len())?,
-            ones: device.upload(&vec![1.0; hidden])?,
         };
         Ok(Self {
             heads,
@@ -194,8 +171,13 @@ impl HeadNetworks for CompactHeads {
             head_input(&chain.before[seen.drafts], token, view, &self.embedding_spread, seen.model);
         head.predict(&input, scratch)?;
         let mut tokens = shortlist.tokens.clone();
-        self.common.apply(scratch.state.all(), None, Write::Replace, scratch.logits.all_mut())?;
-        let prediction = scratch.state.all().read()?.into_owned();
+        self.common.apply(
+            scratch.prediction.all(),
+            None,
+            Write::Replace,
+            scratch.logits.all_mut(),
+        )?;
+        let prediction = scratch.prediction.all().read()?.into_owned();
         let mut logits = scratch.logits.all().read()?.into_owned();
 
         let extras: [f32; EXTRAS] = std::array::from_fn(|extra| {
@@ -222,17 +204,75 @@ impl HeadNetworks for CompactHeads {
     }
 }
 
+fn read_spread(file: &CompactFile, name: &str, hidden: usize) -> Result<Spread> {
+    let mean = file.vector(&format!("{name}.mean"), hidden)?;
+    Ok(Spread { mean, deviation: file.vector(&format!("{name}.deviation"), hidden)? })
+}
+
 impl Head {
-    /// Leaves the predicted final state in `scratch.state`.
-    fn predict(&self, values: &[f32], scratch: &mut Scratch) -> Result<()> {
-        let Scratch { input, state, gated, ones, .. } = scratch;
-        input.slice_mut(0..values.len()).copy_from(values.into())?;
-        self.fuse.apply(input.slice(0..values.len()), None, Write::Replace, state.all_mut())?;
-        for Block { width, gate_up, down } in &self.blocks {
-            let norm = Norm { weight: ones, eps: 1e-6 };
-            gate_up.apply(state.all(), Some(norm), Write::Gated, gated.slice_mut(0..*width))?;
-            down.apply(gated.slice(0..*width), None, Write::Add, state.all_mut())?;
+    fn load(file: &CompactFile, index: usize, model: &Model) -> Result<Self> {
+        let (hidden, device) = (model.config().hidden_size, model.device());
+        let card = &file.card.heads[index];
+        let width = card.width.unwrap_or(hidden);
+        if width > hidden {
+            return Err(file.damaged("a head is wider than its model"));
         }
-        Ok(())
+        let mut weights = 0;
+        let mut matrix = |name: &str, outputs, inputs| {
+            let matrix = file.matrix(&format!("{index}.{name}"), outputs, inputs)?;
+            weights += matrix.weights.len() as u64;
+            device.linear(&[matrix.part()])
+        };
+        let fuse = matrix("fuse", width, input_count(card.depth, &file.card.heads) * hidden)?;
+        let mut blocks = Vec::new();
+        for (block, &inner) in card.blocks.iter().enumerate() {
+            blocks.push(Block {
+                width: inner,
+                gate_up: matrix(
+                    &format!("blocks.{block}.gate_up"),
+                    inner.saturating_mul(2),
+                    width,
+                )?,
+                down: matrix(&format!("blocks.{block}.down"), width, inner)?,
+            });
+        }
+        let widen = card.width.map(|_| matrix("widen", hidden, width)).transpose()?;
+        let exit_spread =
+            (card.depth > 0).then(|| read_spread(file, &format!("{index}.exit"), hidden));
+        Ok(Self {
+            exit_spread: exit_spread.transpose()?,
+            width,
+            fuse,
+            blocks,
+            widen,
+            ones: device.upload(&vec![1.0; width])?,
+            extras: file.vector(&format!("{index}.extras.weight"), EXTRAS * hidden)?,
+            extra_biases: file.vector(&format!("{index}.extras.bias"), EXTRAS)?,
+            weights,
+        })
+    }
+
+    /// Leaves the predicted final state in `scratch.prediction`.
+    fn predict(&self, values: &[f32], scratch: &mut Scratch) -> Result<()> {
+        let Scratch { input, state, prediction, gated, .. } = scratch;
+        let (inputs, own) = (0..values.len(), 0..self.width);
+        input.slice_mut(inputs.clone()).copy_from(values.into())?;
+        self.fuse.apply(input.slice(inputs), None, Write::Replace, state.slice_mut(own.clone()))?;
+        for Block { width, gate_up, down } in &self.blocks {
+            let norm = Norm { weight: &self.ones, eps: 1e-6 };
+            gate_up.apply(
+                state.slice(own.clone()),
+                Some(norm),
+                Write::Gated,
+                gated.slice_mut(0..*width),
+            )?;
+            down.apply(gated.slice(0..*width), None, Write::Add, state.slice_mut(own.clone()))?;
+        }
+        match &self.widen {
+            Some(widen) => {
+                widen.apply(state.slice(own), None, Write::Replace, prediction.all_mut())
+            }
+            None => prediction.all_mut().copy_from(state.all()),
+        }
     }
 }
