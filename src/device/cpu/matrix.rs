@@ -21,6 +21,8 @@ use crate::weights::encoding::Encoding;
 
 /// Rows that pass over a pair of panels together: few enough to stay in the second-level cache.
 const ROW_BLOCK: usize = 60;
+/// A task multiplies about this many lines of weights by a row, or claiming it would cost too much.
+const TASK_LINES: usize = 384;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -62,6 +64,8 @@ pub struct Matrix {
     outputs: usize,
     inputs: usize,
     lines: Lines,
+    /// Kept because it takes a division, and every task needs it.
+    lines_per_panel: usize,
     /// One factor an output, for [`Element::I8`] only.
     scales: Vec<f32>,
     /// One for each output, or none.
@@ -89,6 +93,7 @@ impl Matrix {
             outputs,
             inputs,
             lines: arena.take(layout.lines(outputs, inputs))?,
+            lines_per_panel: layout.lines_per_panel(inputs),
             scales: parts.iter().flat_map(|part| part.scales).copied().collect(),
             biases: parts.iter().flat_map(Part::biases_in_order).collect(),
         };
@@ -146,20 +151,19 @@ impl Matrix {
         self.half().div_ceil(LANES)
     }
 
-    fn lines_per_panel(&self) -> usize {
-        self.layout.lines_per_panel(self.inputs)
-    }
-
     /// The outputs in a panel: sixteen, or fewer at the end of a half.
     fn outputs_of(&self, panel: usize) -> Range<usize> {
-        let half_start = panel / self.groups() * self.half();
+        let (half_start, group) = match panel.checked_sub(self.groups()) {
+            None => (0, panel),
+            Some(group) => (self.half(), group),
+        };
         let end = (half_start + self.half()).min(self.outputs);
-        let start = (half_start + panel % self.groups() * LANES).min(end);
+        let start = (half_start + group * LANES).min(end);
         start..end.min(start + LANES)
     }
 
     fn panel(&self, panel: usize) -> &[Line] {
-        &self.lines()[panel * self.lines_per_panel()..][..self.lines_per_panel()]
+        &self.lines()[panel * self.lines_per_panel..][..self.lines_per_panel]
     }
 
     /// Calls `write` with each of these outputs, its panel and its lane.
@@ -169,7 +173,7 @@ impl Matrix {
         outputs: Range<usize>,
         write: &(impl Fn(usize, &mut [Line], usize) -> Result<()> + Sync),
     ) -> Result<()> {
-        let (per_panel, failure) = (self.lines_per_panel(), OnceLock::new());
+        let (per_panel, failure) = (self.lines_per_panel, OnceLock::new());
         let panels: Vec<_> = (0..2 * self.groups()).map(|panel| self.outputs_of(panel)).collect();
         let lines = Disjoint::new(self.lines.get_mut());
         processor.pool.run(panels.len(), &|panel| {
@@ -248,8 +252,7 @@ impl Matrix {
             Layout::Plain(_) => None,
             Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
         };
-        processor.pool.run(count.div_ceil(ROW_BLOCK) * self.groups(), &|task| {
-            let (first_row, group) = (task / self.groups() * ROW_BLOCK, task % self.groups());
+        let multiply = |first_row: usize, group: usize| {
             let panels = [group, self.groups() + group];
             // Zeroing a whole block's sums would take 2% of a decoding step.
             let sums = match ROW_BLOCK.min(count - first_row) {
@@ -279,6 +282,15 @@ impl Matrix {
                     }
                 },
             );
+        };
+        let per_task = TASK_LINES.div_ceil(2 * self.lines_per_panel * count.max(1));
+        let tasks_per_block = self.groups().div_ceil(per_task);
+        processor.pool.run(count.div_ceil(ROW_BLOCK) * tasks_per_block, &|task| {
+            let first_row = task / tasks_per_block * ROW_BLOCK;
+            let first_group = task % tasks_per_block * per_task;
+            for group in first_group..self.groups().min(first_group + per_task) {
+                multiply(first_row, group);
+            }
         });
     }
 

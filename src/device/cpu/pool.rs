@@ -18,6 +18,9 @@ use crate::base::error::{Error, Result};
 /// Longer than any gap between the jobs of a reply, so that workers sleep only between replies.
 const SPIN_TIME: Duration = Duration::from_millis(2);
 
+/// A yield is a system call, which takes as long as a small model's task.
+const SPINS_PER_YIELD: usize = 256;
+
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
 pub struct Pool {
@@ -41,6 +44,11 @@ struct Board {
 struct Share(AtomicU64);
 
 impl Share {
+    fn has_tasks(&self) -> bool {
+        let range = self.0.load(Relaxed);
+        range >> 32 < range & u64::from(u32::MAX)
+    }
+
     fn claim(&self, from_the_end: bool) -> Option<usize> {
         let bounds = |range: u64| (range >> 32, range & u64::from(u32::MAX));
         let shrink = |range: u64| {
@@ -80,6 +88,10 @@ impl Pool {
 
     /// Calls `task` once for each of `0..tasks`, and returns when all calls have.
     pub fn run(&self, tasks: usize, task: Task) {
+        if tasks == 1 {
+            // Handing it to another core would take longer than most such tasks do.
+            return task(0);
+        }
         let _turn = self.one_job_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
         let board = &*self.board;
         board.task.store((&raw const task).cast_mut().cast(), Relaxed);
@@ -92,9 +104,7 @@ impl Pool {
             worker.thread().unpark();
         }
         board.work(0);
-        while board.unfinished.load(Acquire) > 0 {
-            pause();
-        }
+        while !spin_until(|| board.unfinished.load(Acquire) == 0) {}
         assert!(!board.panicked.swap(false, Relaxed), "a pool task panicked");
     }
 }
@@ -111,21 +121,22 @@ impl Drop for Pool {
 
 impl Board {
     fn serve(&self, own: usize) {
-        let mut idle_since = Instant::now();
         while !self.closing.load(Acquire) {
-            if self.work(own) {
-                idle_since = Instant::now();
-            } else if idle_since.elapsed() < SPIN_TIME {
-                pause();
-            } else {
-                thread::park();
-                idle_since = Instant::now();
+            self.work(own);
+            let idle_since = Instant::now();
+            let has_news =
+                || self.shares.iter().any(Share::has_tasks) || self.closing.load(Relaxed);
+            while !spin_until(has_news) {
+                if idle_since.elapsed() > SPIN_TIME {
+                    thread::park();
+                    break;
+                }
             }
         }
     }
 
-    /// Runs tasks until none is left to claim. Returns whether it ran any.
-    fn work(&self, own: usize) -> bool {
+    /// Runs tasks until none is left to claim.
+    fn work(&self, own: usize) {
         let mut finished = 0;
         for victim in (own..self.shares.len()).chain(0..own) {
             while let Some(index) = self.shares[victim].claim(victim != own) {
@@ -141,14 +152,20 @@ impl Board {
         if finished > 0 {
             self.unfinished.fetch_sub(finished, Release);
         }
-        finished > 0
     }
 }
 
-/// Yields as well as spins, in case the thread being waited for needs this very core.
-fn pause() {
-    (0..8).for_each(|_| std::hint::spin_loop());
+/// Whether `is_ready` came true within a few microseconds. If not, it yields, in case the thread
+/// being waited for needs this very core.
+fn spin_until(is_ready: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS_PER_YIELD {
+        if is_ready() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
     thread::yield_now();
+    false
 }
 
 /// A slice that the tasks of one job write to, each to parts of its own.

@@ -66,6 +66,8 @@ pub struct RoundedRows {
     tiling: Tiling,
     count: usize,
     tiles: Vec<Inputs>,
+    /// Of the weights that these rows meet.
+    panel_bytes: usize,
 }
 
 impl Inputs {
@@ -127,7 +129,7 @@ impl RoundedRows {
                 },
             );
         });
-        Self { tiling, count, tiles }
+        Self { tiling, count, tiles, panel_bytes: tiling.panel_bytes(inputs) }
     }
 
     /// Adds the products of two panels with the rows from `first_row` on, as many as `sums` has.
@@ -138,8 +140,7 @@ impl RoundedRows {
         first_row: usize,
         sums: &mut [[f32; GROUP]],
     ) {
-        let bytes = self.tiling.panel_bytes(self.tiles.len() / self.count * TILE);
-        let panels = panels.map(|panel| &panel[..bytes]);
+        let panels = panels.map(|panel| &panel[..self.panel_bytes]);
         assert!(first_row + sums.len() <= self.count);
         match isa.level() {
             Level::Portable => self.portable(panels, first_row, sums),
