@@ -39,21 +39,25 @@ fn the_relatives_follow_transformers_from_gguf_and_early_exit_stays_exact() {
     }
 }
 
-/// Both programs round the inputs of each product to 8 bits, in blocks of different sizes.
+/// llama.cpp and the CPU both round the inputs of each product to 8 bits, in blocks of different
+/// sizes. candle does not, and nor does llama.cpp when it is given the same weights as floats.
 #[test]
 fn whole_quantised_models_follow_llama_cpp() {
     #[derive(serde::Deserialize)]
     struct Wanted {
         tokens: Vec<u32>,
         logits: BTreeMap<String, Vec<f32>>,
+        unrounded_logits: BTreeMap<String, Vec<f32>>,
     }
     let wanted: Wanted =
         crate::base::files::read_json(&fixture("quantised/expected.json")).unwrap();
     assert_eq!(wanted.logits.len(), 3);
     for (kind, logits) in &wanted.logits {
-        for device in DEVICES {
+        for (device, tolerance) in [(DeviceChoice::Cpu, 0.025), (DeviceChoice::Candle, 0.003)] {
             let mut engine = on(device, &format!("quantised/{kind}.gguf"), None);
-            assert_near(&first_logits(&mut engine, &wanted.tokens), logits, 0.03);
+            let own = first_logits(&mut engine, &wanted.tokens);
+            assert_near(&own, &wanted.unrounded_logits[kind], tolerance);
+            assert_near(&own, logits, 0.05);
         }
     }
 }
