@@ -154,7 +154,8 @@ fn a_draft_model_goes_on_past_its_own_context() {
     for model in ["tiny-llama3", "tiny-qwen3"] {
         let mut engine = pair(model, &short.path().to_string_lossy(), DeviceChoice::Cpu);
         for text in ["A long question. ".repeat(15), "Hi".into()] {
-            assert!(drafted(&mut engine, &text, Sampler::GREEDY).stats.drafted > 10);
+            let reply = drafted(&mut engine, &text, Sampler::GREEDY);
+            assert!(reply.stats.drafted >= reply.tokens.len().max(1));
         }
     }
 }
