@@ -32,7 +32,7 @@ pub enum Update {
     Listings(Vec<Listing>),
     Progress(Progress),
     /// `None` once the old model has been freed.
-    Model(Option<ModelInfo>),
+    Model(Option<Box<ModelInfo>>),
     Started(Side),
     Event(Side, f32, Event),
     Finished(Side, Box<Reply>),
@@ -246,7 +246,10 @@ impl State {
                 }
                 self.progress = Some(progress);
             }
-            Update::Model(model) => (self.model, self.progress) = (model, None),
+            Update::Model(model) => {
+                self.model = model.map(|model| *model);
+                self.progress = None;
+            }
             Update::Started(side) => {
                 self.run.running = Some(side);
                 if let Some(model) = &self.model {

@@ -209,7 +209,7 @@ impl WorkerState {
 }
 
 fn announce(engine: &Engine, job: &Job) {
-    job.send(Update::Model(Some(ModelInfo {
+    let info = ModelInfo {
         options: job.options.clone(),
         device: engine.device(),
         layers: engine.model().config().layers,
@@ -220,7 +220,8 @@ fn announce(engine: &Engine, job: &Job) {
         heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
         calibration: engine.heads().calibration().clone(),
         notes: engine.notes(),
-    })));
+    };
+    job.send(Update::Model(Some(Box::new(info))));
 }
 
 fn generate(engine: &mut Engine, run: &Run, job: &Job) -> Result<()> {

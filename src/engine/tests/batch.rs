@@ -47,7 +47,7 @@ fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
             Sampler { temperature: (number % 2) as f32, seed: number as u64, ..Sampler::GREEDY };
         let request = request(random.usize(1..24), [None, Some(EAGER), Some(AUTO)][number % 3]);
         (
-            text[..random.usize(1..if number % 8 == 0 { 300 } else { 40 })].to_vec(),
+            text[..random.usize(1..if number.is_multiple_of(8) { 300 } else { 40 })].to_vec(),
             Request { sampler, reuse_cache: true, ..request },
             Watch::default(),
         )
