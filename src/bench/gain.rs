@@ -57,10 +57,14 @@ impl GainTally {
         let saved = self.full_seconds - self.own_seconds;
         let row_seconds = self.sources.iter().map(before_rows).sum::<f64>() - saved;
         let drafted: usize = self.sources.iter().map(|own| own.drafted).sum();
+        // With no rows to charge, what remains is noise, which is no more one source's than another's.
+        let share_of_rest = |own: &SourceGain| match drafted {
+            0 => per(1, self.sources.len() as f64),
+            _ => per(own.drafted, drafted as f64),
+        };
         let finish = |own: &SourceGain| SourceGain {
             share_of_tokens: per(own.tokens, self.decoded as f64),
-            gain: (before_rows(own) - row_seconds * per(own.drafted, drafted as f64))
-                / self.own_seconds,
+            gain: (before_rows(own) - row_seconds * share_of_rest(own)) / self.own_seconds,
             ..own.clone()
         };
         self.sources.iter().map(finish).collect()
@@ -104,4 +108,12 @@ fn a_source_pays_for_its_own_probes_and_rows() {
     };
     let gains: Vec<f32> = tally.split().iter().map(|own| own.gain as f32).collect();
     crate::testing::assert_close(&gains, &[19.0 / 50.0, 31.0 / 50.0], 1e-6);
+}
+
+#[test]
+fn the_gains_add_up_when_nothing_was_drafted() {
+    let sources = [Source::Lookup, Source::DraftModel].map(SourceGain::empty).to_vec();
+    let tally = GainTally { sources, decoded: 10, own_seconds: 8.0, full_seconds: 6.0 };
+    let gains: Vec<f32> = tally.split().iter().map(|own| own.gain as f32).collect();
+    crate::testing::assert_close(&gains, &[-0.125, -0.125], 1e-6);
 }
