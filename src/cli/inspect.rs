@@ -101,13 +101,7 @@ fn support_report(machine: &Machine, models: &[FoundModel]) -> String {
     text += &line("RAM", &sizes(machine.ram_free_bytes, machine.ram_total_bytes));
     match &machine.gpu {
         Some(gpu) => {
-            text += &line(
-                "GPU",
-                &format!(
-                    "{}, compute capability {}, driver for CUDA {}",
-                    gpu.name, gpu.compute_capability, gpu.driver
-                ),
-            );
+            text += &line("GPU", &gpu.describe());
             text += &line("VRAM", &sizes(gpu.vram_free_bytes, gpu.vram_total_bytes));
         }
         None => {

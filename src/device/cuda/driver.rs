@@ -26,6 +26,13 @@ pub struct GpuInfo {
     pub vram_total_bytes: u64,
 }
 
+impl GpuInfo {
+    pub fn describe(&self) -> String {
+        let Self { name, compute_capability, driver, .. } = self;
+        format!("{name}, compute capability {compute_capability}, driver for CUDA {driver}")
+    }
+}
+
 /// The first GPU, with our kernels and one stream.
 pub struct Driver {
     pub info: GpuInfo,
