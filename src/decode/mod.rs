@@ -9,6 +9,7 @@ pub mod policy;
 pub mod round;
 #[cfg(test)]
 mod tests;
+mod worth;
 
 use std::ops::Range;
 

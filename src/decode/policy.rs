@@ -6,6 +6,7 @@
 
 use super::account::Account;
 use super::mixer::{self, Evidence, Example, Noise, Opinion};
+use super::worth::{Pace, USUAL_WORTH};
 use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Probe, Source};
 use crate::base::error::Result;
 use crate::draft::lookup::SURE_MATCH;
@@ -14,9 +15,7 @@ use crate::sample::Sampler;
 
 /// The paper's round holds at most five tokens.
 const UNGATED_DRAFTS: usize = 4;
-/// What a kept draft saves, in plain steps. Under 1, because the round that it spares would have
-/// yielded more than one token.
-const TOKEN_WORTH: f32 = 0.8;
+
 /// No row is quite free, however a noisy measurement comes out.
 const CHEAPEST_ROW: f32 = 0.02;
 /// A draft model's best guess is about equally often this likely to be right.
@@ -36,6 +35,9 @@ pub struct Policy {
     rule: Rule,
     sampler: Sampler,
     costs: Costs,
+    pace: Pace,
+    /// What a kept draft at depth 0 saves, in this round.
+    token_worth: f32,
     /// One for each exit, in the order in which they are asked.
     pub accounts: Vec<Account>,
     /// The chance that every draft of this round so far is right.
@@ -74,6 +76,8 @@ impl Policy {
             rule,
             sampler,
             costs: Costs::default(),
+            pace: Pace::default(),
+            token_worth: USUAL_WORTH,
             chain: 1.0,
             rows: Vec::new(),
             examples: None,
@@ -95,6 +99,8 @@ impl Policy {
     /// `costs` are needed only if it [`Policy::weighs_costs`].
     pub fn start_round(&mut self, costs: Option<Costs>) {
         self.costs = costs.unwrap_or_default();
+        self.token_worth = self.pace.token_worth();
+        self.pace.steps += 1.0;
         self.chain = 1.0;
         self.rows.clear();
         self.accounts.iter_mut().for_each(Account::start_round);
@@ -163,17 +169,19 @@ impl Policy {
                 continue;
             }
             self.accounts[exit].pay_for_probe(self.costs.probes[exit]);
+            self.pace.steps += self.accounts[exit].probe_cost(self.costs.probes[exit]);
             if let Some(offer) = own {
                 self.accounts[exit].earn(-row_cost);
-                self.rows[row].payoffs.push((source, offer.exit.token, TOKEN_WORTH));
+                self.rows[row].payoffs.push((source, offer.exit.token, USUAL_WORTH));
             } else if let Some(offer) = by_lookup {
                 // It made lookup's draft surer, which lets the chain go further.
                 let alone = self.chance_by_lookup(row, offer.exit.token);
                 let share = (offer.chance - alone).max(0.0);
-                self.rows[row].payoffs.push((source, offer.exit.token, share * TOKEN_WORTH));
+                self.rows[row].payoffs.push((source, offer.exit.token, share * USUAL_WORTH));
             }
         }
         self.chain *= chosen?.chance;
+        self.pace.steps += row_cost;
         chosen.map(|offer| offer.exit)
     }
 
@@ -235,7 +243,9 @@ impl Policy {
 
     /// The plain steps that a draft is expected to save.
     fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
-        self.chain * chance * TOKEN_WORTH - self.row_cost(row, depth)
+        // An inner exit sees only the hard tokens, which would otherwise each end a round.
+        let worth = if depth == 0 { self.token_worth } else { USUAL_WORTH };
+        self.chain * chance * worth - self.row_cost(row, depth)
     }
 
     fn reason_not_to_probe(&mut self, exit: usize, row: usize) -> Option<Outcome> {
@@ -315,6 +325,7 @@ impl Policy {
 
     /// Takes the full model's token for a row whose context was true.
     pub fn learn(&mut self, row: usize, token: u32) {
+        self.pace.tokens += 1;
         let Some(row) = self.rows.get(row) else { return };
         for account in &mut self.accounts {
             let source = account.exit.source;
