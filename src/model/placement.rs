@@ -17,7 +17,7 @@ pub const BUDGET_RULE: &str = "90% of free VRAM, less 512 MB, holds the output m
                                and then layers with their cache, from the last one down";
 /// The program itself, and its tokenizer for each token of the vocabulary.
 const PROGRAM_BYTES: u64 = 8_000_000;
-const TOKENIZER_BYTES_PER_TOKEN: u64 = 400;
+const TOKENIZER_BYTES_PER_TOKEN: u64 = 800;
 /// The most rows in a round. Decoding takes logits for no more, and may pass the context by as many.
 pub const SPARE_POSITIONS: usize = 16;
 
