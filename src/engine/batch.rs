@@ -167,6 +167,7 @@ impl<'a> Batch<'a> {
             verifying.push((sequence, first_row, drafts));
         }
         for (sequence, share) in reading.drain(..).zip(shares) {
+            sequence.report_prefill();
             let prompt = &sequence.decoder.tokens;
             let place = Place {
                 sequence: sequence.slot.sequence,

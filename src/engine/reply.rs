@@ -88,6 +88,9 @@ pub struct Stats {
     /// The part of `prefill_seconds` in which the draft model read the prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft_prefill_seconds: Option<f64>,
+    /// The part of `prefill_seconds` until the first token was out. Drafting is set up after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_token_seconds: Option<f64>,
     /// From the first token to the end.
     pub decode_seconds: f64,
     /// Tokens after the first, over `decode_seconds`.

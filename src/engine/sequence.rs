@@ -7,7 +7,7 @@ use super::request::Request;
 use super::session::Slot;
 use super::transcript::Transcript;
 use crate::base::error::{Error, Result};
-use crate::base::watch::Watch;
+use crate::base::watch::{Unit, Watch};
 use crate::decode::round::Decoder;
 use crate::decode::{Source, StopReason};
 use crate::text::Tokenizer;
@@ -36,6 +36,7 @@ pub struct Sequence<'a> {
     pub transcript: Transcript<'a>,
     pub phase: Phase,
     prompt_length: usize,
+    reports_prefill: bool,
     /// Since it was admitted, and then since decoding began.
     clock: Instant,
     watch: Watch,
@@ -60,6 +61,7 @@ impl<'a> Sequence<'a> {
             transcript,
             phase: Phase::Prefill { unread: decoder.tokens.len() - cached },
             prompt_length: decoder.tokens.len(),
+            reports_prefill: request.reports_prefill,
             decoder,
             clock: Instant::now(),
             watch: client.watch,
@@ -70,6 +72,16 @@ impl<'a> Sequence<'a> {
 
     pub fn unread(&self) -> usize {
         if let Phase::Prefill { unread } = self.phase { unread } else { 0 }
+    }
+
+    /// What the cache already held is left out, so that the count moves evenly.
+    pub fn report_prefill(&self) {
+        if self.reports_prefill {
+            let total = self.prompt_length - self.transcript.stats.cached_tokens;
+            let done = total - self.unread();
+            // A client that has left is retired after the step.
+            self.watch.report("Reading the prompt", done as u64, total as u64, Unit::Steps).ok();
+        }
     }
 
     pub fn is_decoding(&self) -> bool {
@@ -99,6 +111,7 @@ impl<'a> Sequence<'a> {
             stats.probe_seconds = self.slot.probe_times.values().map(Duration::as_secs_f64).sum();
         } else {
             stats.prefill_seconds = seconds;
+            stats.first_token_seconds = Some(seconds);
             self.phase = Phase::FirstToken;
         }
         Ok(())
