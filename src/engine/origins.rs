@@ -46,6 +46,9 @@ impl LoadOptions {
             self.catalogue_entry().map(|entry| &entry.heads),
         ) {
             (Some("none"), ..) => return Ok(Some(Origin::None)),
+            (Some("bundled"), ..) if has_bundled && !Path::new("bundled").is_dir() => {
+                return Ok(Some(Origin::Bundled));
+            }
             (Some(name), ..) => name,
             (None, Some(folder), _) => return Ok(Some(Origin::Folder(folder))),
             _ if has_bundled => return Ok(Some(Origin::Bundled)),
