@@ -1,7 +1,5 @@
 //! How close plain decoding comes to the machine's memory bandwidth, and what more rows cost.
 
-use std::time::Instant;
-
 use serde::Serialize;
 
 use crate::base::error::{Result, refuse};
@@ -9,9 +7,7 @@ use crate::base::hardware;
 use crate::base::watch::{Unit, Watch};
 use crate::decode::MAX_ROUND;
 use crate::device::BANDWIDTH_TEST_BYTES;
-use crate::device::{Draw, Place};
 use crate::engine::Engine;
-use crate::model::Model;
 use crate::sample::Sampler;
 
 #[derive(Serialize)]
@@ -60,7 +56,7 @@ pub fn measure(
     for repeat in 0..repeats {
         watch.report("Timing", repeat as u64, repeats as u64, Unit::Steps)?;
         let bandwidth = engine.model().slowest_device().read_bandwidth(BANDWIDTH_TEST_BYTES)?;
-        let steps = (1..=MAX_ROUND).map(|rows| time_step(engine.parts().model, position, rows));
+        let steps = (1..=MAX_ROUND).map(|rows| engine.time_step(position, rows, Sampler::GREEDY));
         trials.push((bandwidth, steps.collect::<Result<Vec<f64>>>()?));
     }
     let summary = |value: &dyn Fn(f64, &[f64]) -> f64| {
@@ -76,17 +72,4 @@ pub fn measure(
             .map(|index| summary(&|_, steps| steps[index] / steps[0]))
             .collect(),
     })
-}
-
-fn time_step(model: &mut Model, position: usize, rows: usize) -> Result<f64> {
-    model.set_length(0, position);
-    let start = Instant::now();
-    (0..rows).try_for_each(|row| {
-        model.start_row(row, 0, Place { sequence: 0, position: position + row })
-    })?;
-    model.forward(0..model.config().layers, 0..rows, &[])?;
-    model.draw(
-        &(0..rows).map(|row| Draw { row, position, sampler: Sampler::GREEDY }).collect::<Vec<_>>(),
-    )?;
-    Ok(start.elapsed().as_secs_f64())
 }

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
+use super::Engine;
 use crate::base::error::Result;
 use crate::decode::{Costs, MAX_ROUND};
-use crate::device::Place;
+use crate::device::{Draw, Place};
 use crate::model::Model;
 use crate::model::placement::{Plan, SPARE_POSITIONS};
+use crate::sample::Sampler;
 
 const _: () = assert!(MAX_ROUND <= SPARE_POSITIONS, "measuring runs a round past the context");
 /// The row counts that are timed. The others lie between them.
@@ -61,6 +63,22 @@ impl MeasuredCosts {
                 Place { sequence, position: position - 1 },
             )?),
         })
+    }
+}
+
+impl Engine {
+    /// The seconds of one whole step after `position` cached tokens, which the cache keeps.
+    pub fn time_step(&mut self, position: usize, rows: usize, sampler: Sampler) -> Result<f64> {
+        let model = &mut self.model;
+        let draws: Vec<Draw> = (0..rows).map(|row| Draw { row, position, sampler }).collect();
+        model.set_length(0, position);
+        let start = Instant::now();
+        model.start_rows(0, &vec![0; rows], Place { sequence: 0, position })?;
+        model.forward(0..model.config().layers, 0..rows, &[])?;
+        model.draw(&draws)?;
+        let seconds = start.elapsed().as_secs_f64();
+        model.set_length(0, position);
+        Ok(seconds)
     }
 }
 
