@@ -114,7 +114,9 @@ fn a_coloured_reply_holds_no_control_characters_but_its_colours() {
         dssd(&flags, &[], home.path()).env("CLICOLOR_FORCE", "1").output().unwrap().stdout,
     )
     .unwrap();
-    assert!(coloured.contains("\x1b[48;2;149;213;178m"));
+    assert!(
+        coloured.contains("\x1b[48;2;244;206;75m Lookup: ") && coloured.contains("m  Full model: ")
+    );
     let without_colours = ["\x1b[38;2;", "\x1b[48;2;", "\x1b[0m"]
         .iter()
         .fold(coloured, |text, code| text.replace(code, ""));

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-const FULL_MODEL_CHIP: [u8; 3] = [0x95, 0xD5, 0xB2];
+const FULL_MODEL_CHIP: [u8; 3] = [0x9A, 0xA1, 0xAB];
 
 struct Running(Child);
 

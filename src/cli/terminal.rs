@@ -127,13 +127,11 @@ pub fn shows_colour() -> bool {
 
 /// Text on its exit's colour. A colour is ended at each line's end, or it would fill the line.
 pub fn print_chip(text: &str, source: Source) -> Result<()> {
-    if !shows_colour() {
+    let Some(tint) = palette::tint(source).filter(|_| shows_colour()) else {
         return print(text);
-    }
+    };
     let colour = |[red, green, blue]: [u8; 3]| Some(anstyle::RgbColor(red, green, blue).into());
-    let style = anstyle::Style::new()
-        .bg_color(colour(palette::fill(source)))
-        .fg_color(colour(palette::ink(source)));
+    let style = anstyle::Style::new().bg_color(colour(tint)).fg_color(colour(palette::ink(tint)));
     let lines: Vec<String> =
         inert(text).split('\n').map(|line| format!("{style}{line}{style:#}")).collect();
     let mut out = anstream::stdout();

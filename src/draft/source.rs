@@ -34,7 +34,7 @@ impl Source {
     /// Heads are numbered from 1 for people, and from 0 in JSON.
     pub fn name(self) -> String {
         match self {
-            Self::Head(head) => format!("Head {}", head + 1),
+            Self::Head(head) => format!("Exit head {}", head.saturating_add(1)),
             Self::Lookup => "Lookup".to_owned(),
             Self::DraftModel => "Draft model".to_owned(),
             Self::Full => "Full model".to_owned(),

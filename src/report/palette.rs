@@ -1,47 +1,67 @@
-//! The colour of each exit, shared by the terminal and the window.
+//! The colours of the terminal, the window and every plot. A hue always stands for a source of tokens.
+//!
+//! The deeper a source reads, the darker its colour, so the order holds for a reader who confuses
+//! hues. Red is kept for rejections and errors, and whatever is no source is a shade of stone or steel.
 
 use crate::decode::Source;
 
-const HEADS: [u32; 5] = [0xE63946, 0xF4A261, 0x2A9D8F, 0x457B9D, 0x8338EC];
-const LOOKUP: u32 = 0xFFE066;
-const DRAFT_MODEL: u32 = 0x9BC4F5;
-const FULL: u32 = 0x95D5B2;
+const LOOKUP: u32 = 0xF4CE4B;
+const DRAFT_MODEL: u32 = 0x5BCDA6;
+const HEADS: [u32; 5] = [0x4BA6EE, 0x8679EC, 0xA548B8, 0x33589E, 0x5A3575];
 
+/// The full model, and what other things are judged against.
+pub const GREY: [u8; 3] = rgb(0x9AA1AB);
+/// A plot's main series.
+pub const STEEL: [u8; 3] = rgb(0x5C6E88);
+pub const STONE: [u8; 3] = rgb(0xB39F86);
+
+pub const fn rgb(colour: u32) -> [u8; 3] {
+    let [_, red, green, blue] = colour.to_be_bytes();
+    [red, green, blue]
+}
+
+/// The full model's own tokens are left plain.
+pub fn tint(source: Source) -> Option<[u8; 3]> {
+    match source {
+        Source::Head(head) => Some(rgb(HEADS[head.min(HEADS.len() - 1)])),
+        Source::Lookup => Some(rgb(LOOKUP)),
+        Source::DraftModel => Some(rgb(DRAFT_MODEL)),
+        Source::Full => None,
+    }
+}
+
+/// For a bar or a line, which cannot be left plain.
 pub fn fill(source: Source) -> [u8; 3] {
-    let colour = match source {
-        Source::Head(head) => HEADS[head % HEADS.len()],
-        Source::Lookup => LOOKUP,
-        Source::DraftModel => DRAFT_MODEL,
-        Source::Full => FULL,
-    };
-    let [_, rgb @ ..] = colour.to_be_bytes();
-    rgb
+    tint(source).unwrap_or(GREY)
 }
 
-/// Black or white, whichever has more contrast with the fill.
-pub fn ink(source: Source) -> [u8; 3] {
-    let luminance = luminance(fill(source)) + 0.05;
-    if luminance / 0.05 > 1.05 / luminance { [0; 3] } else { [255; 3] }
+/// Black or white, whichever has more contrast with `ground`.
+pub fn ink(ground: [u8; 3]) -> [u8; 3] {
+    let [black, white] = [[0; 3], [255; 3]];
+    if contrast(ground, black) > contrast(ground, white) { black } else { white }
 }
 
-/// Relative luminance, as WCAG defines it for colours this light.
+/// The ratio that WCAG defines, from 1 to 21.
+pub fn contrast(one: [u8; 3], other: [u8; 3]) -> f32 {
+    let ratio = (luminance(one) + 0.05) / (luminance(other) + 0.05);
+    ratio.max(ratio.recip())
+}
+
 fn luminance(colour: [u8; 3]) -> f32 {
-    let [red, green, blue] =
-        colour.map(|channel| ((f32::from(channel) / 255.0 + 0.055) / 1.055).powf(2.4));
+    let [red, green, blue] = colour.map(|channel| match f32::from(channel) / 255.0 {
+        dim @ ..=0.04045 => dim / 12.92,
+        bright => ((bright + 0.055) / 1.055).powf(2.4),
+    });
     0.2126 * red + 0.7152 * green + 0.0722 * blue
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_on_every_chip_has_a_contrast_of_at_least_4_5() {
-        for source in
-            (0..HEADS.len()).map(Source::Head).chain(Source::BESIDE_HEADS).chain([Source::Full])
-        {
-            let [fill, ink] = [fill(source), ink(source)].map(|colour| luminance(colour) + 0.05);
-            assert!((fill / ink).max(ink / fill) >= 4.5, "{source:?}");
-        }
+#[test]
+fn colours_darken_with_depth_and_text_on_them_stays_readable() {
+    let heads = (0..HEADS.len()).map(Source::Head);
+    let by_depth = [Source::Lookup, Source::DraftModel].into_iter().chain(heads);
+    let colours: Vec<[u8; 3]> = by_depth.map(fill).collect();
+    for pair in colours.windows(2) {
+        assert!(luminance(pair[0]) > luminance(pair[1]) && contrast(pair[0], pair[1]) > 1.25);
     }
+    assert!(colours.iter().all(|&colour| contrast(colour, ink(colour)) >= 4.5));
 }

@@ -195,7 +195,7 @@ pub fn show(ui: &mut Ui, reply: &mut ReplyView, look: Look) -> Option<usize> {
 pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, style: Style) {
     let (painter, fill) = (ui.painter(), rgb(palette::fill(source)));
     let ink = match style {
-        Style::Solid => rgb(palette::ink(source)),
+        Style::Solid => rgb(palette::ink(palette::fill(source))),
         Style::Pending => ui.visuals().text_color(),
         Style::Struck | Style::Faded => ui.visuals().weak_text_color(),
     };
