@@ -65,7 +65,7 @@ impl fmt::Display for Remedy {
             Self::NameHeads => "Name some heads, or train them.",
             Self::OtherFolder => "Or choose another folder.",
             Self::GiveData => "Give it prompts to train on.",
-            Self::SkipStock => "Leave stock candle out.",
+            Self::SkipStock => "Leave candle's own model out.",
         };
         formatter.write_str(sentence)
     }

@@ -10,6 +10,7 @@ use crate::base::watch::Watch;
 use crate::draft::linear::exits::Exits;
 use crate::inspect::report::Machine;
 use crate::inspect::{lens, synthetic};
+use crate::report::charts;
 use crate::report::export::export;
 use crate::serve::tune::Profile;
 use crate::testing::*;
@@ -84,12 +85,37 @@ fn a_sweep_tries_every_setting_and_users_text_stays_text_in_its_exports() {
 fn a_gain_within_its_noise_is_not_called_one() {
     let interval =
         |runs: &[[f64; 2]]| tally::interval(runs.iter().map(|&[full, own]| Seconds { full, own }));
-    assert_eq!([interval(&[[2.0, 1.0]]), interval(&[[2.0, 1.0]; 9])], [None, Some([2.0, 2.0])]);
+    assert_eq!([interval(&[[2.0, 1.0]; 2]), interval(&[[2.0, 1.0]; 9])], [None, Some([2.0, 2.0])]);
     let mut sweep = Sweep::open(&fixture("saved-run-v1.json")).unwrap();
-    assert!(sweep.judge().starts_with("The best setting here is"));
-    let noisy = interval(&[[1.0, 0.5], [1.0, 1.4], [1.0, 0.6], [1.0, 1.3]]);
+    sweep.setup.repeats = 5;
+    assert!(sweep.judge().starts_with("Use "));
+    let noisy = interval(&[[1.0, 0.5], [1.0, 1.4], [1.0, 0.6], [1.0, 1.3], [1.0, 1.0]]);
     sweep.settings.iter_mut().for_each(|setting| setting.interval = noisy);
     assert!(sweep.judge().starts_with("Nothing clearly pays"));
+    sweep.setup.repeats = 1;
+    assert!(sweep.judge().contains("timed 2 times") && sweep.judge().contains("too few"));
+    assert!(charts::of_sweep(&sweep)[0].series[1].marks.iter().all(|mark| mark.span.is_none()));
+}
+
+#[test]
+fn a_prompt_with_no_decoded_token_has_no_speedup() {
+    let mut engine = engine("tiny-llama3");
+    let prompt = cases("tiny-llama3").remove(0).prompt_ids;
+    let label = tally::Label { name: "Auto".into(), kind: Kind::Auto, accuracy: None };
+    let mut tally = tally::Tally::default();
+    for (index, max_tokens) in [8, 1].into_iter().enumerate() {
+        let reply = generate(&mut engine, &prompt, &request(max_tokens, Some(EAGER)));
+        tally.add(index, &reply, 1.0, Seconds::default());
+    }
+    let sweep = Sweep::open(&fixture("saved-run-v2.json")).unwrap();
+    let by_prompt = tally.summarise(label, &sweep, &[]).by_prompt;
+    assert!(by_prompt[0].is_some() && by_prompt[1].is_none());
+
+    let folder = tempfile::tempdir().unwrap();
+    export(&sweep, &folder.path().join("a.csv")).unwrap();
+    let mut table = csv::Reader::from_path(folder.path().join("a.csv")).unwrap();
+    let speedups: Vec<String> = table.records().map(|row| row.unwrap()[5].to_owned()).collect();
+    assert!(speedups.contains(&String::new()) && !speedups.contains(&"0.0000".to_owned()));
 }
 
 #[test]
@@ -112,8 +138,8 @@ fn files_of_version_1_open_whole_and_newer_or_damaged_ones_say_so() {
         assert_eq!(rounded(&reopened), rounded(&read_json(&fixture(name)).unwrap()), "{name}");
         std::fs::write(&path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
         assert_eq!(open(&path).unwrap(), open(&fixture(name)).unwrap());
-        std::fs::write(&path, text.replacen(": 1,", ": 2,", 1)).unwrap();
-        assert_refused(open(&path), &["version 2", "Update dssd"]);
+        std::fs::write(&path, text.replacen(": 1,", ": 9,", 1)).unwrap();
+        assert_refused(open(&path), &["version 9", "Update dssd"]);
         std::fs::write(&path, &text.as_bytes()[..text.len() / 2]).unwrap();
         assert_refused(open(&path), &["not a whole"]);
     }

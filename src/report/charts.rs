@@ -1,14 +1,10 @@
 //! A sweep's plots as plain data, which the window and the SVG export both draw.
 
-use crate::bench::sweep::{Kind, Setting, Sweep};
+use crate::bench::sweep::{Kind, Setting, Sweep, timed};
 use crate::decode::Source;
 use crate::engine::reply::describe_depth;
-use crate::report::palette;
+use crate::report::palette::{self, GREY, STEEL, STONE};
 
-const MAIN: [u8; 3] = [0x2A, 0x9D, 0x8F];
-const GREY: [u8; 3] = [0x8A, 0x93, 0x9E];
-/// Lookup's own colour is too pale for a white ground.
-const GOLD: [u8; 3] = [0xD9, 0xA4, 0x00];
 /// A share of fewer drafts than this is luck, and is not plotted.
 const FEWEST_DRAFTS: usize = 10;
 /// Of the distance between two names.
@@ -16,6 +12,8 @@ const BARS_WIDTH: f64 = 0.8;
 
 pub struct Chart {
     pub title: &'static str,
+    /// Which settings were measured for it.
+    pub setting: String,
     pub x_label: &'static str,
     pub y_label: &'static str,
     /// Name `i` stands at `x = i`. With none, x is a number.
@@ -62,7 +60,7 @@ impl Series {
     pub fn line(name: &str, source: Option<Source>, marks: Vec<Mark>) -> Self {
         Self {
             name: name.into(),
-            colour: source.map_or(MAIN, palette::fill),
+            colour: source.map_or(STEEL, palette::fill),
             style: Style::Line,
             marks,
         }
@@ -137,19 +135,26 @@ fn speedup(sweep: &Sweep) -> Chart {
             .iter()
             .enumerate()
             .filter(|(_, setting)| (setting.kind == Kind::Level) == levels);
-        own.map(|(x, setting)| Mark { x: x as f64, y: setting.speedup, span: setting.interval })
-            .collect()
+        own.map(|(x, setting)| Mark {
+            x: x as f64,
+            y: setting.speedup,
+            span: sweep.interval_of(setting),
+        })
+        .collect()
     };
     let level = Series::guide("", [-0.5, 1.0], [settings.len() as f64 - 0.5, 1.0]);
+    let has_intervals = settings.iter().any(|setting| sweep.interval_of(setting).is_some());
+    let intervals = if has_intervals { "with 95% intervals" } else { "too few runs for intervals" };
     Chart {
-        title: "Speedup against accuracy, with 95% intervals",
+        title: "Speedup against accuracy",
+        setting: format!("Each setting, {intervals}"),
         x_label: "accuracy asked",
         y_label: "speedup",
         names: short_names(&settings),
         series: vec![
             level,
             Series::line("", None, marks(true)),
-            Series::line("", Some(Source::Head(3)), marks(false)),
+            Series::line("", None, marks(false)),
         ],
     }
 }
@@ -165,7 +170,8 @@ fn agreement(sweep: &Sweep) -> Chart {
         Series::line(&describe_depth(result.depth), Some(Source::Head(head)), marks)
     });
     Chart {
-        title: "Each head's agreement, asked and achieved",
+        title: "How often each exit head was right",
+        setting: "Each accuracy level".into(),
         x_label: "accuracy asked",
         y_label: "achieved",
         names: Vec::new(),
@@ -174,17 +180,21 @@ fn agreement(sweep: &Sweep) -> Chart {
 }
 
 fn sources(sweep: &Sweep) -> Chart {
-    let full = vec![1.0; sweep.categories.len()];
+    let full = vec![Some(1.0); sweep.categories.len()];
     let speedups = |setting: Option<&Setting>| setting.map(|setting| setting.by_category.clone());
     let groups = [
         ("full model", GREY, Some(full)),
-        ("lookup only", GOLD, speedups(sweep.of_kind(Kind::LookupOnly).next())),
         (
-            "heads only",
+            "lookup only",
+            palette::fill(Source::Lookup),
+            speedups(sweep.of_kind(Kind::LookupOnly).next()),
+        ),
+        (
+            "exit heads only",
             palette::fill(Source::Head(0)),
             speedups(sweep.of_kind(Kind::HeadsOnly).next()),
         ),
-        ("all sources", MAIN, speedups(sweep.together())),
+        ("all sources", STEEL, speedups(sweep.together())),
     ];
     let groups: Vec<_> = groups
         .into_iter()
@@ -196,11 +206,14 @@ fn sources(sweep: &Sweep) -> Chart {
         let marks = values
             .into_iter()
             .enumerate()
-            .map(|(x, value)| Mark::bar(x as f64 + offset, 0.0, value));
+            .filter_map(|(x, value)| Some(Mark::bar(x as f64 + offset, 0.0, timed(value)?)));
         Series { name: name.into(), colour, style: Style::Bars { width }, marks: marks.collect() }
     });
     Chart {
         title: "Where the gain comes from",
+        setting: sweep
+            .together()
+            .map_or("Lookup only".into(), |own| format!("At {}", own.spoken())),
         x_label: "category",
         y_label: "speedup",
         names: sweep.categories.clone(),
@@ -213,13 +226,14 @@ fn chain(sweep: &Sweep) -> Chart {
     let marks =
         shares.iter().enumerate().map(|(x, &share)| Mark::bar(x as f64, 0.0, share)).collect();
     Chart {
-        title: "Acceptance along a chain, at the best setting",
+        title: "Drafts kept, by their place in a round",
+        setting: sweep.best().map_or(String::new(), |best| format!("At {}", best.spoken())),
         x_label: "draft in its round",
         y_label: "share kept",
         names: (1..=shares.len()).map(|position| position.to_string()).collect(),
         series: vec![Series {
             name: String::new(),
-            colour: MAIN,
+            colour: STEEL,
             style: Style::Bars { width: BARS_WIDTH },
             marks,
         }],
@@ -228,8 +242,7 @@ fn chain(sweep: &Sweep) -> Chart {
 
 fn time(sweep: &Sweep) -> Chart {
     let settings = main_settings(sweep);
-    let parts =
-        [("plain steps", GREY), ("drafts' rows", MAIN), ("probes", palette::fill(Source::Head(0)))];
+    let parts = [("plain steps", GREY), ("checking drafts", STEEL), ("making drafts", STONE)];
     let stacked = parts.into_iter().enumerate().map(|(part, (name, colour))| {
         let marks = settings.iter().enumerate().map(|(x, setting)| {
             let shares = [setting.time.steps, setting.time.extra_rows, setting.time.probes];
@@ -245,6 +258,7 @@ fn time(sweep: &Sweep) -> Chart {
     let level = Series::guide("", [-0.5, 1.0], [settings.len() as f64 - 0.5, 1.0]);
     Chart {
         title: "Where the time went",
+        setting: "Each setting".into(),
         x_label: "accuracy asked",
         y_label: "full model = 1",
         names: short_names(&settings),

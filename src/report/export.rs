@@ -8,7 +8,7 @@ use plotters::prelude::*;
 use super::charts::{self, Chart, Style};
 use crate::base::error::{Error, Result};
 use crate::base::files::{write_atomically, write_json};
-use crate::bench::sweep::Sweep;
+use crate::bench::sweep::{Sweep, timed};
 
 const PLOT: (u32, u32) = (560, 360);
 const LINE_HEIGHT: u32 = 20;
@@ -82,9 +82,9 @@ fn csv(sweep: &Sweep) -> Made<Vec<u8>> {
             .zip(&setting.by_prompt)
             .map(|(prompt, speedup)| (["prompt", &prompt.category, &prompt.text], speedup));
         for (scope, &speedup) in
-            [(["all", "", ""], &setting.speedup)].into_iter().chain(categories).chain(prompts)
+            [(["all", "", ""], &Some(setting.speedup))].into_iter().chain(categories).chain(prompts)
         {
-            let bounds = [0, 1].map(|end| setting.interval.map(|interval| interval[end]));
+            let bounds = [0, 1].map(|end| sweep.interval_of(setting).map(|interval| interval[end]));
             let rates =
                 [setting.tokens_per_second, setting.tokens_per_round, setting.acceptance].map(Some);
             let agreements = (0..heads).map(|head| setting.heads.get(head)?.agreement);
@@ -98,7 +98,7 @@ fn csv(sweep: &Sweep) -> Made<Vec<u8>> {
                 .chain(scope.map(as_text));
             table.write_record(
                 start
-                    .chain([number(Some(speedup))])
+                    .chain([number(timed(speedup))])
                     .chain(totals)
                     .chain(sweep.setup.describe().map(|line| as_text(&line))),
             )?;
@@ -109,7 +109,7 @@ fn csv(sweep: &Sweep) -> Made<Vec<u8>> {
 
 fn svg(sweep: &Sweep) -> Made<String> {
     let (charts, mut text) = (charts::of_sweep(sweep), String::new());
-    let paragraphs = [sweep.verdict.clone()].into_iter().chain(sweep.setup.describe());
+    let paragraphs = [sweep.judge()].into_iter().chain(sweep.setup.describe());
     let lines: Vec<String> = paragraphs.flat_map(|paragraph| wrap(&paragraph)).collect();
     let (header, rows) = (LINE_HEIGHT * (lines.len() as u32 + 1), charts.len().div_ceil(2).max(1));
     {
@@ -148,9 +148,10 @@ fn draw(chart: &Chart, area: &DrawingArea<SVGBackend, Shift>) -> Made<()> {
     let [[left, right], [low, high]] = chart.ranges();
     // The legend stands inside the plot, above the data.
     let high = high + 0.12 * chart.legend().count() as f64 * (high - low);
-    let mut builder = ChartBuilder::on(area);
+    let area = area.titled(chart.title, ("sans-serif", 20))?;
+    let mut builder = ChartBuilder::on(&area);
     builder
-        .caption(chart.title, ("sans-serif", 20))
+        .caption(chart.setting.replace(char::is_control, " "), ("sans-serif", 15))
         .margin(14)
         .x_label_area_size(44)
         .y_label_area_size(56);

@@ -2,16 +2,20 @@
 
 pub mod run;
 pub(super) mod tally;
+mod verdict;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::gain::{self, SourceGain};
+use super::gain::SourceGain;
 use crate::base::error::Result;
 use crate::base::files::read_versioned;
 
-const VERSION: u64 = 1;
+/// Version 2 allows null for a speedup that could not be timed. A run with none stays at version 1.
+const VERSION: u64 = 2;
+/// Resampling fewer runs than this gives little more than their range.
+const FEWEST_RUNS_FOR_INTERVAL: usize = 5;
 
 /// A saved run. It holds all that its plots need.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +73,7 @@ pub struct Setting {
     /// Prefill included. Runs saved by earlier releases lack it, and `sources` too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_to_end_speedup: Option<f64>,
-    /// 95%, by resampling the runs. Absent with a single run.
+    /// 95%, by resampling the runs. Absent with too few of them.
     pub interval: Option<[f64; 2]>,
     pub tokens_per_second: f64,
     pub tokens_per_round: f64,
@@ -80,9 +84,9 @@ pub struct Setting {
     pub sources: Vec<SourceGain>,
     /// How often a round's first, second and later drafts were right, when those before them were.
     pub acceptance_by_position: Vec<f64>,
-    /// Speedups, in the order of the run's own lists. 0 where nothing could be timed.
-    pub by_category: Vec<f64>,
-    pub by_prompt: Vec<f64>,
+    /// Speedups, in the order of the run's own lists. Read them through [`timed`].
+    pub by_category: Vec<Option<f64>>,
+    pub by_prompt: Vec<Option<f64>>,
     pub time: TimeShares,
 }
 
@@ -127,49 +131,38 @@ impl Sweep {
         })
     }
 
-    pub(super) fn judge(&self) -> String {
-        let Some(best) = self.best().filter(|_| self.identical) else {
-            return "The replies differ, which is a bug in dssd. Please report it with this run."
-                .into();
-        };
-        let name = if best.kind == Kind::Level {
-            format!("accuracy {}", best.name)
-        } else {
-            best.name.clone()
-        };
-        let range =
-            best.interval.map_or(String::new(), |[low, high]| format!(" ({low:.2} to {high:.2})"));
-        let figure = format!("{name}, at {:.2}×{range}", best.speedup);
-        if best.interval.map_or(best.speedup, |[low, _]| low) <= 1.0 {
-            let TimeShares { steps, probes, extra_rows } = best.time;
-            let [saved, probes, rows] =
-                [1.0 - steps, probes, extra_rows].map(|share| 100.0 * share);
-            return format!(
-                "Nothing clearly pays here. The best is {figure}: drafts spare {saved:.0}% of the steps, \
-                 but probes add {probes:.0}% and the drafts' rows {rows:.0}%."
-            );
+    /// How often each setting was timed.
+    pub fn runs(&self) -> usize {
+        let speedups = self.settings.iter().take(1).flat_map(|setting| &setting.by_prompt);
+        let prompts = speedups.filter(|&&speedup| timed(speedup).is_some()).count();
+        prompts.saturating_mul(self.setup.repeats)
+    }
+
+    /// A run of version 1 may hold an interval that was drawn from two values.
+    pub fn interval_of(&self, setting: &Setting) -> Option<[f64; 2]> {
+        setting.interval.filter(|_| self.runs() >= FEWEST_RUNS_FOR_INTERVAL)
+    }
+
+    fn lowest_version(&self) -> u64 {
+        let is_whole = self.settings.iter().all(|setting| !setting.by_prompt.contains(&None));
+        if is_whole { 1 } else { VERSION }
+    }
+}
+
+/// A reply of one token has no speedup. Version 1 wrote 0 for it.
+pub fn timed(speedup: Option<f64>) -> Option<f64> {
+    speedup.filter(|&speedup| speedup > 0.0)
+}
+
+impl Setting {
+    /// Its name within a sentence.
+    pub fn spoken(&self) -> String {
+        match self.kind {
+            Kind::Level => format!("accuracy {}", self.name),
+            Kind::Auto => "Auto".into(),
+            Kind::LookupOnly => "lookup only".into(),
+            Kind::HeadsOnly => "exit heads only".into(),
         }
-        let is_close = |setting: &&Setting| {
-            setting.name != best.name
-                && best.interval.is_some_and(|[low, _]| setting.speedup >= low)
-        };
-        let close: Vec<&str> =
-            self.settings.iter().filter(is_close).map(|setting| setting.name.as_str()).collect();
-        let ties = if close.is_empty() {
-            String::new()
-        } else {
-            format!(" Within its interval: {}.", close.join(", "))
-        };
-        let alone = |kind| self.of_kind(kind).next().map(|setting| setting.speedup);
-        let sources = alone(Kind::HeadsOnly).zip(alone(Kind::LookupOnly));
-        let sources = sources.map_or(String::new(), |(heads, lookup)| {
-            format!(" Heads alone give {heads:.2}×, and lookup alone {lookup:.2}×.")
-        });
-        let gains = format!(" {}", gain::describe(&best.sources));
-        let gains = gains.trim_end();
-        format!(
-            "The best setting here is {figure}.{ties}{gains}{sources} Every reply was the full model's."
-        )
     }
 }
 
@@ -190,7 +183,7 @@ impl Setup {
             ..
         } = self;
         let seed = self.seed.map_or(String::new(), |seed| format!(", seed {seed}"));
-        let gate = if self.ungated { ", ungated" } else { "" };
+        let gate = if self.ungated { ", thresholds followed at any cost" } else { "" };
         let draft_model = self
             .draft_model
             .as_ref()

@@ -133,6 +133,7 @@ impl Sweeper<'_> {
         });
         sweep.settings = summaries.collect();
         sweep.verdict = sweep.judge();
+        sweep.version = sweep.lowest_version();
         Ok(sweep)
     }
 

@@ -1,6 +1,6 @@
 //! Summing one setting's replies up.
 
-use super::{HeadResult, Kind, Setting, Sweep, TimeShares};
+use super::{FEWEST_RUNS_FOR_INTERVAL, HeadResult, Kind, Setting, Sweep, TimeShares, timed};
 use crate::bench::gain::GainTally;
 use crate::decode::{MAX_ROUND, Source};
 use crate::engine::reply::{Reply, per};
@@ -65,9 +65,12 @@ impl Seconds {
 impl Tally {
     pub fn add(&mut self, prompt: usize, reply: &Reply, full_seconds: f64, prefill: Seconds) {
         let Reply { stats, tokens, heads, .. } = reply;
-        self.runs.push((prompt, Seconds { full: full_seconds, own: stats.decode_seconds }));
         self.prefills.push(prefill);
-        self.decoded += tokens.len().saturating_sub(1);
+        if tokens.len() < 2 {
+            return;
+        }
+        self.runs.push((prompt, Seconds { full: full_seconds, own: stats.decode_seconds }));
+        self.decoded += tokens.len() - 1;
         self.rounds += stats.rounds;
         self.drafted += stats.drafted;
         self.accepted += stats.accepted;
@@ -106,9 +109,11 @@ impl Tally {
             (decoding.own / decoding.full, self.probe_seconds / decoding.full);
         let steps = per(self.rounds, self.decoded as f64).min(time_share - probes);
         let in_category = |category: &String| {
-            self.seconds(|prompt| sweep.prompts[prompt].category == *category).speedup()
+            timed(Some(
+                self.seconds(|prompt| sweep.prompts[prompt].category == *category).speedup(),
+            ))
         };
-        let of_prompt = |own: usize| self.seconds(|prompt| prompt == own).speedup();
+        let of_prompt = |own: usize| timed(Some(self.seconds(|prompt| prompt == own).speedup()));
         Setting {
             name: label.name,
             kind: label.kind,
@@ -141,5 +146,6 @@ pub fn interval(runs: impl Iterator<Item = Seconds>) -> Option<[f64; 2]> {
         || Seconds::sum(runs.iter().map(|_| runs[random.usize(..runs.len())])).speedup();
     let mut ratios: Vec<f64> = (0..RESAMPLES).map(|_| resample()).collect();
     ratios.sort_by(f64::total_cmp);
-    (runs.len() > 1).then(|| [ratios[RESAMPLES / 40], ratios[RESAMPLES - 1 - RESAMPLES / 40]])
+    (runs.len() >= FEWEST_RUNS_FOR_INTERVAL)
+        .then(|| [ratios[RESAMPLES / 40], ratios[RESAMPLES - 1 - RESAMPLES / 40]])
 }

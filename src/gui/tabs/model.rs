@@ -197,6 +197,7 @@ fn training(ui: &mut Ui, settings: &mut Settings, state: &State) -> Option<Actio
             ui,
             &Chart {
                 title: "Held-out agreement",
+                setting: String::new(),
                 x_label: "minutes",
                 y_label: "agreement",
                 names: Vec::new(),

@@ -154,5 +154,5 @@ fn latency_chart(
     let most = lines.iter().flat_map(|line| &line.marks).map(|mark| mark.x).fold(1.0, f64::max);
     let series =
         lines.into_iter().chain([Series::guide("limit", [0.0, limit], [most, limit])]).collect();
-    Chart { title, x_label, y_label: "seconds", names: Vec::new(), series }
+    Chart { title, setting: String::new(), x_label, y_label: "seconds", names: Vec::new(), series }
 }
