@@ -346,7 +346,8 @@ impl ServeView {
                 .get_mut(&id)
                 .into_iter()
                 .for_each(|request| request.1.apply(0.0, event.clone())),
-            Traffic::Ended(id) => {
+            Traffic::Ready(..) | Traffic::Refused { .. } => {}
+            Traffic::Ended(id, _) => {
                 if let Some((_, reply, has_ended)) = self.requests.get_mut(&id) {
                     reply.finish(None);
                     *has_ended = true;

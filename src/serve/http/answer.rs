@@ -132,10 +132,12 @@ fn submit(
         }
     };
     let on_end = move |reply: crate::base::error::Result<Reply>| {
-        reply.iter().for_each(|reply| {
-            metrics.record(reply, timer.stop(reply.tokens.len(), Instant::now()))
+        let timing = reply.as_ref().ok().map(|reply| {
+            let timing = timer.stop(reply.tokens.len(), Instant::now());
+            metrics.record(reply, timing);
+            timing
         });
-        on_traffic(Traffic::Ended(id));
+        on_traffic(Traffic::Ended(id, timing));
         sender.send(Notice::End(reply.map(Box::new).map_err(Fault::of_engine))).ok();
     };
     shared.queue.submit(Submission {

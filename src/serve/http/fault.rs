@@ -1,11 +1,20 @@
 //! Errors in OpenAI's shape.
 
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::{Shared, Traffic};
 use crate::base::error::Error;
 
+/// A message can quote a request, and the log keeps only this many characters of it.
+const LONGEST_LOGGED: usize = 300;
+
+#[derive(Clone)]
 pub struct Fault {
     status: StatusCode,
     message: String,
@@ -67,6 +76,24 @@ impl Fault {
 
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
-        json_response(self.status, &self.to_json())
+        let mut response = json_response(self.status, &self.to_json());
+        response.extensions_mut().insert(self);
+        response
     }
+}
+
+/// The outermost layer, so that it sees the guard's refusals too.
+pub async fn report_refusal(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let shorten = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
+    let path = shorten(request.uri().path());
+    let response = next.run(request).await;
+    if let Some(Fault { status, message, .. }) = response.extensions().get() {
+        let (status, message) = (status.as_u16(), shorten(message));
+        (shared.on_traffic)(Traffic::Refused { path, status, message });
+    }
+    response
 }

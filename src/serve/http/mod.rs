@@ -31,6 +31,7 @@ use crate::engine::queue::{self, RequestSender};
 use crate::engine::reply::Event;
 use crate::engine::request::Drafting;
 use crate::serve::tune::Profile;
+use crate::serve::tune::trial::Timing;
 
 pub const DEFAULT_PORT: u16 = 8000;
 const DEFAULT_CONCURRENCY: usize = 8;
@@ -54,9 +55,20 @@ pub struct Settings {
 /// What the window shows of the traffic.
 #[cfg_attr(not(feature = "gui"), expect(dead_code))]
 pub enum Traffic {
-    Started { id: u64, prompt: String },
+    /// The batch is about to run, and this process may send it requests of its own.
+    Ready(RequestSender, Encoder),
+    Started {
+        id: u64,
+        prompt: String,
+    },
     Event(u64, Event),
-    Ended(u64),
+    /// There is no timing for a request that failed.
+    Ended(u64, Option<Timing>),
+    Refused {
+        path: String,
+        status: u16,
+        message: String,
+    },
 }
 
 pub struct Server {
@@ -138,6 +150,7 @@ impl Server {
         let Self { listeners, address, settings } = self;
         let ((sender, receiver), metrics) = (queue::channel(), Arc::new(Metrics::new()));
         let sequences = engine.affordable_sequences(settings.concurrency);
+        on_traffic(Traffic::Ready(sender.clone(), engine.encoder()));
         let shared = Shared {
             pacer: Pacer::new(settings.request_rate, sequences),
             settings,
@@ -215,5 +228,6 @@ fn router(shared: Arc<Shared>) -> Router {
             Fault::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.")
         })
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), guard::guard))
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), fault::report_refusal))
         .with_state(shared)
 }
