@@ -57,7 +57,6 @@ mod gui;
 #[cfg(test)]
 mod testing;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -65,7 +64,7 @@ use clap::Parser;
 pub use crate::api::{Comparison, EarlyExit, Error, Event, Model, Reply, Settings, Source, Token};
 use crate::base::error::Result;
 use crate::base::{error, hardware};
-use crate::cli::args::{Cli, Command, LoadArgs};
+use crate::cli::args::{Cli, Command};
 
 /// The `dssd` program, run on this process's arguments. It is for `main.rs`, not an API.
 ///
@@ -73,11 +72,12 @@ use crate::cli::args::{Cli, Command, LoadArgs};
 /// It sets an environment variable, so no other thread may be running yet.
 #[doc(hidden)]
 pub unsafe fn run() -> ExitCode {
-    let Cli { command, load, json, replay } = Cli::parse();
+    let cli = Cli::parse();
+    let Cli { command, load, json, .. } = &cli;
     // candle sizes its spinning pool from this alone, and otherwise by the host's cores. Training
     // runs shards side by side, which that pool only slows, so just `--stock` gets one.
     let threads = load.threads.unwrap_or_else(hardware::usable_cores);
-    let candle_threads = match &command {
+    let candle_threads = match command {
         Some(Command::Compare(args)) if args.stock => threads,
         Some(Command::Sweep(args)) if args.stock => threads,
         _ => 1,
@@ -85,8 +85,8 @@ pub unsafe fn run() -> ExitCode {
     // SAFETY: the caller has started no thread.
     unsafe { std::env::set_var("CANDLE_NUM_THREADS", candle_threads.to_string()) };
     let outcome = match command {
-        Some(command) => cli::run(&command, &load, json),
-        None => open_window(&load, replay.as_deref()),
+        Some(command) => cli::run(command, load, *json),
+        None => open_window(&cli),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -102,11 +102,14 @@ pub unsafe fn run() -> ExitCode {
 }
 
 #[cfg(feature = "gui")]
-fn open_window(load: &LoadArgs, replay: Option<&Path>) -> Result<()> {
-    gui::open(|saved| load.over(saved), replay)
+fn open_window(cli: &Cli) -> Result<()> {
+    match &cli.time_frames {
+        Some(home) => cli::terminal::print_json(&gui::time_frames(home)?),
+        None => gui::open(|saved| cli.load.over(saved), cli.replay.as_deref()),
+    }
 }
 
 #[cfg(not(feature = "gui"))]
-fn open_window(_: &LoadArgs, _: Option<&Path>) -> Result<()> {
+fn open_window(_: &Cli) -> Result<()> {
     error::refuse!("this build of dssd has no window. Use `dssd generate`, or see `dssd --help`.")
 }

@@ -5,8 +5,6 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-const FULL_MODEL_CHIP: [u8; 3] = [0x9A, 0xA1, 0xAB];
-
 struct Running(Child);
 
 impl Drop for Running {
@@ -29,7 +27,7 @@ fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 
 #[test]
 #[ignore = "needs Xvfb, xdotool and ImageMagick"]
-fn window_opens_and_ctrl_enter_paints_chips() {
+fn a_typed_message_is_answered_in_colour_and_survives_a_kill() {
     let arguments = ["-displayfd", "1", "-screen", "0", "1280x800x24", "-nolisten", "tcp"];
     let mut server =
         Running(Command::new("Xvfb").args(arguments).stdout(Stdio::piped()).spawn().unwrap());
@@ -42,23 +40,35 @@ fn window_opens_and_ctrl_enter_paints_chips() {
             .env("DISPLAY", format!(":{number}"))
             .env_remove("WAYLAND_DISPLAY");
         command.env("XDG_DATA_HOME", home.path()).env("HF_HOME", home.path());
+        command.env("DSSD_HOME", home.path());
         command
     };
     let output = |program, arguments: &str| on_display(program, arguments).output().unwrap().stdout;
 
     let flags = "--model tests/fixtures/tiny-llama3 --heads tests/fixtures/tiny-llama3/heads";
-    let _app = Running(on_display(env!("CARGO_BIN_EXE_dssd"), flags).spawn().unwrap());
+    let mut app = Running(on_display(env!("CARGO_BIN_EXE_dssd"), flags).spawn().unwrap());
     let window = eventually("the window", || {
         let found =
             String::from_utf8(output("xdotool", "search --onlyvisible --name dssd")).unwrap();
         found.lines().next().map(str::to_owned)
     });
-    let chip_pixels = || {
-        let pixels = output("import", "-window root -depth 8 rgb:-");
-        pixels.chunks(3).filter(|pixel| *pixel == FULL_MODEL_CHIP).count()
+    // The welcome's picture has the draft model's green, and only an exit head's tint is this blue.
+    let blue_pixels = || {
+        let pixels = output("import", "-window root -crop 900x600+280+60 -depth 8 rgb:-");
+        pixels.chunks(3).filter(|pixel| pixel[2].saturating_sub(pixel[0]) > 32).count()
     };
-    let swatch = eventually("the legend", || Some(chip_pixels()).filter(|&count| count > 0));
-    assert!(swatch < 1000);
-    output("xdotool", &format!("windowfocus --sync {window} key ctrl+Return"));
-    eventually("a reply", || (chip_pixels() > 3000).then_some(()));
+    output("xdotool", &format!("windowfocus --sync {window} sleep 2 type Hello"));
+    assert!(blue_pixels() < 50);
+    output("xdotool", "key Return");
+    eventually("a tinted reply", || (blue_pixels() > 200).then_some(()));
+    let saved = || {
+        let files = std::fs::read_dir(home.path().join("chats")).ok()?.flatten();
+        let mut texts = files.filter_map(|file| std::fs::read_to_string(file.path()).ok());
+        texts.find(|text| {
+            text.contains(r#""prompt":"Hello""#) && text.contains(r#""source":"head""#)
+        })
+    };
+    eventually("a saved chat", saved);
+    app.0.kill().unwrap();
+    assert!(saved().is_some());
 }

@@ -30,7 +30,8 @@ jobs:
       - name: Pack
         run: |
           mkdir -p "$NAME/completions"
-          cp -r "$PROGRAM" README.md LICENSE docs assets/dssd.desktop assets/dssd.svg "$NAME"
+          cp -r "$PROGRAM" README.md LICENSE docs assets/dssd.desktop assets/dssd.svg \
+            assets/font-licences.txt "$NAME"
           for shell in bash zsh fish powershell; do
             "$PROGRAM" completions "$shell" > "$NAME/completions/dssd.$shell"
           done

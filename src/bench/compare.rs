@@ -140,13 +140,6 @@ pub struct Totals {
 }
 
 impl Totals {
-    #[cfg(feature = "gui")]
-    pub fn of(reply: &Reply) -> Self {
-        let mut totals = Self::default();
-        totals.add(reply);
-        totals
-    }
-
     fn add(&mut self, reply: &Reply) {
         let Reply { stats, tokens, .. } = reply;
         self.add_timing(reply, stats.prefill_seconds, stats.decode_seconds);

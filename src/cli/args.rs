@@ -26,6 +26,10 @@ pub struct Cli {
     /// Open the window on a run from `dssd compare --record`
     #[arg(long, value_name = "FILE")]
     pub replay: Option<std::path::PathBuf>,
+    /// Fill a new folder with sample chats, and time the window's frames on them without a display
+    #[cfg(feature = "gui")]
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub time_frames: Option<std::path::PathBuf>,
 }
 
 #[derive(Subcommand)]

@@ -56,6 +56,45 @@ impl Encoder {
         Ok(EncodedPrompt { tokens, chat: chat.to_vec() })
     }
 
+    #[cfg(feature = "gui")]
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// Whether the chat template has a switch for thinking.
+    #[cfg(feature = "gui")]
+    pub fn can_think(&self) -> bool {
+        let chat = [Message::new(crate::text::prompts::Role::User, "Hello")];
+        let render = |thinking| self.tokenizer.template()?.render(&chat, thinking).ok();
+        render(true) != render(false)
+    }
+
+    /// A prompt with the start of its reply, which is `text` and then `tokens`.
+    #[cfg(feature = "gui")]
+    pub fn extend(
+        &self,
+        prompt: EncodedPrompt,
+        text: &str,
+        tokens: &[u32],
+    ) -> Result<EncodedPrompt> {
+        self.tokenizer.check_ids(tokens)?;
+        if text.is_empty() && tokens.is_empty() {
+            return Ok(prompt);
+        }
+        self.check_room(self.tokenizer.fewest_tokens(text.len()), "at least ")?;
+        let all = [&prompt.tokens, &self.tokenizer.encode(text, false)?, tokens].concat();
+        self.check_room(all.len(), "")?;
+        // Without the chat, a draft model reads these very tokens, and so sees the reply's start too.
+        Ok(all[..].into())
+    }
+
+    /// Refuses a reply that this model could not have given to the prompt.
+    #[cfg(feature = "gui")]
+    pub fn check_reply(&self, prompt: &EncodedPrompt, reply: &[u32]) -> Result<()> {
+        self.tokenizer.check_ids(reply)?;
+        self.check_room(prompt.tokens.len() + reply.len().saturating_sub(1), "")
+    }
+
     pub(super) fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
         let (context, most) = (self.context, self.max_positions);
         if tokens == 0 && qualifier.is_empty() {

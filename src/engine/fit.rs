@@ -49,6 +49,14 @@ impl LoadOptions {
                 .is_ok();
         Ok(Outlook { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
     }
+
+    /// Downloads the model and refuses it as loading would, but takes no memory for its weights.
+    #[cfg(feature = "gui")]
+    pub fn check(&self, room: Room, hub: &Hub, watch: &crate::base::watch::Watch) -> Result<()> {
+        let checkpoint = Checkpoint::open(&hub.model(&self.location()?, watch)?)?;
+        crate::text::Tokenizer::load(&checkpoint)?;
+        plan_that_fits(self, &checkpoint, room, &|_| Ok(0), DraftModelBytes::default()).map(drop)
+    }
 }
 
 /// Refuses a model that does not fit, with the precision or the context that would.

@@ -1,28 +1,33 @@
-//! The window. Views draw from [`State`] and return an [`Action`]; the worker thread does the rest.
+//! The window. Views draw from [`State`] and send [`Action`]s. One thread runs the engine, and another
+//! keeps the chats.
 
 mod actions;
-mod model_list;
-mod plot;
-mod replay;
-mod reply_view;
+mod chat;
+mod files;
+mod frame_time;
+mod keys;
+mod panels;
 mod settings;
-mod side_panel;
 mod state;
 mod tabs;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod theme;
+mod widgets;
 mod worker;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use egui::{Key, Modifiers, RichText, ScrollArea, Ui};
+use eframe::glow::{self, HasContext};
+use egui::{CentralPanel, Event, Popup, Ui};
 
 use self::actions::Action;
+use self::chat::{Conversation, Store};
+use self::files::{Browse, Picker};
+pub use self::frame_time::time_frames;
 use self::settings::Settings;
-use self::state::{Activity, State, Tab};
+use self::state::{Activity, Field, State};
 use self::worker::Worker;
 use crate::base::error::{Error, Result};
 use crate::bench::recording::Recording;
@@ -31,6 +36,8 @@ use crate::hub::Hub;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
 const REPAINT_EVERY: Duration = Duration::from_millis(60);
+/// The same, where frames are drawn by the cores that decode.
+const REPAINT_IN_SOFTWARE: Duration = Duration::from_millis(250);
 /// While a long measurement runs, which shows only its progress.
 const REPAINT_RARELY: Duration = Duration::from_millis(500);
 const REPLAY_FRAME: Duration = Duration::from_millis(30);
@@ -39,33 +46,33 @@ struct App {
     settings: Settings,
     state: State,
     worker: Worker,
-    /// Where runs and heads are kept.
-    home: Option<PathBuf>,
-    /// An input method is in the middle of a word, and owns Enter and Escape.
-    composing: bool,
+    store: Store,
+    picker: Picker,
+    last_save: Instant,
+    busy_frame: Duration,
 }
 
 /// `flags` lays the command line over the model settings that were saved.
 pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path>) -> Result<()> {
     let recording = replay.map(Recording::open).transpose()?;
+    let icon = eframe::icon_data::from_png_bytes(include_bytes!("../../assets/dssd.png"));
     let viewport = egui::ViewportBuilder::default()
-        .with_title("dssd: early exit against the full model")
+        .with_title("dssd")
         .with_app_id("dssd")
-        .with_icon(
-            eframe::icon_data::from_png_bytes(include_bytes!("../../assets/dssd.png"))
-                .unwrap_or_default(),
-        )
-        .with_inner_size([1200.0, 760.0])
+        .with_icon(icon.unwrap_or_default())
+        .with_inner_size([1200.0, 800.0])
         .with_min_inner_size([1000.0, 700.0]);
     let options = eframe::NativeOptions { viewport, ..Default::default() };
     let create = |creation: &eframe::CreationContext| -> Result<Box<dyn eframe::App>, _> {
-        let mut settings =
-            Settings::from_json(creation.storage.and_then(|saved| saved.get_string(settings::KEY)));
-        settings.load = flags(settings.load);
-        let hub = Hub::from_env();
-        let home = hub.data_home.clone();
-        let mut app = App::new(&creation.egui_ctx, settings, hub, home);
-        recording.into_iter().for_each(|recording| app.state.run.play_recording(recording));
+        let saved = creation.storage.and_then(|saved| saved.get_string(settings::KEY));
+        let mut app = App::new(&creation.egui_ctx, Settings::from_json(saved), Hub::from_env());
+        if creation.gl.as_deref().is_some_and(draws_in_software) {
+            app.busy_frame = REPAINT_IN_SOFTWARE;
+        }
+        app.act(Action::Load(flags(app.settings.load.clone())));
+        if let Some(recording) = recording {
+            app.show_chat(Conversation::of_recording(recording));
+        }
         Ok(Box::new(app))
     };
     // winit panics when a system library that it loads at run time is missing.
@@ -89,120 +96,130 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path
     )))
 }
 
+fn draws_in_software(gl: &glow::Context) -> bool {
+    // SAFETY: eframe keeps the context current while it creates the app.
+    unsafe { gl.get_parameter_string(glow::RENDERER) }.contains("llvmpipe")
+}
+
+/// Newest first, since they are named by date.
+fn saved_runs(home: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(home.join("runs"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut runs: Vec<PathBuf> =
+        paths.filter(|path| path.extension().is_some_and(|kind| kind == "json")).collect();
+    runs.sort_by(|a, b| b.cmp(a));
+    runs
+}
+
 impl App {
-    fn new(
-        context: &egui::Context,
-        settings: Settings,
-        mut hub: Hub,
-        home: Option<PathBuf>,
-    ) -> Self {
-        hub.data_home.clone_from(&home);
+    fn new(context: &egui::Context, settings: Settings, hub: Hub) -> Self {
         theme::install(context);
-        let worker = Worker::spawn(hub, context.clone());
-        let mut app = Self { settings, state: State::default(), worker, home, composing: false };
-        app.list_saved_runs();
-        app.act(Action::Load);
-        app
-    }
-
-    fn shortcut(&mut self, input: &mut egui::InputState) -> Option<Action> {
-        let was_composing = self.composing;
-        for event in &input.events {
-            if let egui::Event::Ime(ime) = event {
-                self.composing =
-                    matches!(ime, egui::ImeEvent::Preedit { text, .. } if !text.is_empty());
-            }
-        }
-        if was_composing || self.composing {
-            None
-        } else if input.consume_key(Modifiers::COMMAND, Key::Enter) {
-            Some(Action::Generate)
-        } else {
-            // Escape also closes menus, so it stops only a reply, never a download or training.
-            ((self.state.activity == Activity::Generating || self.state.run.replay.is_some())
-                && input.key_pressed(Key::Escape))
-            .then_some(Action::Stop)
-        }
-    }
-
-    fn tabs(&mut self, ui: &mut Ui) -> Option<Action> {
-        let Self { settings, state, .. } = self;
-        ui.horizontal(|ui| {
-            for tab in Tab::ALL {
-                ui.selectable_value(
-                    &mut state.tab,
-                    tab,
-                    RichText::new(format!("{tab:?}")).size(16.0),
-                );
-            }
-        });
-        ui.separator();
-        let remedy = state.error.as_ref().and_then(|error| error_card(ui, error));
-        let action = match state.tab {
-            Tab::Run => tabs::run::show(ui, settings, state),
-            Tab::Layers => tabs::layers::show(ui, settings, state),
-            Tab::Benchmark => tabs::benchmark::show(ui, settings, state),
-            Tab::Model => tabs::model::show(ui, settings, state),
-            Tab::Serve => tabs::serve::show(ui, settings, state),
+        let mut state = State {
+            wanted: settings.load.clone(),
+            focus: Some(Field::Composer),
+            ..State::default()
         };
-        remedy.or(action)
+        state.benchmark.saved = hub.data_home.as_deref().map(saved_runs).unwrap_or_default();
+        Self {
+            settings,
+            state,
+            store: Store::spawn(hub.data_home.as_deref(), context.clone()),
+            worker: Worker::spawn(hub, context.clone()),
+            picker: Picker::new(context.clone()),
+            last_save: Instant::now(),
+            busy_frame: REPAINT_EVERY,
+        }
+    }
+
+    /// Takes in what the other threads have sent, and gives them what is due.
+    fn exchange(&mut self) {
+        for update in self.worker.updates() {
+            self.hear(update);
+        }
+        for news in self.store.news() {
+            self.hear_store(news);
+        }
+        match self.picker.outcome() {
+            Some((purpose, Some(path))) => self.act(Action::UseFile(purpose, path)),
+            Some((_, None)) => self.state.notify(
+                "No file was chosen. If no dialog appeared, type the path or drop the file on the window.",
+            ),
+            None => {}
+        }
+        self.save_chats(false);
+        self.start_waiting_reply();
+        self.update_chat_list();
+    }
+
+    fn draw(&mut self, ui: &mut Ui) {
+        if ui.input(|input| input.events.contains(&Event::WindowFocused(true))) {
+            self.refresh_chats();
+        }
+        let Self { settings, state, .. } = self;
+        let (mut actions, has_menu) = (Vec::new(), Popup::is_any_open(ui.ctx()));
+        ui.input_mut(|input| {
+            keys::read(input, has_menu, state, &mut actions);
+            for path in input.raw.dropped_files.iter().map(|file| file.path()) {
+                actions
+                    .push(Action::UseFile(Browse::for_dropped(path, state.tab), path.to_owned()));
+            }
+            state.chats.open.turns.iter_mut().for_each(|turn| turn.advance_replay(input.time));
+        });
+        panels::show(ui, settings, state, &mut actions);
+        let ground = egui::Frame::new().fill(ui.visuals().panel_fill);
+        CentralPanel::default()
+            .frame(ground)
+            .show(ui, |ui| tabs::show(ui, settings, state, &mut actions));
+        panels::show_overlays(ui, settings, state, &mut actions);
+        widgets::ring_focus(ui);
+        for action in actions {
+            self.act(action);
+            ui.ctx().request_repaint();
+        }
     }
 
     /// An idle window is not repainted at all.
     fn repaint_delay(&self) -> Option<Duration> {
+        let chats = &self.state.chats;
+        let has_served_reply = chats.open.running.is_some() || !chats.others.is_empty();
         match self.state.activity {
-            _ if self.state.run.replay.is_some() => Some(REPLAY_FRAME),
+            _ if chats.open.turns.iter().any(|turn| turn.replay.is_some()) => Some(REPLAY_FRAME),
             Activity::Idle => None,
-            Activity::Serving if self.state.serve.is_quiet() => None,
+            Activity::Serving if self.state.serve.is_quiet() && !has_served_reply => None,
             Activity::Benchmarking | Activity::Training | Activity::Tuning => Some(REPAINT_RARELY),
-            _ => Some(REPAINT_EVERY),
+            _ => Some(self.busy_frame),
         }
     }
-}
-
-fn error_card(ui: &mut Ui, error: &Error) -> Option<Action> {
-    let card = theme::card(ui).stroke((1.0, ui.visuals().error_fg_color)).show(ui, |ui| {
-        ui.take_available_width();
-        ScrollArea::vertical()
-            .id_salt("error")
-            .max_height(72.0)
-            .show(ui, |ui| ui.label(format!("Error: {error}")));
-        matches!(error, Error::Gpu(_)) && ui.button("Use the CPU").clicked()
-    });
-    card.inner.then_some(Action::UseCpu)
 }
 
 impl eframe::App for App {
-    /// This runs for a hidden window too, so a server's updates never pile up.
-    fn logic(&mut self, _: &egui::Context, _: &mut eframe::Frame) {
-        for update in self.worker.updates() {
-            self.hear(update);
-        }
+    /// This runs for a hidden window too, so its replies are saved and a server's news never piles up.
+    fn logic(&mut self, context: &egui::Context, _: &mut eframe::Frame) {
+        self.exchange();
+        self.repaint_delay().into_iter().for_each(|delay| context.request_repaint_after(delay));
     }
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
-        let start = Instant::now();
-        self.state.run.advance_replay(ui.input(|input| input.time));
-        let shortcut = ui.input_mut(|input| self.shortcut(input));
-        let side = egui::Panel::left("settings")
-            .resizable(false)
-            .exact_size(300.0)
-            .frame(theme::side_frame(ui));
-        let from_side =
-            side.show(ui, |ui| side_panel::show(ui, &mut self.settings, &mut self.state)).inner;
-        let from_centre = egui::CentralPanel::default()
-            .frame(theme::main_frame(ui))
-            .show(ui, |ui| self.tabs(ui))
-            .inner;
-        if let Some(action) = shortcut.or(from_side).or(from_centre) {
-            self.act(action);
-            ui.ctx().request_repaint();
-        }
+        self.draw(ui);
+        self.update_chat_list();
         self.repaint_delay().into_iter().for_each(|delay| ui.ctx().request_repaint_after(delay));
-        self.state.layout_time = start.elapsed();
     }
 
     fn save(&mut self, storage: &mut dyn eframe::Storage) {
         storage.set_string(settings::KEY, self.settings.to_json());
+    }
+
+    fn auto_save_interval(&self) -> Duration {
+        Duration::from_secs(5)
+    }
+}
+
+/// A reply that is still running is saved as far as it has come.
+impl Drop for App {
+    fn drop(&mut self) {
+        self.save_chats(true);
     }
 }

@@ -1,35 +1,47 @@
 //! What the user has chosen. It is saved as JSON between runs.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
-use super::actions::typed_name;
-use super::tasks::{Benchmark, Run};
+use super::files::typed_name;
+use super::worker::{Benchmark, ModelInfo};
 use crate::base::files::expand_home;
 use crate::engine::LoadOptions;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
 use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
+use crate::hub::catalogue::KnownHeads;
 use crate::sample::SamplingOptions;
 use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
-use crate::text::prompts::{Message, Role};
 
 pub const KEY: &str = "settings";
-const VERSION: u32 = 1;
+/// Version 2 lets `max_tokens` be null.
+const VERSION: u32 = 2;
+const RECENT_MODELS: usize = 6;
 
 /// A field that a saved copy lacks takes its default, so adding one needs no migration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub version: u32,
+    /// The last model that loaded.
     pub load: LoadOptions,
+    /// Latest first.
+    pub recent_models: Vec<String>,
+    /// For each model, the heads that were picked in place of its usual ones.
+    pub heads: BTreeMap<String, String>,
+    /// What is in the composer.
     pub prompt: String,
     pub early_exit: bool,
     pub compare: bool,
     pub accuracy: f32,
     pub auto: bool,
-    pub max_tokens: usize,
+    /// Unset, a reply runs to its end.
+    pub max_tokens: Option<usize>,
     pub lookup: bool,
     pub ungated: bool,
     pub thinking: bool,
@@ -40,6 +52,7 @@ pub struct Settings {
     pub top_p: f32,
     /// Unset means a fresh one for each reply.
     pub seed: Option<u32>,
+    pub shows_tokens: bool,
     pub plain_text: bool,
     pub keep_rejected: bool,
     pub lens_by_probability: bool,
@@ -54,17 +67,27 @@ pub struct Settings {
     pub tpot: f64,
 }
 
+/// The usual combinations of the drafting settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Fastest,
+    HeadsOnly,
+    Paper,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             version: VERSION,
             load: LoadOptions::default(),
-            prompt: "What is machine learning in simple terms?".into(),
+            recent_models: Vec::new(),
+            heads: BTreeMap::new(),
+            prompt: String::new(),
             early_exit: true,
             compare: false,
             accuracy: DEFAULT_ACCURACY,
-            auto: false,
-            max_tokens: 50,
+            auto: true,
+            max_tokens: None,
             lookup: true,
             ungated: false,
             thinking: false,
@@ -74,6 +97,7 @@ impl Default for Settings {
             top_k: 0,
             top_p: 1.0,
             seed: None,
+            shows_tokens: false,
             plain_text: false,
             keep_rejected: false,
             lens_by_probability: false,
@@ -91,20 +115,66 @@ impl Default for Settings {
 
 impl Settings {
     pub fn from_json(json: Option<String>) -> Self {
-        json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+        let saved = json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        Self { version: VERSION, ..saved }
     }
 
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
     }
 
+    /// Absent for any other combination.
+    pub fn method(&self) -> Option<Method> {
+        // On Auto there are no thresholds to follow.
+        match (self.early_exit, self.lookup, self.ungated && !self.auto) {
+            (true, true, false) => Some(Method::Fastest),
+            (true, false, false) => Some(Method::HeadsOnly),
+            (true, false, true) => Some(Method::Paper),
+            _ => None,
+        }
+    }
+
+    pub fn set_method(&mut self, method: Method) {
+        self.early_exit = true;
+        self.lookup = method == Method::Fastest;
+        self.auto = method == Method::Fastest;
+        self.ungated = method == Method::Paper;
+    }
+
+    pub fn remember(&mut self, model: &ModelInfo) {
+        let name = &model.options.model;
+        if *name != self.load.model {
+            let heads = model.options.catalogue_entry().map(|entry| &entry.heads);
+            if model.author.head_depths.is_empty() && !self.lookup {
+                self.set_method(Method::Fastest);
+            } else if !model.author.head_depths.is_empty()
+                && matches!(heads, Some(KnownHeads::Published { .. }))
+            {
+                self.set_method(Method::HeadsOnly);
+            }
+        }
+        self.load = model.options.clone();
+        self.recent_models.retain(|other| other != name);
+        self.recent_models.insert(0, name.clone());
+        self.recent_models.truncate(RECENT_MODELS);
+    }
+
+    /// Nothing, if their folder has gone.
+    pub fn picked_heads(&self, model: &str) -> Option<String> {
+        let exists = |name: &&String| {
+            matches!(name.as_str(), "none" | "bundled") || Path::new(name).is_dir()
+        };
+        self.heads.get(model).filter(exists).cloned()
+    }
+
     pub fn drafting(&self) -> Drafting {
         let accuracy = if self.auto { Accuracy::Auto } else { Accuracy::Level(self.accuracy) };
-        Drafting { accuracy, lookup: self.lookup, ungated: self.ungated, ..Drafting::DEFAULT }
+        let (lookup, ungated) = (self.lookup, self.ungated && !self.auto);
+        Drafting { accuracy, lookup, ungated, draft_model: Some(lookup), ..Drafting::DEFAULT }
     }
 
     /// A value that stands at its default is left open.
-    fn sampling(&self) -> SamplingOptions {
+    pub fn sampling(&self) -> SamplingOptions {
         SamplingOptions {
             temperature: Some(self.temperature).filter(|&temperature| temperature != 0.0),
             top_k: Some(self.top_k).filter(|&count| count != 0),
@@ -115,34 +185,15 @@ impl Settings {
     }
 
     /// The worker adds the sampling, which can depend on the model.
-    fn request(&self, max_tokens: usize, drafts: bool) -> Request {
+    pub fn request(&self, max_tokens: usize, drafts: bool) -> Request {
         Request {
             reuse_cache: true,
             ..Request::greedy(max_tokens, drafts.then(|| self.drafting()))
         }
     }
 
-    fn system(&self) -> Option<String> {
+    pub fn system(&self) -> Option<String> {
         Some(self.system.clone()).filter(|text| !text.trim().is_empty())
-    }
-
-    /// `chat` holds the earlier prompts and their answers.
-    pub fn run(&self, chat: &[[String; 2]], prompt: &str) -> Run {
-        let system = self.system().map(|text| Message::new(Role::System, text));
-        let earlier = chat.iter().flat_map(|[prompt, answer]| {
-            [Message::new(Role::User, prompt), Message::new(Role::Assistant, answer)]
-        });
-        Run {
-            messages: system
-                .into_iter()
-                .chain(earlier)
-                .chain([Message::new(Role::User, prompt)])
-                .collect(),
-            framing: Framing::Chat { thinking: self.thinking },
-            request: self.request(self.max_tokens, self.early_exit || self.compare),
-            sampling: self.sampling(),
-            compare: self.compare,
-        }
     }
 
     pub fn benchmark(&self) -> Benchmark {

@@ -1,73 +1,25 @@
-//! What the window knows, built up from the worker's updates.
+//! What the window knows, built up from the worker's updates. Views draw from it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use super::model_list::Listing;
-use super::replay::Replay;
-use super::reply_view::ReplyView;
-use super::tasks::Task;
-use crate::base::error::{Error, Result};
+use super::chat::{Chat, Conversation, CopyId, Summary};
+use super::files::Export;
+use super::tabs::serve::ServeView;
+use super::worker::{Description, Listing, ModelInfo, Task, Update};
+use crate::base::error::Error;
 use crate::base::watch::Progress;
-use crate::bench::compare::Side;
 use crate::bench::sweep::Sweep;
 use crate::decode::Source;
-use crate::draft::calibration::Calibration;
-use crate::engine::reply::{Event, Reply};
-use crate::engine::{DraftModelState, LoadOptions};
-use crate::inspect::lens::TokenLens;
-use crate::inspect::report::{Machine, ModelReport};
+use crate::engine::LoadOptions;
 use crate::report::charts::{self, Chart, Mark};
-use crate::serve::http::Traffic;
-use crate::serve::tune::Tuned;
-use crate::serve::tune::controller::Trial;
-
-/// Older requests leave the Serve tab.
-const REQUESTS_SHOWN: usize = 8;
-
-pub enum Update {
-    Listings(Vec<Listing>),
-    Progress(Progress),
-    /// `None` once the old model has been freed.
-    Model(Option<Box<ModelInfo>>),
-    Started(Side),
-    Event(Side, f32, Event),
-    Finished(Side, Box<Reply>),
-    /// From this token of the reply on.
-    Lenses(usize, Vec<TokenLens>),
-    Swept(Box<Sweep>),
-    Saved(PathBuf),
-    Described(Box<(LoadOptions, Machine, ModelReport)>),
-    Listening(SocketAddr),
-    Traffic(Traffic),
-    Trial(Side, Trial),
-    Tuned(Box<Tuned>),
-    Ended(Result<()>),
-}
-
-#[derive(Clone, Debug)]
-pub struct ModelInfo {
-    pub options: LoadOptions,
-    pub device: String,
-    pub layers: usize,
-    pub context: usize,
-    pub head_depths: Vec<usize>,
-    pub heads_origin: String,
-    pub draft_model: DraftModelState,
-    pub heads_score_all_tokens: bool,
-    pub calibration: Calibration,
-    pub notes: Vec<String>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Activity {
     #[default]
     Idle,
     Loading,
-    Generating,
+    Replying,
     /// Something that a view asked for by itself, and that gives way to the user.
     Looking,
     Benchmarking,
@@ -76,69 +28,98 @@ pub enum Activity {
     Tuning,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub enum Tab {
     #[default]
-    Run,
+    Chat,
     Layers,
     Benchmark,
     Model,
     Serve,
 }
 
-/// What stands under the reply.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Detail {
-    #[default]
-    Result,
-    Timeline,
+/// A page of the drawer under the chat.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drawer {
     Inspector,
+    Timeline,
+    Figures,
+}
+
+/// A field that takes the keyboard when it is next drawn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Field {
+    Composer,
+    Search,
+    Dialog,
+}
+
+pub enum Dialog {
+    Keys,
+    /// `folder` holds the files of a folder that was chosen.
+    Models {
+        typed: String,
+        folder: Vec<Listing>,
+    },
+    Export {
+        what: Export,
+        typed: String,
+    },
+    Replace {
+        what: Export,
+        path: PathBuf,
+    },
+    RenameChat {
+        path: PathBuf,
+        title: String,
+    },
+    DeleteChat(Summary),
+}
+
+/// A line of news above the tab, until it is closed.
+pub struct Notice {
+    pub text: String,
+    /// The open chat as it was before.
+    pub undo: Option<(CopyId, Chat)>,
 }
 
 #[derive(Default)]
 pub struct State {
     pub activity: Activity,
-    pub tab: Tab,
-    pub detail: Detail,
-    pub listings: Vec<Listing>,
-    pub model: Option<ModelInfo>,
     pub progress: Option<Progress>,
     pub error: Option<Error>,
-    pub stopped: bool,
-    /// The side panel's field for a path or Hub id.
-    pub typed_model: String,
-    /// The turns before the run: each prompt, and its answer.
-    pub chat: Vec<[String; 2]>,
-    pub run: RunView,
+    pub notice: Option<Notice>,
+
+    pub listings: Vec<Listing>,
+    pub model: Option<ModelInfo>,
+    /// The model that was last asked for, with any changes that wait for Apply.
+    pub wanted: LoadOptions,
+    pub has_read_notes: bool,
+
+    pub tab: Tab,
+    pub drawer: Option<Drawer>,
+    pub dialog: Option<Dialog>,
+    pub shows_settings: bool,
+    pub focus: Option<Field>,
+    /// An input method is in the middle of a word, and owns Enter and Escape.
+    pub is_composing: bool,
+    pub highlight: Option<Source>,
+
+    pub chats: Chats,
     pub benchmark: BenchmarkView,
     pub about: ModelView,
     pub serve: ServeView,
-    pub layout_time: Duration,
 }
 
 #[derive(Default)]
-pub struct RunView {
-    pub prompt: String,
-    /// The sides to draw. Without Compare the full model is timed but not shown.
-    pub shown: Vec<Side>,
-    pub running: Option<Side>,
-    pub early_exit: ReplyView,
-    pub full: ReplyView,
-    pub layers: usize,
-    pub head_depths: Vec<usize>,
-    /// Where it was recorded, if it did not run here.
-    pub recorded: Option<String>,
-    pub replay: Option<Replay>,
-    pub highlight: Option<Source>,
-    pub shows_thinking: bool,
-    /// A token of the main reply, and a layer of it, if one was chosen.
-    pub pinned: Option<usize>,
-    pub pinned_layer: Option<usize>,
-    /// Set when the keys move the pin, so that it is scrolled into view.
-    pub follow_pin: bool,
-    pub lenses: HashMap<usize, TokenLens>,
-    /// What was last asked of the lens, so that a failure is not asked for again and again.
-    pub asked: Option<Range<usize>>,
+pub struct Chats {
+    pub open: Conversation,
+    /// Those that the user has left while they had work under way.
+    pub others: Vec<Conversation>,
+    pub list: Vec<Summary>,
+    pub query: String,
+    /// The query that `list` answers. Absent if the list must be read again.
+    pub listed: Option<String>,
 }
 
 #[derive(Default)]
@@ -146,14 +127,12 @@ pub struct BenchmarkView {
     pub sweep: Option<Sweep>,
     pub charts: Vec<Chart>,
     pub saved: Vec<PathBuf>,
-    pub export_name: String,
     pub typed_run: String,
-    pub notice: String,
 }
 
 #[derive(Default)]
 pub struct ModelView {
-    pub described: Option<Box<(LoadOptions, Machine, ModelReport)>>,
+    pub description: Option<Box<Description>>,
     pub has_asked: bool,
     pub typed: String,
     pub context: usize,
@@ -161,53 +140,73 @@ pub struct ModelView {
     pub curves: BTreeMap<usize, Vec<Mark>>,
 }
 
-#[derive(Default)]
-pub struct ServeView {
-    pub address: Option<SocketAddr>,
-    /// By number: the prompt, the reply, and whether it has ended.
-    pub requests: BTreeMap<u64, (String, ReplyView, bool)>,
-    pub trials: Vec<(Side, Trial)>,
-    pub tuned: Option<Box<Tuned>>,
+impl Tab {
+    pub const ALL: [Self; 5] =
+        [Self::Chat, Self::Layers, Self::Benchmark, Self::Model, Self::Serve];
 }
 
-impl Tab {
-    pub const ALL: [Self; 5] = [Self::Run, Self::Layers, Self::Benchmark, Self::Model, Self::Serve];
+impl Dialog {
+    pub fn models(folder: Vec<Listing>) -> Self {
+        Self::Models { typed: String::new(), folder }
+    }
+}
+
+impl Chats {
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Conversation> {
+        [&mut self.open].into_iter().chain(&mut self.others)
+    }
+
+    /// The model works for one at a time.
+    pub fn running(&mut self) -> Option<&mut Conversation> {
+        self.all().find(|conversation| conversation.running.is_some())
+    }
 }
 
 impl State {
-    /// The unseen timing of the full model gives way to the user too.
     pub fn can_start(&self) -> bool {
-        let timing_unseen = self.run.running.is_some_and(|side| !self.run.shown.contains(&side));
-        matches!(self.activity, Activity::Idle | Activity::Looking) || timing_unseen
+        matches!(self.activity, Activity::Idle | Activity::Looking)
     }
 
-    /// The last turn joins the chat, unless it is the one being asked again.
-    pub fn begin_turn(&mut self, prompt: String) {
-        self.run.end_replay();
-        let last = std::mem::replace(&mut self.run, RunView { prompt, ..RunView::default() });
-        if last.prompt != self.run.prompt && last.recorded.is_none() && !last.main().text.is_empty()
-        {
-            self.chat.push([last.prompt.clone(), last.main().answer().to_owned()]);
-        }
+    /// A reply or a load gives way to another model, but a long job does not.
+    pub fn can_change_model(&self) -> bool {
+        self.can_start() || matches!(self.activity, Activity::Loading | Activity::Replying)
+    }
+
+    /// A batch that is shared with the server's clients cannot be timed.
+    pub fn can_compare(&self) -> bool {
+        let open = &self.chats.open;
+        self.activity != Activity::Serving && !open.is_streaming() && open.recorded.is_none()
+    }
+
+    /// What a task runs on, which is loaded first if it has to be.
+    pub fn options(&self) -> LoadOptions {
+        self.model.as_ref().map_or(&self.wanted, |model| &model.options).clone()
+    }
+
+    pub fn notify(&mut self, text: impl Into<String>) {
+        self.notice = Some(Notice { text: text.into(), undo: None });
+    }
+
+    pub fn go_to(&mut self, tab: Tab) {
+        self.tab = tab;
+        self.focus = (tab == Tab::Chat).then_some(Field::Composer);
+    }
+
+    pub fn open_dialog(&mut self, dialog: Dialog) {
+        (self.dialog, self.focus) = (Some(dialog), Some(Field::Dialog));
+    }
+
+    /// Whether this field should take the keyboard now.
+    pub fn takes_focus(&mut self, field: Field) -> bool {
+        self.focus.take_if(|wanted| *wanted == field).is_some()
     }
 
     pub fn begin(&mut self, task: &Task) {
-        (self.progress, self.run.running, self.serve.address) = (None, None, None);
+        self.end_job(None);
         self.activity = match task {
-            Task::Load | Task::FetchDraftModel => {
-                (self.run, self.chat, self.about, self.serve) = Default::default();
-                Activity::Loading
-            }
-            Task::Generate(run) => {
-                self.run.shown = match (run.compare, run.request.drafting) {
-                    (true, _) => vec![Side::EarlyExit, Side::Full],
-                    (false, Some(_)) => vec![Side::EarlyExit],
-                    (false, None) => vec![Side::Full],
-                };
-                Activity::Generating
-            }
+            Task::Reply(_) => Activity::Replying,
             Task::Read { wanted, .. } => {
-                self.run.asked = Some(wanted.clone());
+                self.chats.open.inspection.asked = Some(wanted.clone());
                 Activity::Looking
             }
             Task::Describe => {
@@ -215,148 +214,139 @@ impl State {
                 Activity::Looking
             }
             Task::Benchmark(_) => Activity::Benchmarking,
-            // The reply on show was drafted by the heads that are about to be replaced.
             Task::Train(_) | Task::Shortlist => {
-                (self.run, self.chat, self.about.curves) = Default::default();
+                self.about.curves.clear();
                 Activity::Training
             }
-            Task::Serve(..) => {
-                self.serve.requests.clear();
-                Activity::Serving
-            }
+            Task::Serve(..) => Activity::Serving,
             Task::Tune(..) => {
                 (self.serve.trials, self.serve.tuned) = Default::default();
                 Activity::Tuning
             }
+            _ => Activity::Loading,
         };
         if self.activity != Activity::Looking {
-            (self.error, self.stopped) = (None, false);
+            self.error = None;
         }
+    }
+
+    /// A failed reply keeps its error beside its turn.
+    fn end_job(&mut self, failure: Option<Error>) {
+        let is_reply = self.activity == Activity::Replying;
+        match (self.chats.running(), failure) {
+            (Some(conversation), failure) if is_reply => conversation.end(failure),
+            (conversation, failure) => {
+                conversation.into_iter().for_each(|served| served.end(None));
+                self.error = failure.or(self.error.take());
+            }
+        }
+        (self.activity, self.progress) = (Activity::Idle, None);
+        self.serve.close();
     }
 
     pub fn apply(&mut self, update: Update) {
+        let failure = |outcome: Result<(), Error>| {
+            outcome.err().filter(|error| !matches!(error, Error::Cancelled))
+        };
         match update {
             Update::Listings(listings) => self.listings = listings,
-            Update::Progress(progress) => {
-                if let Some((depth, agreement)) = progress.agreement {
-                    let (curve, minutes) =
-                        (self.about.curves.entry(depth).or_default(), progress.done as f64 / 60.0);
-                    curve.pop_if(|last| last.x == minutes);
-                    curve.push(Mark::at(minutes, agreement.into()));
-                }
-                self.progress = Some(progress);
-            }
-            Update::Model(model) => {
-                self.model = model.map(|model| *model);
-                self.progress = None;
-            }
-            Update::Started(side) => {
-                self.run.running = Some(side);
-                if let Some(model) = &self.model {
-                    (self.run.layers, self.run.head_depths) =
-                        (model.layers, model.head_depths.clone());
+            Update::FolderOfModels(files) => self.open_dialog(Dialog::models(files)),
+            Update::Progress(progress) => self.show_progress(progress),
+            Update::Model(model) => self.change_model(model.map(|model| *model)),
+            Update::Reply(update) => {
+                if let Some(conversation) = self.chats.running() {
+                    conversation.hear(update);
                 }
             }
-            Update::Event(side, seconds, event) => self.run.side_mut(side).apply(seconds, event),
-            Update::Finished(side, reply) => self.run.side_mut(side).finish(Some(reply)),
-            Update::Lenses(first, lenses) => self.run.lenses.extend((first..).zip(lenses)),
+            Update::Lenses(first, lenses) => {
+                let inspection = &mut self.chats.open.inspection;
+                // The user may have moved on to another reply.
+                if inspection.asked == Some(first..first + lenses.len()) {
+                    inspection.lenses.extend((first..).zip(lenses));
+                }
+            }
             Update::Swept(sweep) => self.benchmark.show(*sweep),
-            Update::Saved(path) => self.benchmark.notice = format!("Saved as {}", path.display()),
-            Update::Described(described) => {
-                self.about.context = described.2.plan.as_ref().map_or(0, |plan| plan.context);
-                (self.about.described, self.error) = (Some(described), None);
+            Update::Saved(path) => self.benchmark.saved.insert(0, path),
+            Update::Described(description) => {
+                self.about.context =
+                    description.report.plan.as_ref().map_or(0, |plan| plan.context);
+                self.about.description = Some(description);
             }
             Update::Listening(address) => self.serve.address = Some(address),
-            Update::Traffic(traffic) => self.serve.apply(traffic),
+            Update::Traffic(traffic) => self.serve.hear(traffic, self.model.as_ref()),
             Update::Trial(side, trial) => self.serve.trials.push((side, trial)),
             Update::Tuned(tuned) => self.serve.tuned = Some(tuned),
-            Update::Ended(outcome) => {
-                match outcome {
-                    Ok(()) => {}
-                    Err(Error::Cancelled) => self.stopped |= self.activity != Activity::Looking,
-                    Err(error) => self.error = Some(error),
+            Update::ServedReplyEnded(outcome) => {
+                if let Some(conversation) = self.chats.running() {
+                    conversation.end(failure(outcome));
                 }
-                (self.activity, self.progress, self.run.running, self.serve.address) =
-                    Default::default();
             }
+            Update::Ended(outcome) => {
+                if let (Activity::Loading | Activity::Training, Some(model)) =
+                    (self.activity, &self.model)
+                {
+                    self.wanted = model.options.clone();
+                }
+                self.end_job(failure(outcome));
+            }
+            Update::Crashed => self.end_job(None),
         }
     }
 
-    /// Whether the lens may be asked for these tokens now. A timed run is never disturbed.
-    pub fn may_read(&self, wanted: &Range<usize>) -> bool {
-        let run = &self.run;
-        let is_own_and_over =
-            run.recorded.is_none() && run.replay.is_none() && run.main().finished.is_some();
+    fn show_progress(&mut self, progress: Progress) {
+        if let Some((depth, agreement)) = progress.agreement {
+            let curve = self.about.curves.entry(depth).or_default();
+            let minutes = progress.done as f64 / 60.0;
+            curve.pop_if(|last| last.x == minutes);
+            curve.push(Mark::at(minutes, agreement.into()));
+        }
+        self.progress = Some(progress);
+    }
+
+    /// Timings, readings and plans of one model say nothing about another.
+    fn change_model(&mut self, model: Option<ModelInfo>) {
+        let options = |model: &Option<ModelInfo>| model.as_ref().map(|model| model.options.clone());
+        if options(&model) != options(&self.model) {
+            (self.about.description, self.about.has_asked) = (None, false);
+            (self.serve.trials, self.serve.tuned) = Default::default();
+            self.has_read_notes = false;
+            for conversation in self.chats.all() {
+                conversation.turns.iter_mut().for_each(|turn| turn.run = None);
+                conversation.inspection.lenses.clear();
+                conversation.inspection.asked = None;
+            }
+        }
+        self.model = model;
+    }
+
+    /// Why the inspected reply cannot be read through the lens, if it cannot.
+    pub fn lens_obstacle(&self) -> Option<String> {
+        let conversation = &self.chats.open;
+        let author = &conversation.inspected()?.answer.author;
+        let is_loaded =
+            self.model.as_ref().is_some_and(|model| model.author.fingerprint == author.fingerprint);
+        let is_playing = conversation.turns.iter().any(|turn| turn.replay.is_some());
+        if conversation.recorded.is_some() {
+            Some("A recording holds only what happened in its run.".into())
+        } else if !is_loaded {
+            Some(format!("Load {} to read this reply again.", author.model))
+        } else if !self.can_start() || is_playing {
+            Some("It is read once the work under way has ended.".into())
+        } else {
+            None
+        }
+    }
+
+    /// A timed run is never disturbed, and what has failed is not asked for again.
+    pub fn may_read(&self, wanted: &std::ops::Range<usize>) -> bool {
         self.activity == Activity::Idle
-            && self.model.is_some()
-            && is_own_and_over
-            && run.asked.as_ref() != Some(wanted)
-    }
-}
-
-impl RunView {
-    pub fn side(&self, side: Side) -> &ReplyView {
-        if side == Side::Full { &self.full } else { &self.early_exit }
-    }
-
-    pub fn side_mut(&mut self, side: Side) -> &mut ReplyView {
-        if side == Side::Full { &mut self.full } else { &mut self.early_exit }
-    }
-
-    /// Early exit's reply, unless that is switched off.
-    pub fn main(&self) -> &ReplyView {
-        self.side(self.shown.first().copied().unwrap_or(Side::EarlyExit))
-    }
-
-    pub fn move_pin(&mut self, step: isize) {
-        let last = self.main().tokens.len().checked_sub(1);
-        self.pinned = last.map(|last| {
-            self.pinned.map_or(0, |pinned| pinned.saturating_add_signed(step)).min(last)
-        });
-        self.follow_pin = true;
+            && self.lens_obstacle().is_none()
+            && self.chats.open.inspection.asked.as_ref() != Some(wanted)
     }
 }
 
 impl BenchmarkView {
     pub fn show(&mut self, sweep: Sweep) {
-        let date: String = sweep
-            .setup
-            .date
-            .chars()
-            .map(|letter| if letter.is_ascii_digit() { letter } else { '-' })
-            .collect();
-        (self.export_name, self.notice) = (format!("~/dssd-{date}"), String::new());
         (self.charts, self.sweep) = (charts::of_sweep(&sweep), Some(sweep));
-    }
-}
-
-impl ServeView {
-    fn apply(&mut self, traffic: Traffic) {
-        match traffic {
-            Traffic::Started { id, prompt } => {
-                self.requests.insert(id, (prompt, ReplyView::default(), false));
-                if self.requests.len() > REQUESTS_SHOWN {
-                    let ended =
-                        self.requests.iter().find(|(_, request)| request.2).map(|(id, _)| *id);
-                    self.requests.remove(&ended.unwrap_or(id));
-                }
-            }
-            Traffic::Event(id, event) => self
-                .requests
-                .get_mut(&id)
-                .into_iter()
-                .for_each(|request| request.1.apply(0.0, event.clone())),
-            Traffic::Ready(..) | Traffic::Refused { .. } => {}
-            Traffic::Ended(id, _) => {
-                if let Some((_, reply, has_ended)) = self.requests.get_mut(&id) {
-                    reply.finish(None);
-                    *has_ended = true;
-                }
-            }
-        }
-    }
-
-    pub fn is_quiet(&self) -> bool {
-        self.address.is_some() && self.requests.values().all(|request| request.2)
     }
 }

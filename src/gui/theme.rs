@@ -1,190 +1,200 @@
-//! Type, spacing and surfaces in light and dark, and the small widgets that the tabs share.
+//! Type, spacing and surfaces, in light and dark.
+//!
+//! The window itself is drawn in greys, so that a hue always stands for a source of tokens.
 
+use std::sync::Arc;
+
+use damascene_fonts_inter::{INTER_VARIABLE, INTER_VARIABLE_ITALIC};
+use egui::epaint::Shadow;
 use egui::{
-    Align2, Color32, FontId, Frame, Key, RichText, Stroke, TextEdit, TextStyle, Theme, Ui, pos2,
-    vec2,
+    Color32, CornerRadius, FontData, FontDefinitions, FontFamily, FontId, RichText, Stroke,
+    TextStyle, Theme, Ui, Visuals, vec2,
 };
 
-use crate::base::hardware::describe_size;
-use crate::base::watch::{Progress, Unit};
 use crate::decode::Source;
 use crate::report::palette;
 
-pub const ACCENT: Color32 = Color32::from_rgb(0x1D, 0x74, 0x6A);
+pub const WEIGHT_AXIS: &[u8; 4] = b"wght";
+pub const SEMIBOLD: f32 = 620.0;
+pub const CONTROL_HEIGHT: f32 = 28.0;
+const ITALIC: &str = "Inter Italic";
 
-pub fn install(context: &egui::Context) {
-    context.all_styles_mut(|style| {
-        let sizes = [
-            (TextStyle::Body, 14.5),
-            (TextStyle::Button, 14.5),
-            (TextStyle::Small, 12.5),
-            (TextStyle::Heading, 22.0),
-        ];
-        style
-            .text_styles
-            .extend(sizes.map(|(text_style, size)| (text_style, FontId::proportional(size))));
-        style.spacing.item_spacing = vec2(8.0, 7.0);
-        style.spacing.button_padding = vec2(10.0, 4.0);
-        style.spacing.slider_width = 120.0;
-        style.interaction.tooltip_delay = 0.15;
-        // A blinking cursor would keep an idle window repainting.
-        style.visuals.text_cursor.blink = false;
-        style.visuals.slider_trailing_fill = true;
-    });
-    // Panel, text, quiet text and selection.
-    let dark = (Theme::Dark, [0x15181C, 0xE4E7EB, 0xA3ABB5, 0x1D746A]);
-    let light = (Theme::Light, [0xF1F3F5, 0x16191D, 0x4F5761, 0x9FDCD2]);
-    for (theme, colours) in [dark, light] {
-        let [panel, text, quiet, selection] = colours.map(|colour: u32| {
-            let [_, red, green, blue] = colour.to_be_bytes();
-            Color32::from_rgb(red, green, blue)
-        });
-        context.style_mut_of(theme, |style| {
-            let visuals = &mut style.visuals;
-            visuals.panel_fill = panel;
-            visuals.weak_text_color = Some(quiet);
-            visuals.selection.bg_fill = selection;
-            visuals.selection.stroke.color = text;
-            visuals.widgets.noninteractive.fg_stroke.color = text;
-            visuals.widgets.inactive.fg_stroke.color = text;
-            visuals.widgets.inactive.bg_stroke = Stroke::new(1.0, quiet.gamma_multiply(0.35));
-        });
-    }
+#[derive(Clone, Copy)]
+pub struct Colours {
+    pub ground: Color32,
+    pub side: Color32,
+    pub card: Color32,
+    /// The user's messages, and controls under the pointer.
+    pub raised: Color32,
+    pub border: Color32,
+    pub selection: Color32,
+    pub text: Color32,
+    pub quiet: Color32,
+    pub error: Color32,
+    /// How much of a source's colour is mixed into the ground behind its text.
+    tint_strength: f32,
 }
 
-fn surface(ui: &Ui) -> Color32 {
-    if ui.visuals().dark_mode { Color32::from_rgb(0x1F, 0x23, 0x29) } else { Color32::WHITE }
+const LIGHT: Colours = Colours {
+    ground: hex(0xFDFDFE),
+    side: hex(0xF4F5F7),
+    card: hex(0xFFFFFF),
+    raised: hex(0xEBEDF1),
+    border: hex(0xDDE1E7),
+    selection: hex(0xD3DAE5),
+    text: hex(0x1A1D23),
+    quiet: hex(0x5C6572),
+    error: hex(0xC22F35),
+    tint_strength: 0.28,
+};
+
+const DARK: Colours = Colours {
+    ground: hex(0x181A1F),
+    side: hex(0x121417),
+    card: hex(0x202329),
+    raised: hex(0x2B2F37),
+    border: hex(0x343941),
+    selection: hex(0x3E4756),
+    text: hex(0xE7E9ED),
+    quiet: hex(0x9CA5B1),
+    error: hex(0xFF8287),
+    tint_strength: 0.21,
+};
+
+const fn hex(colour: u32) -> Color32 {
+    rgb(palette::rgb(colour))
 }
 
-pub fn side_frame(ui: &Ui) -> Frame {
-    Frame::new().fill(surface(ui)).inner_margin(14)
-}
-
-pub fn main_frame(ui: &Ui) -> Frame {
-    Frame::new().fill(ui.visuals().panel_fill).inner_margin(12)
-}
-
-pub fn card(ui: &Ui) -> Frame {
-    Frame::new()
-        .fill(surface(ui))
-        .stroke(ui.visuals().widgets.noninteractive.bg_stroke)
-        .corner_radius(6)
-        .inner_margin(12)
-}
-
-pub fn primary_button(label: &str) -> egui::Button<'_> {
-    egui::Button::new(RichText::new(label).color(Color32::WHITE))
-        .fill(ACCENT)
-        .min_size(vec2(110.0, 30.0))
-}
-
-pub fn hint(ui: &mut Ui, text: impl Into<String>) -> egui::Response {
-    ui.label(RichText::new(text).small().weak())
-}
-
-pub fn section(ui: &mut Ui, name: &str) {
-    ui.add_space(4.0);
-    ui.separator();
-    title(ui, name);
-}
-
-pub fn title(ui: &mut Ui, text: &str) {
-    ui.add(egui::Label::new(RichText::new(text).strong().size(16.0)).truncate());
-}
-
-pub fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
+pub const fn rgb([red, green, blue]: [u8; 3]) -> Color32 {
     Color32::from_rgb(red, green, blue)
 }
 
-/// An entry of a legend.
-pub fn swatch(ui: &mut Ui, colour: Color32, name: &str) {
-    let square = ui.allocate_space(vec2(10.0, 10.0)).1;
-    ui.painter().rect_filled(square, 2, colour);
-    hint(ui, name);
-    ui.add_space(5.0);
+pub fn colours(ui: &Ui) -> Colours {
+    if ui.visuals().dark_mode { DARK } else { LIGHT }
 }
 
-pub fn wide_card<T>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> T) -> T {
-    let card = card(ui).inner_margin(10).show(ui, |ui| {
-        ui.take_available_width();
-        ui.with_layout(egui::Layout::default(), contents).inner
-    });
-    card.inner
+pub fn source_colour(source: Source) -> Color32 {
+    rgb(palette::fill(source))
 }
 
-pub fn labelled(ui: &mut Ui, name: &str, control: impl egui::Widget) {
-    let label = ui.label(name);
-    ui.label_inputs_by(label.id, |ui| ui.add(control));
+pub fn semibold(text: impl Into<String>) -> RichText {
+    RichText::new(text).variation(WEIGHT_AXIS, SEMIBOLD)
 }
 
-/// A field that fills its row but for `spare`. Returns whether Enter was pressed in it.
-pub fn name_field(ui: &mut Ui, text: &mut String, name: &str, spare: f32) -> bool {
-    let field = TextEdit::singleline(text)
-        .hint_text(name)
-        .desired_width(ui.available_width() - spare)
-        .margin(4);
-    ui.add(field).accessible_name(name).lost_focus()
-        && ui.input(|input| input.key_pressed(Key::Enter))
+pub fn italic_family() -> FontFamily {
+    FontFamily::Name(ITALIC.into())
 }
 
-/// Returns whether Cancel was clicked.
-pub fn progress(ui: &mut Ui, progress: Option<&Progress>) -> bool {
-    if let Some(&Progress { ref label, done, total, unit, .. }) = progress {
-        hint(ui, label);
-        let text = match unit {
-            _ if total == 0 => String::new(),
-            Unit::Bytes => format!("{} of {}", describe_size(done), describe_size(total)),
-            Unit::Seconds => format!("{} min left", total.saturating_sub(done).div_ceil(60)),
-            Unit::Steps => format!("{done} of {total}"),
-        };
-        let bar = egui::ProgressBar::new(done as f32 / total.max(1) as f32);
-        ui.scope(|ui| {
-            // The usual track is white, like a light card.
-            ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.inactive.bg_fill;
-            ui.add(bar.text(text).corner_radius(3));
-        });
+impl Colours {
+    /// What stands behind a token's text. The full model's tokens have nothing.
+    pub fn tint(&self, source: Source) -> Option<Color32> {
+        let colour = rgb(palette::tint(source)?);
+        Some(self.ground.lerp_to_gamma(colour, self.tint_strength))
     }
-    ui.button("Cancel").clicked()
+
+    fn apply(&self, visuals: &mut Visuals) {
+        visuals.panel_fill = self.ground;
+        visuals.window_fill = self.card;
+        visuals.window_stroke = Stroke::new(1.0, self.border);
+        visuals.window_corner_radius = CornerRadius::same(12);
+        visuals.menu_corner_radius = CornerRadius::same(10);
+        visuals.popup_shadow =
+            Shadow { offset: [0, 6], blur: 20, spread: 0, color: Color32::from_black_alpha(36) };
+        visuals.window_shadow = visuals.popup_shadow;
+        visuals.extreme_bg_color = self.raised;
+        visuals.text_edit_bg_color = Some(self.card);
+        visuals.weak_text_color = Some(self.quiet);
+        visuals.error_fg_color = self.error;
+        visuals.selection.bg_fill = self.selection;
+        visuals.selection.stroke = Stroke::new(1.0, self.text);
+        visuals.text_cursor.stroke = Stroke::new(1.5, self.text);
+        // A blinking cursor would keep an idle window repainting.
+        visuals.text_cursor.blink = false;
+        visuals.handle_shape = egui::style::HandleShape::Circle;
+        let widgets = &mut visuals.widgets;
+        for (widget, fill) in [
+            (&mut widgets.noninteractive, self.card),
+            (&mut widgets.inactive, self.card),
+            (&mut widgets.hovered, self.raised),
+            (&mut widgets.active, self.selection),
+            (&mut widgets.open, self.raised),
+        ] {
+            widget.weak_bg_fill = fill;
+            widget.bg_fill = self.border;
+            widget.bg_stroke = Stroke::new(1.0, self.border);
+            widget.fg_stroke = Stroke::new(1.5, self.text);
+            widget.corner_radius = CornerRadius::same(6);
+            widget.expansion = 0.0;
+        }
+    }
 }
 
-/// -1 for the first key and 1 for the second, unless a control has the keyboard.
-pub fn arrow_step(ui: &Ui, keys: [Key; 2]) -> Option<isize> {
-    let is_free = ui.memory(|memory| memory.focused().is_none());
-    keys.into_iter()
-        .zip([-1, 1])
-        .find(|&(key, _)| is_free && ui.input(|input| input.key_pressed(key)))
-        .map(|(_, step)| step)
+pub fn install(context: &egui::Context) {
+    context.set_fonts(fonts());
+    context.all_styles_mut(|style| {
+        style.text_styles.extend([
+            (TextStyle::Body, FontId::proportional(13.5)),
+            (TextStyle::Button, FontId::proportional(13.5)),
+            (TextStyle::Small, FontId::proportional(12.0)),
+            (TextStyle::Heading, FontId::proportional(22.0)),
+            (TextStyle::Monospace, FontId::monospace(12.5)),
+        ]);
+        style.spacing.item_spacing = vec2(8.0, 8.0);
+        style.spacing.button_padding = vec2(10.0, 4.0);
+        style.spacing.interact_size.y = CONTROL_HEIGHT;
+        style.spacing.icon_width = 16.0;
+        style.spacing.icon_spacing = 7.0;
+        style.spacing.slider_rail_height = 4.0;
+        style.spacing.tooltip_width = 340.0;
+        style.spacing.menu_margin = 8.into();
+        style.interaction.tooltip_delay = 0.25;
+        style.interaction.selectable_labels = false;
+    });
+    for (theme, colours) in [(Theme::Light, LIGHT), (Theme::Dark, DARK)] {
+        context.style_mut_of(theme, |style| colours.apply(&mut style.visuals));
+    }
 }
 
-/// Leaves the arrow keys to [`arrow_step`].
-pub fn release_focus(ui: &Ui) {
-    ui.memory_mut(|memory| memory.focused().into_iter().for_each(|id| memory.surrender_focus(id)));
+/// egui's own fonts stay behind these, for the symbols that they lack.
+fn fonts() -> FontDefinitions {
+    let mut fonts = FontDefinitions::default();
+    let fallbacks = fonts.families[&FontFamily::Proportional].clone();
+    let mono = without_ligatures(damascene_fonts_jetbrains_mono::JETBRAINS_MONO_VARIABLE);
+    for (name, family, data) in [
+        ("Inter", FontFamily::Proportional, FontData::from_static(INTER_VARIABLE)),
+        (ITALIC, italic_family(), FontData::from_static(INTER_VARIABLE_ITALIC)),
+        ("JetBrains Mono", FontFamily::Monospace, FontData::from_owned(mono)),
+    ] {
+        fonts.font_data.insert(name.into(), Arc::new(data));
+        fonts.families.entry(family).or_insert_with(|| fallbacks.clone()).insert(0, name.into());
+    }
+    fonts
 }
 
-/// Marks the heads' depths and the top, left of `right`. `level` gives a depth's height.
-pub fn depth_axis(
-    ui: &Ui,
-    right: f32,
-    level: &dyn Fn(usize) -> f32,
-    layers: usize,
-    head_depths: &[usize],
-) {
-    let heads = head_depths
-        .iter()
-        .enumerate()
-        .map(|(head, &depth)| (Source::Head(head), depth, format!("Head {}: {depth}", head + 1)));
-    for (source, depth, name) in heads.chain([(Source::Full, layers, format!("Layer {layers}"))]) {
-        ui.painter().hline(
-            right - 4.0..=right + 6.0,
-            level(depth),
-            Stroke::new(2.5, rgb(palette::fill(source))),
-        );
-        ui.painter().text(
-            pos2(right - 8.0, level(depth)),
-            Align2::RIGHT_CENTER,
-            name,
-            FontId::proportional(11.5),
-            ui.visuals().text_color(),
-        );
+/// Code must read as it is spelled, with `<=` as two characters. egui has no switch for ligatures, so
+/// the table that holds them is renamed in the font's directory, which stays in alphabetical order.
+fn without_ligatures(font: &[u8]) -> Vec<u8> {
+    let mut font = font.to_vec();
+    if let Some(tag) = font.windows(4).position(|tag| tag == b"GSUB") {
+        font[tag + 3] = b'C';
+    }
+    font
+}
+
+#[test]
+fn text_has_a_contrast_of_at_least_4_5_on_every_surface() {
+    let contrast = |text: Color32, ground: Color32| {
+        let [text, ground] = [text, ground].map(|colour| [colour.r(), colour.g(), colour.b()]);
+        palette::contrast(text, ground)
+    };
+    for colours in [LIGHT, DARK] {
+        for ground in [colours.ground, colours.side, colours.card, colours.raised] {
+            for text in [colours.text, colours.quiet, colours.error] {
+                assert!(contrast(text, ground) >= 4.5, "{text:?} on {ground:?}");
+            }
+        }
+        for source in (0..5).map(Source::Head).chain(Source::BESIDE_HEADS) {
+            assert!(contrast(colours.text, colours.tint(source).unwrap()) >= 4.5, "{source:?}");
+        }
     }
 }

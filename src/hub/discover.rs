@@ -56,7 +56,7 @@ fn file(name: &str, path: PathBuf, source: &'static str) -> Found {
     Found { name: name.to_owned(), model: path.to_string_lossy().into_owned(), source, path }
 }
 
-fn gguf_files(folder: &Path, source: &'static str) -> impl Iterator<Item = Found> + use<> {
+pub fn gguf_files(folder: &Path, source: &'static str) -> impl Iterator<Item = Found> + use<> {
     let (names, folder) = (files_under(folder).into_iter(), folder.to_owned());
     names
         .filter(|name| starts_a_model(name))

@@ -14,6 +14,8 @@ use std::path::PathBuf;
 
 use self::cache::RepoCache;
 pub use self::discover::Found;
+#[cfg(feature = "gui")]
+pub use self::discover::gguf_files;
 use self::discover::{OtherCaches, files_under};
 use self::download::Client;
 pub use self::location::Location;

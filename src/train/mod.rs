@@ -4,6 +4,8 @@ mod adam;
 mod calibrate;
 mod data;
 mod fit;
+#[cfg(feature = "gui")]
+pub mod forecast;
 mod harvest;
 pub mod mixer;
 mod network;

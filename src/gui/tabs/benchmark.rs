@@ -1,107 +1,144 @@
-//! Every accuracy level against the full model: the verdict, the plots, and their export.
+//! Every accuracy level against the full model: the answer, the plots, and their export.
 
-use egui::{Button, ComboBox, DragValue, ScrollArea, Ui};
+use egui::{ComboBox, DragValue, Ui};
 
 use crate::base::files::expand_home;
-use crate::bench::sweep::{Kind, Sweep};
-use crate::gui::actions::{Action, typed_name};
-use crate::gui::plot;
-use crate::gui::settings::Settings;
-use crate::gui::state::{Activity, BenchmarkView, State};
-use crate::gui::theme::{self, hint, labelled, name_field};
+use crate::bench::sweep::{Kind, Setting, Sweep};
+use crate::gui::actions::Action;
+use crate::gui::files::{Browse, Export, typed_name};
+use crate::gui::settings::{Method, Settings};
+use crate::gui::state::{Activity, BenchmarkView, Dialog, State};
+use crate::gui::theme::semibold;
+use crate::gui::widgets::{
+    at_right, card, hint, labelled, name_field, page, paragraph, plot, primary_button, title,
+    was_entered,
+};
 
-pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) -> Option<Action> {
-    let mut action = None;
-    ui.horizontal(|ui| {
-        if ui.add_enabled(state.can_start(), theme::primary_button("Run benchmark")).clicked() {
-            action = Some(Action::Benchmark);
+const PLOT_HEIGHT: f32 = 210.0;
+
+pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
+    page(ui, "benchmark", |ui| {
+        let can_change = state.activity != Activity::Serving;
+        if let Some(sweep) = &state.benchmark.sweep {
+            let dialog = card(ui, |ui| answer(ui, sweep, settings, can_change));
+            plot::grid(ui, &state.benchmark.charts, PLOT_HEIGHT);
+            dialog.into_iter().for_each(|dialog| state.open_dialog(dialog));
         }
-        labelled(ui, "Tokens", DragValue::new(&mut settings.benchmark_tokens).range(2..=4096));
-        labelled(ui, "Repeats", DragValue::new(&mut settings.benchmark_repeats).range(1..=100));
-        ui.checkbox(&mut settings.benchmark_stock, "Stock candle")
-            .on_hover_text("Also time candle-transformers, in f32. Here its Qwen3 attention has one thread; `dssd sweep --stock` gives it all.");
-        name_field(ui, &mut settings.benchmark_prompts, "Prompts file (optional)", 0.0);
+        card(ui, |ui| setup(ui, settings, state.can_start(), actions));
+        card(ui, |ui| reopen(ui, &mut state.benchmark, actions));
     });
-    if state.activity == Activity::Benchmarking {
-        return theme::progress(ui, state.progress.as_ref()).then_some(Action::Stop);
-    }
-    let view = &mut state.benchmark;
-    action = action.or(reopen(ui, view));
-    let Some(sweep) = &view.sweep else {
-        let about = "The benchmark times every accuracy level against the full model, taking turns, on twelve \
-                     built-in prompts or your own. With the default model it takes a few minutes.";
-        hint(ui, about);
-        return action;
-    };
-    theme::card(ui).show(ui, |ui| {
-        ui.take_available_width();
-        ui.label(&sweep.verdict);
-        ui.horizontal(|ui| {
-            use_best(ui, sweep, settings);
-            name_field(ui, &mut view.export_name, "Export as", 200.0);
-            for (name, extension) in [("SVG", "svg"), ("CSV", "csv"), ("JSON", "json")] {
-                let button =
-                    ui.add_enabled(typed_name(&view.export_name).is_some(), Button::new(name));
-                if button
-                    .accessible_name(format!("Export {name}"))
-                    .on_hover_text("Export to the name on the left")
-                    .clicked()
-                {
-                    action = Some(Action::Export(extension));
+}
+
+fn answer(ui: &mut Ui, sweep: &Sweep, settings: &mut Settings, can_change: bool) -> Option<Dialog> {
+    ui.label(semibold(sweep.headline()).heading());
+    paragraph(ui, sweep.reasons());
+    let stock =
+        sweep.stock_tokens_per_second.map(|rate| format!(" candle's own model gave {rate:.1}."));
+    let rates = format!(
+        "The full model gave {:.1} tokens/s.{}",
+        sweep.full_tokens_per_second,
+        stock.unwrap_or_default()
+    );
+    hint(ui, format!("{rates}\n{}", sweep.setup.describe().join("\n")));
+    let mut dialog = None;
+    ui.horizontal(|ui| {
+        if let Some(best) = sweep.winner()
+            && primary_button(ui, can_change, "Use this setting").clicked()
+        {
+            adopt(best, sweep, settings);
+        }
+        at_right(ui, |ui| {
+            for extension in ["json", "csv", "svg"] {
+                if ui.button(format!("Export {}", extension.to_uppercase())).clicked() {
+                    let what = Export::Run(extension);
+                    let typed = what.suggest(&format!("dssd {}", sweep.setup.date));
+                    dialog = Some(Dialog::Export { what, typed });
                 }
             }
         });
-        if !view.notice.is_empty() {
-            hint(ui, &view.notice);
+    });
+    dialog
+}
+
+/// Lookup cannot be chosen alone, but Auto pauses whatever else does not pay.
+fn adopt(best: &Setting, sweep: &Sweep, settings: &mut Settings) {
+    settings.set_method(if best.kind == Kind::HeadsOnly {
+        Method::HeadsOnly
+    } else {
+        Method::Fastest
+    });
+    settings.auto = best.accuracy.is_none();
+    settings.ungated = sweep.setup.ungated && !settings.auto;
+    settings.accuracy = best.accuracy.unwrap_or(settings.accuracy);
+}
+
+fn setup(ui: &mut Ui, settings: &mut Settings, can_start: bool, actions: &mut Vec<Action>) {
+    title(ui, "Find the fastest setting");
+    hint(
+        ui,
+        "Every setting takes turns with the full model, on twelve built-in prompts or on your own. It takes a few minutes with a small model.",
+    );
+    ui.horizontal(|ui| {
+        at_right(ui, |ui| {
+            if ui.button("Browse…").accessible_name("Browse for prompts").clicked() {
+                actions.push(Action::Browse(Browse::Prompts));
+            }
+            name_field(
+                ui,
+                &mut settings.benchmark_prompts,
+                "A file of your own prompts, if you like",
+            );
+        });
+    });
+    ui.horizontal_wrapped(|ui| {
+        if primary_button(ui, can_start, "Run the benchmark").clicked() {
+            actions.push(Action::Benchmark);
         }
+        ui.add_space(8.0);
+        labelled(ui, "Tokens", DragValue::new(&mut settings.benchmark_tokens).range(2..=4096));
+        labelled(ui, "Repeats", DragValue::new(&mut settings.benchmark_repeats).range(1..=100));
+        ui.add_space(8.0);
+        ui.checkbox(&mut settings.benchmark_stock, "Also time candle's own model").on_hover_text(
+            "candle-transformers runs the same weights in f32, with none of dssd's kernels. Here its Qwen3 attention has one thread, and `dssd sweep --stock` gives it all.",
+        );
     });
-    let height = (ui.available_height() / 2.0 - 115.0).clamp(200.0, 340.0);
-    ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
-        plot::grid(ui, &view.charts, height);
-        let stock = sweep
-            .stock_tokens_per_second
-            .map_or(String::new(), |rate| format!(" Stock candle: {rate:.1}."));
-        hint(ui, format!("Full model: {:.1} tokens/s.{stock}", sweep.full_tokens_per_second));
-        sweep.setup.describe().into_iter().for_each(|line| drop(hint(ui, line)));
-    });
-    action
 }
 
-fn use_best(ui: &mut Ui, sweep: &Sweep, settings: &mut Settings) {
-    let best = sweep.best().filter(|best| best.speedup > 1.0 && best.kind != Kind::LookupOnly);
-    if ui.add_enabled(best.is_some(), Button::new("Use the best setting")).clicked()
-        && let Some(best) = best
-    {
-        (settings.early_exit, settings.lookup, settings.auto) =
-            (true, best.kind != Kind::HeadsOnly, best.accuracy.is_none());
-        settings.accuracy = best.accuracy.unwrap_or(settings.accuracy);
-    }
-}
-
-fn reopen(ui: &mut Ui, view: &mut BenchmarkView) -> Option<Action> {
-    let mut chosen = None;
+fn reopen(ui: &mut Ui, view: &mut BenchmarkView, actions: &mut Vec<Action>) {
+    title(ui, "Open an earlier run");
     ui.horizontal(|ui| {
         ui.add_enabled_ui(!view.saved.is_empty(), |ui| {
-            let picker = ComboBox::from_id_salt("saved runs")
-                .selected_text("Saved runs")
-                .width(130.0)
-                .show_ui(ui, |ui| {
+            let picker = ComboBox::from_id_salt("saved runs").selected_text("Saved runs").show_ui(
+                ui,
+                |ui| {
                     for path in &view.saved {
                         if ui
-                            .button(path.file_stem().unwrap_or_default().to_string_lossy())
+                            .selectable_label(
+                                false,
+                                path.file_stem().unwrap_or_default().to_string_lossy(),
+                            )
                             .clicked()
                         {
-                            chosen = Some(path.clone());
+                            actions.push(Action::OpenRun(path.clone()));
                         }
                     }
-                });
+                },
+            );
             picker.response.accessible_name("Saved runs");
         });
-        let entered = name_field(ui, &mut view.typed_run, "A saved run's file", 70.0);
-        let typed = typed_name(&view.typed_run);
-        if ui.add_enabled(typed.is_some(), Button::new("Open")).clicked() || entered {
-            chosen = typed.map(expand_home);
-        }
+        at_right(ui, |ui| {
+            let open =
+                ui.add_enabled(typed_name(&view.typed_run).is_some(), egui::Button::new("Open"));
+            if ui.button("Browse…").accessible_name("Browse for a run").clicked() {
+                actions.push(Action::Browse(Browse::SavedRun));
+            }
+            if was_entered(&name_field(ui, &mut view.typed_run, "A saved run's file"))
+                || open.clicked()
+            {
+                actions.extend(
+                    typed_name(&view.typed_run).map(|name| Action::OpenRun(expand_home(name))),
+                );
+            }
+        });
     });
-    chosen.map(Action::OpenRun)
 }

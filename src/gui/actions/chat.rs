@@ -1,0 +1,247 @@
+//! What can be done to a chat, and how its turns reach the model.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::base::error::Result;
+use crate::bench::recording::Recording;
+use crate::decode::StopReason;
+use crate::engine::request::Request;
+use crate::gui::App;
+use crate::gui::chat::{
+    Answer, Chat, Command, Conversation, CopyId, Editing, Errand, Pane, Purpose, Setup, Speaker,
+    Turn,
+};
+use crate::gui::settings::Settings;
+use crate::gui::state::{Activity, Field, Notice, Tab};
+use crate::gui::worker::{Question, Task};
+
+/// Turns are those of the open chat.
+pub enum ChatAction {
+    New,
+    Open(PathBuf),
+    Rename {
+        path: PathBuf,
+        title: String,
+    },
+    Delete(PathBuf),
+    PlayRecorded,
+    /// Sends what is in the composer.
+    Send,
+    Stop,
+    Regenerate(usize),
+    Ask(Errand),
+    /// Ends the editing, and with `resend` answers the message again.
+    SaveEdit {
+        resend: bool,
+    },
+    Remove(usize, Speaker),
+    Undo,
+}
+
+impl App {
+    pub(super) fn act_on_chat(&mut self, action: ChatAction) -> Result<()> {
+        match action {
+            ChatAction::New => self.show_chat(Conversation::default()),
+            ChatAction::Open(path) => self.open_chat(path),
+            ChatAction::Rename { path, title } => self.rename_chat(path, title),
+            ChatAction::Delete(path) => self.delete_chat(path),
+            ChatAction::PlayRecorded => {
+                let json = include_str!("../../../assets/recorded-run.json");
+                if let Ok(recording) = serde_json::from_str::<Recording>(json) {
+                    self.show_chat(Conversation::of_recording(recording));
+                }
+            }
+            ChatAction::Send => self.send(),
+            ChatAction::Stop => self.stop_reply(),
+            ChatAction::Regenerate(turn) => {
+                self.prepare_change("The reply was replaced.", turn, true);
+                self.state.chats.open.ask(turn, Purpose::Answer, false);
+            }
+            ChatAction::Ask(Errand { turn, purpose, may_drop_turns }) => {
+                self.state.chats.open.ask(turn, purpose, may_drop_turns);
+            }
+            ChatAction::SaveEdit { resend } => self.save_edit(resend),
+            ChatAction::Remove(turn, speaker) => {
+                let news = if speaker == Speaker::User {
+                    "The turn was deleted."
+                } else {
+                    "The reply was deleted."
+                };
+                self.prepare_change(news, turn, false);
+                let open = &mut self.state.chats.open;
+                let prompt = open.turns[turn].saved.prompt.clone();
+                open.replace(
+                    turn,
+                    (speaker == Speaker::Model).then_some(Turn { prompt, answer: None }),
+                );
+            }
+            ChatAction::Undo => self.undo(),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self) {
+        if self.settings.prompt.trim().is_empty() || self.state.chats.open.is_streaming() {
+            return;
+        }
+        if self.state.chats.open.recorded.is_some() {
+            self.show_chat(Conversation::default());
+        }
+        let prompt = std::mem::take(&mut self.settings.prompt);
+        self.state.chats.open.add_prompt(prompt.trim_matches(['\n', '\r']).trim_end().to_owned());
+        (self.state.tab, self.state.focus, self.state.notice) =
+            (Tab::Chat, Some(Field::Composer), None);
+    }
+
+    fn stop_reply(&mut self) {
+        let open = &mut self.state.chats.open;
+        open.waiting = None;
+        open.turns.iter_mut().filter(|turn| turn.replay.is_some()).for_each(|turn| turn.play(None));
+        self.state.focus = Some(Field::Composer);
+        // The engine ends its own reply with figures, so it is worth waiting for.
+        match self.state.activity {
+            Activity::Replying if open.running.is_some() => self.worker.stop_job(),
+            _ => self.interrupt(),
+        }
+    }
+
+    /// Ends the open chat's work at once, so that its turns can be changed.
+    pub(super) fn interrupt(&mut self) {
+        let open = &mut self.state.chats.open;
+        open.waiting = None;
+        if open.running.is_some() {
+            open.end(None);
+            match self.state.activity {
+                Activity::Serving => self.worker.abandon_served_reply(),
+                _ => self.worker.stop_job(),
+            }
+        }
+    }
+
+    /// Makes sure that a change to a turn loses nothing. If it `branches`, the later turns go, and
+    /// the chat as it stood is kept as another one.
+    fn prepare_change(&mut self, news: &str, turn: usize, branches: bool) {
+        self.interrupt();
+        let open = &mut self.state.chats.open;
+        let before = open.snapshot();
+        if branches && turn + 1 < open.turns.len() {
+            open.truncate(turn + 1);
+            let title = format!("Earlier version of {}", before.title);
+            self.state.notify(format!("The later turns are kept in the chat “{title}”."));
+            self.store.send(Command::Save(CopyId::default(), Chat { title, ..before }));
+        } else if !branches || open.turns[turn].reply.is_some() {
+            self.state.notice = Some(Notice { text: news.into(), undo: Some((open.copy, before)) });
+        }
+    }
+
+    fn save_edit(&mut self, resend: bool) {
+        let Some(Editing { turn, speaker, text, .. }) = self.state.chats.open.editing.take() else {
+            return;
+        };
+        self.prepare_change("The message was changed.", turn, resend);
+        let open = &mut self.state.chats.open;
+        let mut changed = Turn::clone(&open.turns[turn].saved);
+        match speaker {
+            Speaker::User => changed.prompt = text,
+            Speaker::Model => changed.answer = changed.answer.map(|answer| answer.rewritten(text)),
+        }
+        changed.answer.take_if(|_| resend);
+        open.replace(turn, Some(changed));
+        if resend {
+            open.ask(turn, Purpose::Answer, false);
+        }
+        self.state.focus = Some(Field::Composer);
+    }
+
+    fn undo(&mut self) {
+        let undo = self.state.notice.take().and_then(|notice| notice.undo);
+        if let Some((copy, chat)) = undo.filter(|(copy, _)| *copy == self.state.chats.open.copy) {
+            self.interrupt();
+            let open = &mut self.state.chats.open;
+            let title = std::mem::take(&mut open.title);
+            *open = Conversation::new(copy, open.path.take(), Chat { title, ..chat });
+            open.touch();
+        }
+    }
+
+    /// Gives the model to a chat that waits for it, if it is free or is serving.
+    pub fn start_waiting_reply(&mut self) {
+        let Self { settings, state, worker, .. } = self;
+        let served = state.serve.model.as_ref();
+        if !(state.can_start() || served.is_some()) || state.chats.running().is_some() {
+            return;
+        }
+        let Some(conversation) = state.chats.all().find(|own| own.waiting.is_some()) else {
+            return;
+        };
+        let (copy, Some(errand)) = (conversation.copy, conversation.waiting) else { return };
+        let question = question(settings, conversation, errand, served.is_none());
+        match served {
+            Some(model) => worker.start_served_reply(model.clone(), question),
+            None => self.start_with(self.state.options(), Task::Reply(Box::new(question))),
+        }
+        self.state.chats.all().filter(|own| own.copy == copy).for_each(Conversation::begin);
+    }
+}
+
+/// A shared batch cannot be timed, so `may_compare` is false while serving.
+fn question(
+    settings: &Settings,
+    conversation: &Conversation,
+    errand: Errand,
+    may_compare: bool,
+) -> Question {
+    let turn = &conversation.turns[errand.turn];
+    let compares = errand.purpose == Purpose::Compare || settings.compare && may_compare;
+    let request = settings
+        .request(settings.max_tokens.unwrap_or(usize::MAX), settings.early_exit || compares);
+    let setup = Setup {
+        system: settings.system(),
+        thinking: settings.thinking,
+        first_turn: conversation.first_turn.min(errand.turn),
+        ..Setup::default()
+    };
+    let mut question = Question {
+        turns: conversation.saved_turns(errand.turn + 1),
+        start: Answer { setup, ..Answer::default() },
+        may_drop_turns: errand.may_drop_turns,
+        request: Request { reports_prefill: true, ..request },
+        sampling: settings.sampling(),
+        panes: vec![Pane::Reply],
+        repeat: None,
+    };
+    match (errand.purpose, turn.answer()) {
+        (Purpose::Continue, Some(answer)) => {
+            question.start = answer.clone();
+            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
+            // The tokens of a character that was cut short have no text, and are drawn again.
+            while question.start.tokens.pop_if(|last| last.text.is_empty()).is_some() {}
+        }
+        (Purpose::Compare, Some(answer)) => {
+            question.start = Answer {
+                author: answer.author.clone(),
+                setup: answer.setup.clone(),
+                ..Answer::default()
+            };
+            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
+            question.repeat =
+                turn.run.clone().filter(|_| answer.setup.drafts && answer.figures.is_some());
+            match &mut question.repeat {
+                Some(run) => {
+                    question.panes = vec![Pane::Full];
+                    if answer.stop_reason == Some(StopReason::Cancelled) {
+                        Arc::make_mut(run).request.max_tokens = answer.tokens.len().max(1);
+                    }
+                }
+                None => {
+                    question.panes = vec![Pane::Rerun, Pane::Full];
+                    question.request.max_tokens = answer.tokens.len().max(2);
+                }
+            }
+        }
+        _ if compares => question.panes.push(Pane::Full),
+        _ => {}
+    }
+    question
+}

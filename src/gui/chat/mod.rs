@@ -1,0 +1,20 @@
+//! Chats: what is saved of them, and what the window knows of one that is open.
+
+mod conversation;
+mod file;
+mod folder;
+mod replay;
+mod reply_view;
+mod saved;
+mod store;
+#[cfg(test)]
+mod tests;
+mod turn_view;
+
+pub use self::conversation::{Conversation, Editing, Errand, Inspection, Purpose, Speaker};
+pub use self::folder::{CopyId, Folder, Summary};
+pub use self::replay::Pace;
+pub use self::reply_view::{Fate, ReplyView, Row};
+pub use self::saved::{Answer, Author, Chat, Figures, Setup, Turn};
+pub use self::store::{Command, News, Store};
+pub use self::turn_view::{Pane, Run, SideLayout, TurnView};

@@ -1,0 +1,164 @@
+//! What is saved of a chat. The field names are the stored format, which `docs/chats.md` describes.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decode::{Source, StopReason};
+use crate::engine::reply::{Reply, Token, per};
+
+const TITLE_CHARACTERS: usize = 60;
+
+/// Cheap to clone, since its turns are shared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Chat {
+    pub title: String,
+    /// In milliseconds since 1970.
+    pub updated: i64,
+    /// The turns before this one no longer fit the context, and the model does not see them.
+    pub first_turn: usize,
+    pub turns: Vec<Arc<Turn>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub prompt: String,
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub author: Author,
+    pub setup: Setup,
+    /// What the user typed in the model's place. It comes before the tokens.
+    pub written: String,
+    pub tokens: Vec<Token>,
+    /// For each token, the time since the first.
+    pub seconds: Vec<f32>,
+    /// Absent if the user wrote it, or if the program ended before the reply did.
+    pub stop_reason: Option<StopReason>,
+    pub figures: Option<Figures>,
+}
+
+/// The model that gave an answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Author {
+    pub model: String,
+    /// The same for every quantisation of a model, all of which share their token ids.
+    pub fingerprint: String,
+    pub layers: usize,
+    pub head_depths: Vec<usize>,
+}
+
+/// How an answer was asked for, so that its prompt can be made again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub system: Option<String>,
+    pub thinking: bool,
+    pub first_turn: usize,
+    pub prompt_tokens: usize,
+    /// Absent for a greedy reply.
+    pub seed: Option<u64>,
+    pub drafts: bool,
+    /// One for each head, at the accuracy level that was used. Absent on Auto.
+    pub thresholds: Option<Vec<Option<f32>>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub first_token_seconds: f64,
+    /// Absent for a reply of one token.
+    pub tokens_per_second: Option<f64>,
+    pub tokens_per_round: f64,
+    pub drafted: usize,
+    pub accepted: usize,
+    pub probes: usize,
+    pub mean_exit_depth: f64,
+    /// A sentence for each drafter that was paused.
+    pub pauses: Vec<String>,
+    /// From a few plain steps of the full model.
+    pub estimated_speedup: Option<f64>,
+    /// These two are from a whole run of it.
+    pub measured_speedup: Option<f64>,
+    pub identical: Option<bool>,
+}
+
+impl Chat {
+    pub fn title_from(prompt: &str) -> String {
+        let words: Vec<&str> = prompt.split_whitespace().take(TITLE_CHARACTERS).collect();
+        let text = words.join(" ").replace(char::is_control, "");
+        match text.char_indices().nth(TITLE_CHARACTERS) {
+            Some((end, _)) => format!("{}…", text[..end].trim_end()),
+            None => text,
+        }
+    }
+
+    pub fn to_markdown(&self) -> String {
+        let mut text = format!("# {}\n", self.title);
+        for turn in &self.turns {
+            text += &format!("\n## You\n\n{}\n", turn.prompt);
+            if let Some(answer) = &turn.answer {
+                text += &format!("\n## {}\n\n{}\n", answer.author.model, answer.text());
+            }
+        }
+        text
+    }
+}
+
+impl Answer {
+    pub fn text(&self) -> String {
+        let tokens = self.tokens.iter().map(|token| token.text.as_str());
+        [self.written.as_str()].into_iter().chain(tokens).collect()
+    }
+
+    /// The text is now the user's, so it has no tokens, colours or figures.
+    pub fn rewritten(self, text: String) -> Self {
+        if text == self.text() {
+            return self;
+        }
+        Self { author: self.author, setup: self.setup, written: text, ..Self::default() }
+    }
+}
+
+/// How many bytes at the start of a reply are a reasoning model's thoughts.
+pub fn thinking_length(text: &str) -> usize {
+    if !text.trim_start().starts_with("<think>") {
+        return 0;
+    }
+    let answer = text.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());
+    text.len() - answer.len()
+}
+
+impl Turn {
+    /// What later turns see of the reply, which leaves its thinking out.
+    pub fn spoken_answer(&self) -> Option<String> {
+        let mut text = self.answer.as_ref()?.text();
+        Some(text.split_off(thinking_length(&text))).filter(|text| !text.is_empty())
+    }
+}
+
+impl Figures {
+    pub fn of(reply: &Reply) -> Self {
+        let stats = &reply.stats;
+        let heads = reply.heads.iter().enumerate().map(|(head, own)| (Source::Head(head), own));
+        let drafters = heads.chain(reply.draft_model.iter().map(|own| (Source::DraftModel, own)));
+        let pauses = drafters.clone().filter_map(|(source, report)| {
+            Some(format!("{}: it was paused, because {}.", source.name(), report.paused.as_ref()?))
+        });
+        Self {
+            first_token_seconds: stats.first_token_seconds.unwrap_or(stats.prefill_seconds),
+            tokens_per_second: Some(stats.tokens_per_second).filter(|&rate| rate > 0.0),
+            tokens_per_round: per(reply.tokens.len().saturating_sub(1), stats.rounds as f64),
+            drafted: stats.drafted,
+            accepted: stats.accepted,
+            probes: drafters.map(|(_, report)| report.probes).sum(),
+            mean_exit_depth: stats.mean_exit_depth,
+            pauses: pauses.collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn speedup(&self) -> Option<f64> {
+        self.measured_speedup.or(self.estimated_speedup)
+    }
+}

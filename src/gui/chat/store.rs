@@ -1,0 +1,121 @@
+//! The thread that reads and writes chats, so that the window never waits for the disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+
+use super::folder::{CopyId, Folder, Saved, Summary};
+use super::saved::Chat;
+use crate::base::error::{Error, Result, refuse};
+use crate::base::files::write_atomically;
+
+/// They are carried out in order, so a chat that is opened again holds all that was saved of it.
+pub enum Command {
+    List {
+        query: String,
+    },
+    Open(PathBuf),
+    /// Reads a chat again if something else has changed its file.
+    Refresh(CopyId),
+    Save(CopyId, Chat),
+    Rename {
+        path: PathBuf,
+        title: String,
+    },
+    Delete(PathBuf),
+    Export {
+        path: PathBuf,
+        to: PathBuf,
+    },
+}
+
+pub enum News {
+    Nothing,
+    Listed(Vec<Summary>),
+    /// `replaces` is the copy that was refreshed.
+    Opened {
+        path: PathBuf,
+        copy: CopyId,
+        chat: Chat,
+        replaces: Option<CopyId>,
+    },
+    Saved(CopyId, Saved),
+    Exported(PathBuf),
+    Failed(Error),
+}
+
+pub struct Store {
+    commands: Option<Sender<Command>>,
+    news: Receiver<News>,
+    thread: Option<JoinHandle<()>>,
+    unanswered: usize,
+}
+
+impl Store {
+    pub fn spawn(home: Option<&Path>, window: egui::Context) -> Self {
+        let ((commands, queue), (reporter, news)) = (mpsc::channel(), mpsc::channel());
+        let mut folder = home.map(Folder::new);
+        let thread = std::thread::spawn(move || {
+            for command in queue {
+                reporter
+                    .send(carry_out(folder.as_mut(), command).unwrap_or_else(News::Failed))
+                    .ok();
+                window.request_repaint();
+            }
+        });
+        Self { commands: Some(commands), news, thread: Some(thread), unanswered: 0 }
+    }
+
+    pub fn send(&mut self, command: Command) {
+        if self.commands.as_ref().is_some_and(|commands| commands.send(command).is_ok()) {
+            self.unanswered += 1;
+        }
+    }
+
+    pub fn news(&mut self) -> Vec<News> {
+        let news: Vec<News> = self.news.try_iter().collect();
+        self.unanswered -= news.len();
+        news
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unanswered == 0
+    }
+}
+
+/// Waits for the last saves.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.commands = None;
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
+    }
+}
+
+fn carry_out(folder: Option<&mut Folder>, command: Command) -> Result<News> {
+    let Some(folder) = folder else {
+        refuse!("there is no home folder to keep chats in. Set DSSD_HOME to one.");
+    };
+    let open = |folder: &mut Folder, path: PathBuf, replaces| {
+        folder.open(&path).map(|(copy, chat)| News::Opened { path, copy, chat, replaces })
+    };
+    match command {
+        Command::List { query } => Ok(News::Listed(folder.list(&query))),
+        Command::Open(path) => open(folder, path, None),
+        Command::Refresh(copy) => match folder.changed(copy) {
+            Some(path) => open(folder, path, Some(copy)),
+            None => Ok(News::Nothing),
+        },
+        Command::Save(copy, chat) => Ok(News::Saved(copy, folder.save(copy, &chat)?)),
+        Command::Rename { path, title } => {
+            let (copy, chat) = folder.open(&path)?;
+            Ok(News::Saved(copy, folder.save(copy, &Chat { title, ..chat })?))
+        }
+        Command::Delete(path) => folder.delete(&path).map(|()| News::Nothing),
+        Command::Export { path, to } => {
+            write_atomically(&to, folder.open(&path)?.1.to_markdown().as_bytes())?;
+            Ok(News::Exported(to))
+        }
+    }
+}

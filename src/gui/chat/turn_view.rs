@@ -1,0 +1,138 @@
+//! One turn of an open chat: its reply, any comparison beside it, and how they are laid out.
+
+use std::sync::Arc;
+
+use super::replay::{Pace, Replay};
+use super::reply_view::ReplyView;
+use super::saved::{Answer, Turn};
+use crate::decode::StopReason;
+use crate::engine::request::Request;
+use crate::gui::widgets::chips::Flow;
+use crate::gui::widgets::markdown::Document;
+use crate::text::prompts::EncodedPrompt;
+
+/// Where a run's tokens go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pane {
+    /// The turn's own reply, which is saved.
+    Reply,
+    /// Early exit run afresh for a comparison, since the reply's own timing no longer holds.
+    Rerun,
+    Full,
+}
+
+/// Exactly what the engine was given, so that the full model can be given the same.
+#[derive(Clone)]
+pub struct Run {
+    pub prompt: EncodedPrompt,
+    pub request: Request,
+}
+
+#[derive(Default)]
+pub struct TurnView {
+    /// As it was last saved. Its answer may lag behind a reply that is running.
+    pub saved: Arc<Turn>,
+    pub reply: Option<ReplyView>,
+    pub rerun: Option<ReplyView>,
+    pub full: Option<ReplyView>,
+    /// Present if the model that is loaded gave the reply, in one run.
+    pub run: Option<Arc<Run>>,
+    pub replay: Option<Replay>,
+    pub layout: Layout,
+    pub is_prompt_unfolded: bool,
+    pub shows_thinking: bool,
+}
+
+/// What is kept between frames to spare their work. It is dropped when a text changes, unless the
+/// text only grows.
+#[derive(Default)]
+pub struct Layout {
+    pub height: Option<f32>,
+    pub sides: [SideLayout; 2],
+}
+
+#[derive(Default)]
+pub struct SideLayout {
+    pub thinking: PartLayout,
+    pub answer: PartLayout,
+}
+
+#[derive(Default)]
+pub struct PartLayout {
+    pub document: Document,
+    pub flow: Flow,
+}
+
+impl TurnView {
+    pub fn new(saved: Arc<Turn>) -> Self {
+        Self { reply: saved.answer.as_ref().map(ReplyView::of_saved), saved, ..Self::default() }
+    }
+
+    pub fn pane(&mut self, pane: Pane) -> &mut Option<ReplyView> {
+        match pane {
+            Pane::Reply => &mut self.reply,
+            Pane::Rerun => &mut self.rerun,
+            Pane::Full => &mut self.full,
+        }
+    }
+
+    fn originals(&self) -> Vec<&ReplyView> {
+        self.rerun.iter().chain(&self.reply).take(1).chain(&self.full).collect()
+    }
+
+    /// What is on show: one reply, or early exit's and then the full model's.
+    pub fn sides(&self) -> Vec<&ReplyView> {
+        self.replay
+            .as_ref()
+            .map_or_else(|| self.originals(), |replay| replay.sides.iter().collect())
+    }
+
+    pub fn main(&self) -> Option<&ReplyView> {
+        self.sides().first().copied()
+    }
+
+    pub fn answer(&self) -> Option<&Answer> {
+        self.reply.as_ref().map(|reply| &reply.answer)
+    }
+
+    /// Brings `saved` up to date with the reply.
+    pub fn sync(&mut self) {
+        let (prompt, answer) = (self.saved.prompt.clone(), self.answer().cloned());
+        self.saved = Arc::new(Turn { prompt, answer });
+    }
+
+    pub fn close_comparison(&mut self) {
+        (self.rerun, self.full) = (None, None);
+        self.play(None);
+    }
+
+    pub fn play(&mut self, pace: Option<Pace>) {
+        self.replay = pace.map(|pace| Replay::new(pace, &self.originals()));
+        self.layout.sides = Default::default();
+    }
+
+    pub fn advance_replay(&mut self, now: f64) {
+        if let Some(mut replay) = self.replay.take() {
+            self.replay = replay.advance(now, &self.originals()).then_some(replay);
+        }
+    }
+
+    /// Sets early exit against the full model, once that has run to its end.
+    pub fn measure(&mut self) {
+        let (Some(own), Some(full)) = (self.rerun.as_mut().or(self.reply.as_mut()), &self.full)
+        else {
+            return;
+        };
+        let full_rate = full.answer.figures.as_ref().and_then(|figures| figures.tokens_per_second);
+        let ids =
+            |reply: &ReplyView| reply.tokens().iter().map(|token| token.id).collect::<Vec<_>>();
+        let is_identical = ids(own) == ids(full) && own.text == full.text;
+        if let Some(figures) = &mut own.answer.figures
+            && full.answer.stop_reason != Some(StopReason::Cancelled)
+        {
+            figures.identical = Some(is_identical);
+            figures.measured_speedup =
+                figures.tokens_per_second.zip(full_rate).map(|(own, full)| own / full);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What the colours of the inspected reply mean, and the switch between its two views.
+
+use egui::{FontId, Rect, Role, ScrollArea, Sense, Ui, WidgetInfo, vec2};
+
+use crate::decode::Source;
+use crate::engine::reply::per;
+use crate::gui::settings::Settings;
+use crate::gui::state::State;
+use crate::gui::theme::{CONTROL_HEIGHT, colours};
+use crate::gui::widgets::token::{self, Look, Standing};
+use crate::gui::widgets::{at_left, at_right, chips, segments};
+
+/// Clicking an entry highlights its tokens.
+pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) {
+    let Some(reply) = state.chats.open.inspected() else { return };
+    let (depths, total) = (&reply.answer.author.head_depths, reply.tokens().len());
+    let count = |source: &Source| reply.counts.get(source).copied().unwrap_or(0);
+    let by_depth =
+        [Source::Lookup, Source::DraftModel].into_iter().chain((0..depths.len()).map(Source::Head));
+    let is_listed = |source: &Source| count(source) > 0 || state.highlight == Some(*source);
+    let sources: Vec<Source> = by_depth.filter(is_listed).chain([Source::Full]).collect();
+    let entries = |ui: &mut Ui| {
+        ui.spacing_mut().item_spacing.x = 0.0;
+        for source in sources {
+            let is_on = state.highlight == Some(source);
+            let response = entry(ui, source, per(count(&source), total as f64), is_on);
+            let label = format!("{}: {} of {total} tokens", source.name(), count(&source));
+            response.widget_info(|| WidgetInfo::selected(Role::Button, true, is_on, &label));
+            let about =
+                format!("{}\nClick to highlight its tokens.", token::explain(source, depths));
+            if response.on_hover_text(about).clicked() {
+                state.highlight = (!is_on).then_some(source);
+            }
+        }
+    };
+    ui.horizontal(|ui| {
+        at_right(ui, |ui| {
+            segments(ui, &mut settings.shows_tokens, &[(false, "Text"), (true, "Tokens")]);
+            at_left(ui, |ui| ScrollArea::horizontal().id_salt("legend").show(ui, entries));
+        });
+    });
+}
+
+fn entry(ui: &mut Ui, source: Source, share: f64, is_on: bool) -> egui::Response {
+    let colours = colours(ui);
+    let text = format!("{} · {:.0}%", source.name(), 100.0 * share);
+    let galley = ui.painter().layout_no_wrap(text, FontId::proportional(12.0), colours.quiet);
+    let (rect, response) =
+        ui.allocate_exact_size(vec2(galley.size().x + 38.0, CONTROL_HEIGHT), Sense::click());
+    if is_on || response.hovered() {
+        ui.painter().rect_filled(rect, 6, colours.raised);
+    }
+    let swatch = Rect::from_center_size(rect.left_center() + vec2(15.0, 0.0), vec2(18.0, 14.0));
+    chips::paint(ui, swatch, "", source, Standing::Kept, Look::default());
+    ui.painter().galley(
+        rect.left_center() + vec2(30.0, -galley.size().y / 2.0),
+        galley,
+        colours.quiet,
+    );
+    response
+}

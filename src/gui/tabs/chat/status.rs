@@ -1,0 +1,172 @@
+//! The line under a turn that says what it waits for, how far it is, or why it has no whole reply.
+
+use egui::{Label, RichText, Ui};
+
+use super::reply::{ask, continue_obstacle};
+use crate::base::error::Error;
+use crate::decode::StopReason;
+use crate::device::DeviceChoice;
+use crate::engine::LoadOptions;
+use crate::gui::actions::{Action, ChatAction};
+use crate::gui::chat::{Errand, Purpose};
+use crate::gui::settings::Settings;
+use crate::gui::state::{Activity, State, Tab};
+use crate::gui::theme::colours;
+use crate::gui::widgets::{
+    card, counted, describe_progress, grouped, hint, meter, sentence, share_done,
+};
+
+pub fn show(
+    ui: &mut Ui,
+    index: usize,
+    settings: &Settings,
+    state: &mut State,
+    actions: &mut Vec<Action>,
+) {
+    let conversation = &state.chats.open;
+    let is_here = |errand: &Errand| errand.turn == index;
+    if conversation.waiting.as_ref().is_some_and(is_here) {
+        ui.horizontal(|ui| hint(ui, waiting_for(state.activity)));
+    } else if conversation.running.as_ref().is_some_and(is_here) {
+        if conversation.is_streaming() {
+            ui.horizontal(|ui| running(ui, index, state));
+        }
+    } else if let Some((errand, error)) =
+        conversation.failure.as_ref().filter(|(errand, _)| is_here(errand))
+    {
+        if matches!(error.cause(), Error::Overlong(_)) {
+            let errand = *errand;
+            return full_context(ui, errand, state, actions);
+        }
+        card(ui, |ui| failure(ui, *errand, error, state, actions));
+    } else if let Some(place) = &conversation.recorded {
+        hint(
+            ui,
+            format!("This run was recorded with {place}. It says nothing about this machine."),
+        );
+    } else {
+        ending(ui, index, settings, state, actions);
+    }
+}
+
+fn waiting_for(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Loading => "Waiting for the model to load",
+        Activity::Training => "Waiting for training to end",
+        Activity::Benchmarking => "Waiting for the benchmark to end",
+        Activity::Tuning => "Waiting for the tuner to end",
+        _ => "Waiting for the model",
+    }
+}
+
+fn running(ui: &mut Ui, index: usize, state: &State) {
+    let conversation = &state.chats.open;
+    let sides = conversation.turns[index].sides();
+    let written = sides.iter().position(|side| side.is_running);
+    match (&conversation.progress, written) {
+        (Some(progress), _) => {
+            meter(ui, 120.0, share_done(Some(progress)), "Progress");
+            hint(ui, describe_progress(progress))
+        }
+        (None, Some(0)) => {
+            hint(ui, format!("Writing · {}", counted(sides[0].tokens().len(), "token")))
+        }
+        (None, Some(_)) => hint(ui, "Timing the full model alone"),
+        (None, None) => hint(ui, "Starting"),
+    };
+}
+
+fn failure(ui: &mut Ui, errand: Errand, error: &Error, state: &State, actions: &mut Vec<Action>) {
+    ui.add(Label::new(RichText::new(sentence(error)).color(colours(ui).error)).selectable(true));
+    ui.horizontal(|ui| {
+        if matches!(error, Error::Gpu(_)) && ui.button("Use the CPU").clicked() {
+            actions
+                .push(Action::Load(LoadOptions { device: DeviceChoice::Cpu, ..state.options() }));
+            actions.push(Action::Chat(ChatAction::Ask(errand)));
+        }
+        if ui.button("Ask again").clicked() {
+            actions.push(Action::Chat(ChatAction::Ask(errand)));
+        }
+    });
+}
+
+/// Offers only what is possible: turns to drop, and room to raise the context.
+fn full_context(ui: &mut Ui, errand: Errand, state: &mut State, actions: &mut Vec<Action>) {
+    let Some((context, most)) =
+        state.model.as_ref().map(|model| (model.context, model.most_context))
+    else {
+        return;
+    };
+    let conversation = &state.chats.open;
+    let first_turn = match (errand.purpose, conversation.turns[errand.turn].answer()) {
+        (Purpose::Continue, Some(answer)) => answer.setup.first_turn,
+        _ => conversation.first_turn,
+    };
+    let can_drop = first_turn < errand.turn && !errand.may_drop_turns;
+    let advice = match errand.purpose {
+        _ if can_drop => "The model can leave the oldest turns unread. They stay in the chat.",
+        Purpose::Continue => {
+            "This turn fills it alone. Send a new message, and this turn can be left unread."
+        }
+        _ => "This message is too long for it alone. Edit it to be shorter.",
+    };
+    card(ui, |ui| {
+        ui.spacing_mut().item_spacing.y = 8.0;
+        ui.label(format!("The context of {} tokens is full. {advice}", grouped(context)));
+        if !can_drop && context >= most {
+            return;
+        }
+        ui.horizontal(|ui| {
+            if can_drop && ui.button("Drop the oldest turns").clicked() {
+                actions
+                    .push(Action::Chat(ChatAction::Ask(Errand { may_drop_turns: true, ..errand })));
+            }
+            if context < most && ui.button("Raise the context").clicked() {
+                state.go_to(Tab::Model);
+            }
+        });
+    });
+}
+
+/// Only the last turn is offered a way on. The others have their buttons.
+fn ending(
+    ui: &mut Ui,
+    index: usize,
+    settings: &Settings,
+    state: &mut State,
+    actions: &mut Vec<Action>,
+) {
+    let conversation = &state.chats.open;
+    let (turn, is_last) = (&conversation.turns[index], index + 1 == conversation.turns.len());
+    let Some(answer) = turn.answer() else {
+        if is_last && ui.button("Answer").clicked() {
+            actions.push(ask(index, Purpose::Answer));
+        }
+        return;
+    };
+    let can_continue = is_last && continue_obstacle(index, state).is_none();
+    let is_full =
+        state.model.as_ref().is_some_and(|model| conversation.context_used() >= model.context);
+    let why = match answer.stop_reason {
+        Some(StopReason::Context) if can_continue && is_full => {
+            let errand = Errand { turn: index, purpose: Purpose::Continue, may_drop_turns: false };
+            return full_context(ui, errand, state, actions);
+        }
+        Some(StopReason::Context) => "The context was full here.",
+        Some(StopReason::Length) if settings.max_tokens.is_some() => {
+            "It reached the limit on tokens in Settings."
+        }
+        Some(StopReason::Length) => "It reached a limit on tokens.",
+        Some(StopReason::Cancelled) => "It was stopped here.",
+        None if answer.written.is_empty() || !answer.tokens.is_empty() => {
+            "dssd closed before this reply had ended."
+        }
+        _ => return,
+    };
+    ui.horizontal(|ui| {
+        hint(ui, why);
+        if can_continue && ui.button("Continue the reply").clicked() {
+            actions.push(ask(index, Purpose::Continue));
+        }
+    });
+}

@@ -1,0 +1,102 @@
+//! An empty chat, which says what drafting and verifying are.
+
+use egui::{Align2, FontId, Rect, RichText, Role, ScrollArea, Sense, Ui, WidgetInfo, pos2, vec2};
+
+use crate::decode::Source;
+use crate::gui::actions::{Action, ChatAction};
+use crate::gui::settings::Settings;
+use crate::gui::state::{Field, State};
+use crate::gui::theme::{colours, semibold};
+use crate::gui::widgets::token::{Look, Standing};
+use crate::gui::widgets::{Icon, card, chips, column, quiet_button};
+
+const WIDTH: f32 = 580.0;
+const HEIGHT: f32 = 390.0;
+const EXPLANATION: &str = "Cheap drafters guess the next few tokens, and the full model verifies them all in \
+    one step. Right guesses are kept and tinted, so you get exactly the full model's reply, in fewer steps.";
+const SUGGESTIONS: [(&str, &str); 3] = [
+    ("Explain something", "Why does ice float on water?"),
+    ("Write some code", "Write a Python function that counts the words in a file."),
+    ("Make a plan", "Plan three simple dinners for a busy week."),
+];
+
+/// One round, in three steps.
+const STEPS: [(&str, &str); 3] = [
+    ("Draft", "three quick guesses"),
+    ("Verify", "one step checks them all"),
+    ("Keep", "three tokens for that step"),
+];
+const WORDS: [&str; 5] = ["The", "cat", "sat", "on", "a"];
+
+pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
+    let above = ((ui.available_height() - HEIGHT) / 2.0).max(12.0);
+    ScrollArea::vertical().id_salt("welcome").auto_shrink(false).show(ui, |ui| {
+        ui.add_space(above);
+        column(ui, WIDTH, |ui| {
+            ui.label(semibold("The full model's reply, sooner").size(26.0));
+            ui.label(RichText::new(EXPLANATION).size(15.0).line_height(Some(23.0)).weak());
+            ui.add_space(8.0);
+            card(ui, picture);
+            ui.add_space(4.0);
+            ui.horizontal_wrapped(|ui| {
+                for (name, prompt) in SUGGESTIONS {
+                    if ui.add_enabled(settings.prompt.is_empty(), egui::Button::new(name)).clicked()
+                    {
+                        (settings.prompt, state.focus) = (prompt.into(), Some(Field::Composer));
+                    }
+                }
+                if quiet_button(ui, false, "Watch a recorded run").clicked() {
+                    actions.push(Action::Chat(ChatAction::PlayRecorded));
+                }
+            });
+        });
+    });
+}
+
+fn picture(ui: &mut Ui) {
+    let (area, response) =
+        ui.allocate_exact_size(vec2(ui.available_width(), 132.0), Sense::hover());
+    let label =
+        "Picture: three tokens are drafted, two are kept, and the full model replaces the third.";
+    response.widget_info(|| WidgetInfo::labeled(Role::Image, true, label));
+    let (colours, painter) = (colours(ui), ui.painter());
+    for (step, (name, about)) in STEPS.into_iter().enumerate() {
+        let middle = area.top() + 20.0 + 46.0 * step as f32;
+        let write = |x, text: &str, size, colour| {
+            painter.text(
+                pos2(x, middle),
+                Align2::LEFT_CENTER,
+                text,
+                FontId::proportional(size),
+                colour,
+            )
+        };
+        write(area.left() + 4.0, &format!("{}  {name}", step + 1), 14.0, colours.text);
+        let mut left = area.left() + 92.0;
+        for (place, word) in WORDS.into_iter().enumerate() {
+            let (word, source, standing) = match (step, place) {
+                (_, 0 | 1) => (word, Source::Full, Standing::Kept),
+                (0, _) => (word, Source::DraftModel, Standing::Pending),
+                (1, 4) => (word, Source::DraftModel, Standing::Rejected),
+                (_, 4) => ("the", Source::Full, Standing::Kept),
+                _ => (word, Source::DraftModel, Standing::Kept),
+            };
+            let chip = Rect::from_min_size(pos2(left, middle - 13.0), vec2(44.0, 26.0));
+            chips::paint(ui, chip, word, source, standing, Look::default());
+            if step == 1 && place >= 2 {
+                let icon = if standing == Standing::Kept { Icon::Tick } else { Icon::Close };
+                painter.circle(
+                    chip.right_top() + vec2(-3.0, -2.0),
+                    8.5,
+                    colours.card,
+                    (1.0, colours.border),
+                );
+                icon.paint(painter, chip.right_top() + vec2(-3.0, -2.0), standing.ink(ui));
+            }
+            left += 50.0;
+        }
+        if left + 170.0 < area.right() {
+            write(left + 14.0, about, 13.0, colours.quiet);
+        }
+    }
+}

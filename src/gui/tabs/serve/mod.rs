@@ -1,0 +1,90 @@
+//! The Serve tab: the server, its requests, and the tuner.
+
+mod log;
+mod tuner;
+
+use std::net::SocketAddr;
+
+use egui::{DragValue, RichText, Ui};
+
+use self::log::Log;
+use crate::bench::compare::Side;
+use crate::gui::actions::Action;
+use crate::gui::settings::Settings;
+use crate::gui::state::{Activity, State};
+use crate::gui::widgets::{card, copy_button, hint, labelled, page, primary_button, title};
+use crate::gui::worker::{ModelInfo, ServedModel};
+use crate::serve::http::Traffic;
+use crate::serve::tune::Tuned;
+use crate::serve::tune::controller::Trial;
+
+#[derive(Default)]
+pub struct ServeView {
+    pub address: Option<SocketAddr>,
+    /// How the chat reaches the model while the server has it.
+    pub model: Option<ServedModel>,
+    log: Log,
+    pub trials: Vec<(Side, Trial)>,
+    pub tuned: Option<Box<Tuned>>,
+}
+
+impl ServeView {
+    pub fn hear(&mut self, traffic: Traffic, model: Option<&ModelInfo>) {
+        match traffic {
+            Traffic::Ready(queue, encoder) => {
+                self.model = model.map(|info| ServedModel { queue, encoder, info: info.clone() });
+                // Requests are numbered from the server's start.
+                self.log = Log::default();
+            }
+            other => self.log.hear(other),
+        }
+    }
+
+    pub fn close(&mut self) {
+        (self.address, self.model) = (None, None);
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.model.is_some() && self.log.is_quiet()
+    }
+}
+
+pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
+    page(ui, "serve", |ui| {
+        card(ui, |ui| server(ui, settings, state, actions));
+        card(ui, |ui| state.serve.log.show(ui));
+        tuner::show(ui, settings, state, actions);
+    });
+}
+
+fn server(ui: &mut Ui, settings: &mut Settings, state: &State, actions: &mut Vec<Action>) {
+    title(ui, "Server");
+    let is_tuned = state.serve.tuned.as_ref().is_some_and(|tuned| tuned.meets_limits);
+    let load = if is_tuned { ", with the load that the tuner found" } else { "" };
+    let about = format!(
+        "It speaks the OpenAI API to this machine only{load}. It takes the method, the accuracy and Think as they \
+         stand when it starts. You can go on chatting while it runs."
+    );
+    hint(ui, about);
+    ui.horizontal(|ui| {
+        let is_on = state.activity == Activity::Serving;
+        if primary_button(
+            ui,
+            is_on || state.can_start(),
+            if is_on { "Stop the server" } else { "Start the server" },
+        )
+        .clicked()
+        {
+            actions.push(if is_on { Action::Stop } else { Action::Serve });
+        }
+        ui.add_space(8.0);
+        match state.serve.address {
+            Some(address) => {
+                let url = format!("http://{address}/v1");
+                ui.label(RichText::new(&url).monospace());
+                copy_button(ui, "Copy the address", || url);
+            }
+            None => labelled(ui, "Port", DragValue::new(&mut settings.port)),
+        }
+    });
+}

@@ -1,0 +1,137 @@
+//! A [`Chart`] in the window.
+
+use egui::{FontId, ScrollArea, Ui};
+use egui_plot::{AxisHints, Bar, BarChart, GridMark, Line, LineStyle, Plot, PlotUi, Points};
+
+use super::{card, short_hint, swatch};
+use crate::gui::theme;
+use crate::report::charts::{Chart, Series, Style};
+
+/// More points than this are a curve, and get no dots.
+const MOST_DOTS: usize = 40;
+
+/// Two or three cards to a row.
+pub fn grid(ui: &mut Ui, charts: &[Chart], height: f32) {
+    let per_row = if ui.available_width() > 1100.0 && charts.len() > 2 { 3 } else { 2 };
+    for row in charts.chunks(per_row) {
+        ui.columns(per_row, |columns| {
+            for (ui, chart) in columns.iter_mut().zip(row) {
+                card(ui, |ui| show(ui, chart, height));
+            }
+        });
+    }
+}
+
+/// Every chart takes the same room, whatever it has for a legend.
+pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
+    ui.scope(|ui| {
+        ui.spacing_mut().item_spacing.y = 2.0;
+        ui.spacing_mut().interact_size.y = 20.0;
+        ui.add(egui::Label::new(theme::semibold(chart.title)).truncate());
+        short_hint(ui, &chart.setting);
+        ui.style_mut().override_text_style = Some(egui::TextStyle::Small);
+        ScrollArea::horizontal().id_salt(chart.title).show(ui, |ui| {
+            ui.horizontal(|ui| {
+                ui.allocate_space([0.0, 20.0].into());
+                chart
+                    .legend()
+                    .for_each(|series| swatch(ui, theme::rgb(series.colour), &series.name));
+            });
+        });
+        let [[left, right], [low, high]] = chart.ranges();
+        let [mut x_axis, y_axis] = [
+            axis(AxisHints::new_x(), chart.x_label, 36.0),
+            axis(AxisHints::new_y(), chart.y_label, 44.0),
+        ];
+        let mut x_step = round_step(right - left);
+        if !chart.names.is_empty() {
+            (x_axis, x_step) = (x_axis.formatter(|mark, _| chart.name_at(mark.value)), 1.0);
+        }
+        let plot = Plot::new(chart.title)
+            .height(height)
+            .custom_x_axes(vec![x_axis])
+            .custom_y_axes(vec![y_axis])
+            .x_grid_spacer(|_| ticks([left, right], x_step))
+            .y_grid_spacer(|_| ticks([low, high], round_step(high - low)))
+            .grid_color(ui.visuals().weak_text_color().gamma_multiply(0.5))
+            .show_grid([false, true])
+            .show_background(false)
+            .allow_drag(false)
+            .allow_zoom(false)
+            .allow_scroll(false)
+            .allow_boxed_zoom(false)
+            .allow_axis_zoom_drag(false);
+        let drawn = plot.show(ui, |plot| {
+            plot.set_plot_bounds_x(left..=right);
+            plot.set_plot_bounds_y(low..=high);
+            chart.series.iter().for_each(|series| draw(plot, series));
+        });
+        drawn.response.accessible_name(format!("Plot: {}", chart.title));
+    });
+}
+
+/// 1, 2 or 5 times a power of ten. egui_plot steps by tens, which leaves a small plot one label.
+fn round_step(span: f64) -> f64 {
+    let power = 10f64.powf((span / 7.0).log10().floor());
+    [1.0, 2.0, 5.0]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|step| span / step <= 7.0)
+        .unwrap_or(10.0 * power)
+}
+
+fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32) -> AxisHints<'a> {
+    hints
+        .label(label)
+        .min_thickness(thickness)
+        .formatter(|mark, _| tick_label(mark))
+        .label_spacing(0.0..=1.0)
+        .tick_label_font(FontId::proportional(11.0))
+}
+
+/// egui_plot's own labels suit only steps of ten: by 0.05 they read 0.4, 0.4, 0.5.
+fn tick_label(GridMark { value, step_size }: GridMark) -> String {
+    let decimals = (-step_size.log10() - 1e-6).ceil() as usize;
+    format!("{value:.decimals$}")
+}
+
+fn ticks([low, high]: [f64; 2], step_size: f64) -> Vec<GridMark> {
+    let steps = (low / step_size).ceil() as i64..=(high / step_size).floor() as i64;
+    steps.take(100).map(|step| GridMark { value: step as f64 * step_size, step_size }).collect()
+}
+
+fn draw(plot: &mut PlotUi, series: &Series) {
+    let colour = theme::rgb(series.colour);
+    let points: Vec<[f64; 2]> = series.marks.iter().map(|mark| [mark.x, mark.y]).collect();
+    let spans = series.marks.iter().filter_map(|mark| Some((mark.x, mark.span?)));
+    match series.style {
+        Style::Guide => plot
+            .line(Line::new(&series.name, points).color(colour).style(LineStyle::dashed_loose())),
+        Style::Bars { width } => {
+            let bars = spans.map(|(x, [base, top])| {
+                Bar::new(x, top - base).base_offset(base).width(width).fill(colour)
+            });
+            plot.bar_chart(BarChart::new(&series.name, bars.collect()).color(colour));
+        }
+        Style::Line => {
+            spans.for_each(|(x, [low, high])| {
+                plot.line(Line::new("", vec![[x, low], [x, high]]).color(colour))
+            });
+            if points.len() <= MOST_DOTS {
+                plot.points(Points::new("", points.clone()).color(colour).radius(3.0));
+            }
+            plot.line(Line::new(&series.name, points).color(colour).width(2.0));
+        }
+    }
+}
+
+#[test]
+fn a_tick_has_as_many_decimals_as_its_step() {
+    let labels = |range: [f64; 2]| -> Vec<String> {
+        ticks(range, round_step(range[1] - range[0])).into_iter().map(tick_label).collect()
+    };
+    assert_eq!(labels([0.34, 0.52]), ["0.35", "0.40", "0.45", "0.50"]);
+    assert_eq!(labels([0.005, 0.045]), ["0.01", "0.02", "0.03", "0.04"]);
+    assert_eq!(labels([0.9, 2.6]), ["1.0", "1.5", "2.0", "2.5"]);
+    assert_eq!(labels([0.0, 65.0]), ["0", "10", "20", "30", "40", "50", "60"]);
+}

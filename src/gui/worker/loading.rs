@@ -1,0 +1,132 @@
+//! Which model is loaded, and changing it.
+
+use std::path::PathBuf;
+
+use super::{ModelInfo, Reporter, Update, heads_list, model_list};
+use crate::base::error::{Error, Result, refuse};
+use crate::base::hardware;
+use crate::draft::store::{Kept, Origin};
+use crate::engine::{Engine, LoadOptions};
+use crate::gui::chat::Author;
+use crate::hub::Hub;
+use crate::train::forecast;
+
+pub struct EngineSlot {
+    pub hub: Hub,
+    loaded: Option<Loaded>,
+}
+
+pub struct Loaded {
+    pub options: LoadOptions,
+    pub engine: Engine,
+}
+
+impl EngineSlot {
+    pub fn new(hub: Hub) -> Self {
+        Self { hub, loaded: None }
+    }
+
+    pub fn loaded(&mut self) -> Option<&mut Loaded> {
+        self.loaded.as_mut()
+    }
+
+    pub fn unload(&mut self) {
+        self.loaded = None;
+    }
+
+    /// Loads the model unless it is loaded already.
+    pub fn require(&mut self, options: &LoadOptions, reporter: &Reporter) -> Result<&mut Loaded> {
+        let loaded = match self.loaded.take_if(|loaded| loaded.options == *options) {
+            Some(loaded) => loaded,
+            None => self.load(options, reporter)?,
+        };
+        reporter.send(Update::Model(Some(Box::new(loaded.describe(&self.hub)))));
+        Ok(self.loaded.insert(loaded))
+    }
+
+    /// The old model goes only once the new one has passed its checks. It still goes before the new
+    /// one is read, so that the two never need room together, and it comes back if that fails.
+    fn load(&mut self, options: &LoadOptions, reporter: &Reporter) -> Result<Loaded> {
+        self.list_models(options, reporter);
+        if let Some(old) = &self.loaded {
+            let mut room = old.engine.plan().room;
+            room.ram = self.free_ram();
+            options.check(room, &self.hub, &reporter.watch)?;
+        }
+        let old_options = self.loaded.take().map(|old| old.options);
+        reporter.send(Update::Model(None));
+        let load = |options: LoadOptions| {
+            Engine::load(&options, &self.hub, &reporter.watch)
+                .map(|engine| Loaded { options, engine })
+        };
+        let outcome = load(options.clone());
+        match &outcome {
+            Ok(new) => {
+                let listings = model_list::listings(options, new.engine.plan().room.ram, &self.hub);
+                reporter.send(Update::Listings(listings));
+            }
+            Err(Error::Cancelled) => {}
+            Err(_) => self.loaded = old_options.and_then(|options| load(options).ok()),
+        }
+        outcome
+    }
+
+    /// What the loaded model holds counts as free, since another would take its place.
+    pub fn free_ram(&self) -> u64 {
+        let before_loading = self.loaded.as_ref().map_or(0, |loaded| loaded.engine.plan().room.ram);
+        hardware::memory().free.max(before_loading)
+    }
+
+    pub fn list_models(&self, options: &LoadOptions, reporter: &Reporter) {
+        reporter.send(Update::Listings(model_list::listings(options, self.free_ram(), &self.hub)));
+    }
+
+    pub fn announce(&self, reporter: &Reporter) {
+        let info = self.loaded.as_ref().map(|loaded| Box::new(loaded.describe(&self.hub)));
+        reporter.send(Update::Model(info));
+    }
+}
+
+pub fn author_of(engine: &Engine) -> Author {
+    Author {
+        model: engine.identity().name.clone(),
+        fingerprint: engine.identity().fingerprint.clone(),
+        layers: engine.model().config().layers,
+        head_depths: engine.heads().depths().to_vec(),
+    }
+}
+
+impl Loaded {
+    pub fn heads_folder(&self, kind: Kept, hub: &Hub) -> Result<PathBuf> {
+        match &hub.data_home {
+            Some(home) => Ok(kind.folder(home, self.engine.identity())),
+            None => refuse!("there is no home folder to keep heads in. Set DSSD_HOME to one."),
+        }
+    }
+
+    /// They are now the model's default, so its options need name none.
+    pub fn use_new_heads(&mut self, folder: PathBuf) -> Result<()> {
+        self.engine.use_heads(Origin::Folder(folder))?;
+        self.options.heads = None;
+        Ok(())
+    }
+
+    fn describe(&self, hub: &Hub) -> ModelInfo {
+        let Self { options, engine } = self;
+        let trained = self.heads_folder(Kept::Trained, hub);
+        ModelInfo {
+            options: options.clone(),
+            author: author_of(engine),
+            device: engine.device(),
+            context: engine.context(),
+            most_context: engine.model().config().max_positions,
+            can_think: engine.encoder().can_think(),
+            heads: heads_list::choices(options, engine, hub),
+            draft_model: engine.draft_model().clone(),
+            heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
+            calibration: engine.heads().calibration().clone(),
+            can_resume_training: trained.is_ok_and(|folder| forecast::can_resume(&folder)),
+            notes: engine.notes(),
+        }
+    }
+}

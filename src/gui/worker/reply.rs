@@ -1,0 +1,214 @@
+//! Answering a turn of a chat, with the engine itself or through the running server.
+
+use std::sync::{Arc, mpsc};
+
+use super::{ReplyUpdate, Reporter, Update};
+use crate::base::error::{Error, Result};
+use crate::base::watch::Watch;
+use crate::bench::compare::Side;
+use crate::bench::estimate;
+use crate::bench::recording::Stopwatch;
+use crate::decode::StopReason;
+use crate::engine::Engine;
+use crate::engine::encoder::{Encoder, Framing};
+use crate::engine::queue::{RequestSender, Submission};
+use crate::engine::reply::{Event, Reply};
+use crate::engine::request::{Accuracy, Request};
+use crate::gui::chat::{Answer, Author, Pane, Run, Turn};
+use crate::sample::{Sampler, SamplingOptions};
+use crate::text::prompts::{EncodedPrompt, Message, Role};
+
+/// Dropping turns frees this much of the context. Each drop means reading the rest again, so it
+/// should not be needed at every turn.
+const ROOM_AFTER_DROP: f32 = 0.4;
+
+pub struct Question {
+    /// The last is the one to answer, and any answer that it has is ignored.
+    pub turns: Vec<Arc<Turn>>,
+    /// The reply's set-up, and what it already holds if it is to be continued.
+    pub start: Answer,
+    pub may_drop_turns: bool,
+    /// The worker adds the sampler, which can depend on the model.
+    pub request: Request,
+    pub sampling: SamplingOptions,
+    /// The runs to make, in order.
+    pub panes: Vec<Pane>,
+    /// A run to repeat, in place of one that is made from the turns.
+    pub repeat: Option<Arc<Run>>,
+}
+
+/// Whatever can run a prompt.
+pub trait Replier {
+    fn encoder(&self) -> Encoder;
+    fn author(&self) -> Author;
+    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>>;
+    fn run(
+        &mut self,
+        run: &Run,
+        watch: &Watch,
+        on_event: Box<dyn FnMut(Event) + Send>,
+    ) -> Result<Reply>;
+    /// Absent where the full model cannot be timed.
+    fn full_rate(&mut self, reply: &Reply, sampler: Sampler, watch: &Watch) -> Result<Option<f64>>;
+}
+
+/// The loaded model while the server has it.
+#[derive(Clone)]
+pub struct ServedModel {
+    pub queue: RequestSender,
+    pub encoder: Encoder,
+    pub info: super::ModelInfo,
+}
+
+impl Replier for Engine {
+    fn encoder(&self) -> Encoder {
+        self.encoder()
+    }
+
+    fn author(&self) -> Author {
+        super::loading::author_of(self)
+    }
+
+    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>> {
+        self.heads().calibration().nearest(accuracy).map(|level| level.thresholds.clone())
+    }
+
+    fn run(
+        &mut self,
+        run: &Run,
+        watch: &Watch,
+        mut on_event: Box<dyn FnMut(Event) + Send>,
+    ) -> Result<Reply> {
+        self.generate(&run.prompt, &run.request, watch, &mut on_event)
+    }
+
+    fn full_rate(&mut self, reply: &Reply, sampler: Sampler, watch: &Watch) -> Result<Option<f64>> {
+        estimate::full_model_rate(self, reply, sampler, watch).map(Some)
+    }
+}
+
+impl Replier for ServedModel {
+    fn encoder(&self) -> Encoder {
+        self.encoder.clone()
+    }
+
+    fn author(&self) -> Author {
+        self.info.author.clone()
+    }
+
+    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>> {
+        self.info.calibration.nearest(accuracy).map(|level| level.thresholds.clone())
+    }
+
+    fn run(
+        &mut self,
+        run: &Run,
+        watch: &Watch,
+        on_event: Box<dyn FnMut(Event) + Send>,
+    ) -> Result<Reply> {
+        let (Run { prompt, request }, (sender, ending)) = (run.clone(), mpsc::channel());
+        request.check()?;
+        let on_end = Box::new(move |outcome| drop(sender.send(outcome)));
+        self.queue.submit(Submission { prompt, request, watch: watch.clone(), on_event, on_end });
+        ending.recv().unwrap_or(Err(Error::Cancelled))
+    }
+
+    fn full_rate(&mut self, _: &Reply, _: Sampler, _: &Watch) -> Result<Option<f64>> {
+        Ok(None)
+    }
+}
+
+/// The prompt that `answer` was given, or would be, as the reply to the last of `turns`. It ends
+/// with what the user wrote of the reply.
+pub fn encode(encoder: &Encoder, turns: &[Arc<Turn>], answer: &Answer) -> Result<EncodedPrompt> {
+    let (setup, last) = (&answer.setup, turns.len().saturating_sub(1));
+    let mut messages: Vec<Message> =
+        setup.system.iter().map(|text| Message::new(Role::System, text)).collect();
+    for (index, turn) in turns.iter().enumerate().skip(setup.first_turn.min(last)) {
+        messages.push(Message::new(Role::User, &turn.prompt));
+        let spoken = turn.spoken_answer().filter(|_| index < last);
+        messages.extend(spoken.map(|text| Message::new(Role::Assistant, text)));
+    }
+    let prompt = encoder.encode(&messages, Framing::Chat { thinking: setup.thinking })?;
+    encoder.extend(prompt, &answer.written, &[])
+}
+
+/// The first turn from which the chat leaves room, or else the last turn.
+fn first_turn_that_fits(encoder: &Encoder, turns: &[Arc<Turn>], answer: &Answer) -> usize {
+    let most = (1.0 - ROOM_AFTER_DROP) * encoder.context() as f32;
+    let candidates: Vec<usize> = (answer.setup.first_turn..turns.len() - 1).collect();
+    let mut trial = answer.clone();
+    let too_long = candidates.partition_point(|&first| {
+        trial.setup.first_turn = first;
+        let length =
+            encode(encoder, turns, &trial).map_or(usize::MAX, |prompt| prompt.tokens.len());
+        length.saturating_add(answer.tokens.len()) as f32 > most
+    });
+    answer.setup.first_turn + too_long
+}
+
+/// Completes `answer`'s set-up, and returns the run that goes on from it.
+fn prepare(model: &dyn Replier, question: &Question, answer: &mut Answer) -> Result<Run> {
+    let encoder = model.encoder();
+    if question.may_drop_turns {
+        answer.setup.first_turn = first_turn_that_fits(&encoder, &question.turns, answer);
+    }
+    let prompt = encode(&encoder, &question.turns, answer)?;
+    let sampler =
+        encoder.sampler(question.sampling, Framing::Chat { thinking: answer.setup.thinking });
+    let drafting = question.request.drafting;
+    answer.author = model.author();
+    answer.setup.prompt_tokens = prompt.tokens.len();
+    answer.setup.seed = (!sampler.is_greedy()).then_some(sampler.seed);
+    answer.setup.drafts = drafting.is_some();
+    answer.setup.thresholds = match drafting.map(|drafting| drafting.accuracy) {
+        Some(Accuracy::Level(accuracy)) => model.thresholds(accuracy),
+        _ => None,
+    };
+    let ids: Vec<u32> = answer.tokens.iter().map(|token| token.id).collect();
+    let prompt = encoder.extend(prompt, "", &ids)?;
+    Ok(Run { prompt, request: Request { sampler, ..question.request.clone() } })
+}
+
+pub fn answer(model: &mut dyn Replier, question: &Question, reporter: &Reporter) -> Result<()> {
+    let mut answer = question.start.clone();
+    let drafted = match &question.repeat {
+        Some(run) => Arc::clone(run),
+        None => Arc::new(prepare(model, question, &mut answer)?),
+    };
+    let tell = |update| reporter.send(Update::Reply(update));
+    for &pane in &question.panes {
+        let mut run = Arc::clone(&drafted);
+        if pane == Pane::Full {
+            Arc::make_mut(&mut run).request = Side::Full.of(&drafted.request);
+            answer.setup.drafts = false;
+        }
+        tell(ReplyUpdate::Started {
+            pane,
+            answer: Box::new(answer.clone()),
+            run: Arc::clone(&run),
+        });
+        let (own, mut stopwatch) = (reporter.clone(), Stopwatch::default());
+        let on_event = move |event| {
+            own.send(Update::Reply(ReplyUpdate::Event {
+                pane,
+                seconds: stopwatch.seconds(),
+                event,
+            }));
+        };
+        let reply = model.run(&run, &reporter.watch, Box::new(on_event))?;
+        tell(ReplyUpdate::Finished(pane, Box::new(reply.clone())));
+        if reply.stop_reason == StopReason::Cancelled {
+            return Err(Error::Cancelled);
+        }
+        let wants_estimate = question.panes == [Pane::Reply] && answer.setup.drafts;
+        if wants_estimate
+            && reply.tokens.len() > 1
+            && let Some(full_rate) =
+                model.full_rate(&reply, run.request.sampler, &reporter.watch)?
+        {
+            tell(ReplyUpdate::Estimated { full_rate });
+        }
+    }
+    Ok(())
+}

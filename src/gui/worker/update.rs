@@ -1,0 +1,88 @@
+//! What the worker tells the window.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{HeadsChoice, Listing};
+use crate::base::error::Result;
+use crate::base::watch::Progress;
+use crate::bench::compare::Side;
+use crate::bench::sweep::Sweep;
+use crate::draft::calibration::Calibration;
+use crate::engine::reply::{Event, Reply};
+use crate::engine::{DraftModelState, LoadOptions};
+use crate::gui::chat::{Answer, Author, Pane, Run};
+use crate::inspect::lens::TokenLens;
+use crate::inspect::report::{Machine, ModelReport};
+use crate::serve::http::Traffic;
+use crate::serve::tune::Tuned;
+use crate::serve::tune::controller::Trial;
+
+pub enum Update {
+    Listings(Vec<Listing>),
+    /// What was asked to be loaded is a folder that holds these.
+    FolderOfModels(Vec<Listing>),
+    Progress(Progress),
+    /// `None` once the old model has been freed.
+    Model(Option<Box<ModelInfo>>),
+    Reply(ReplyUpdate),
+    /// From this token of the reply on.
+    Lenses(usize, Vec<TokenLens>),
+    Swept(Box<Sweep>),
+    Saved(PathBuf),
+    Described(Box<Description>),
+    Listening(SocketAddr),
+    Traffic(Traffic),
+    Trial(Side, Trial),
+    Tuned(Box<Tuned>),
+    ServedReplyEnded(Result<()>),
+    Ended(Result<()>),
+    /// The job ended in a panic, and the model has been freed.
+    Crashed,
+}
+
+pub enum ReplyUpdate {
+    Progress(Progress),
+    /// `answer` holds what the reply starts from.
+    Started {
+        pane: Pane,
+        answer: Box<Answer>,
+        run: Arc<Run>,
+    },
+    Event {
+        pane: Pane,
+        seconds: f32,
+        event: Event,
+    },
+    Finished(Pane, Box<Reply>),
+    /// The full model's tokens a second.
+    Estimated {
+        full_rate: f64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelInfo {
+    pub options: LoadOptions,
+    pub author: Author,
+    pub device: String,
+    pub context: usize,
+    /// The longest that the model allows.
+    pub most_context: usize,
+    pub can_think: bool,
+    pub heads: Vec<HeadsChoice>,
+    pub draft_model: DraftModelState,
+    pub heads_score_all_tokens: bool,
+    pub calibration: Calibration,
+    pub can_resume_training: bool,
+    pub notes: Vec<String>,
+}
+
+pub struct Description {
+    pub options: LoadOptions,
+    pub machine: Machine,
+    pub report: ModelReport,
+    /// Of the model that is loaded, for the forecast of training.
+    pub rows_per_second: Option<f64>,
+}
