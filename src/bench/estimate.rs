@@ -11,7 +11,7 @@ use crate::sample::Sampler;
 const FEWEST_STEPS: usize = 6;
 /// A longer reply is timed for longer, since a short sample would be the noisier half of the ratio.
 const SHARE_OF_REPLY: f64 = 0.04;
-const SHORTEST: Duration = Duration::from_millis(600);
+const SHORTEST: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_secs(3);
 
 /// In tokens a second. `reply` must be the engine's last, and the cache keeps all of it.
