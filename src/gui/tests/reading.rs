@@ -129,6 +129,13 @@ fn the_legend_adds_up_explains_itself_and_highlights() {
     assert!(window.shows(&format!("guesses the next token after layer {}", head.depth)));
     window.click_containing(&entry);
     assert_eq!(window.app().state.highlight, Some(head.source));
+
+    window.script(&["Plain"]);
+    assert!(window.shows(&format!(
+        "{entry}{} of {}",
+        window.reply(0).counts[&head.source],
+        total + 1
+    )));
 }
 
 #[test]

@@ -1,9 +1,12 @@
-//! What the colours of the inspected reply mean, and the switch between its two views.
+//! What the colours of the chat mean, and the switch between its two views.
+
+use std::collections::HashMap;
 
 use egui::{FontId, Rect, Role, ScrollArea, Sense, Ui, WidgetInfo, vec2};
 
 use crate::decode::Source;
 use crate::engine::reply::per;
+use crate::gui::chat::TurnView;
 use crate::gui::settings::Settings;
 use crate::gui::state::State;
 use crate::gui::theme::{CONTROL_HEIGHT, colours};
@@ -12,9 +15,21 @@ use crate::gui::widgets::{at_left, at_right, chips, segments};
 
 /// Clicking an entry highlights its tokens.
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) {
-    let Some(reply) = state.chats.open.inspected() else { return };
-    let (depths, total) = (&reply.answer.author.head_depths, reply.tokens().len());
-    let count = |source: &Source| reply.counts.get(source).copied().unwrap_or(0);
+    let (mut counts, mut depths) = (HashMap::new(), &[][..]);
+    for reply in state.chats.open.turns.iter().filter_map(TurnView::main) {
+        reply
+            .counts
+            .iter()
+            .for_each(|(&source, count)| *counts.entry(source).or_insert(0) += count);
+        if reply.answer.author.head_depths.len() >= depths.len() {
+            depths = &reply.answer.author.head_depths;
+        }
+    }
+    let total: usize = counts.values().sum();
+    if total == 0 {
+        return;
+    }
+    let count = |source: &Source| counts.get(source).copied().unwrap_or(0);
     let by_depth =
         [Source::Lookup, Source::DraftModel].into_iter().chain((0..depths.len()).map(Source::Head));
     let is_listed = |source: &Source| count(source) > 0 || state.highlight == Some(*source);
