@@ -128,7 +128,7 @@ impl App {
         if branches && turn + 1 < open.turns.len() {
             open.truncate(turn + 1);
             let title = format!("Earlier version of {}", before.title);
-            self.state.notify(format!("The later turns are kept in the chat “{title}”."));
+            self.state.notify("The chat as it stood is kept in the list, as an earlier version.");
             self.store.send(Command::Save(CopyId::default(), Chat { title, ..before }));
         } else if !branches || open.turns[turn].reply.is_some() {
             self.state.notice = Some(Notice { text: news.into(), undo: Some((open.copy, before)) });

@@ -64,7 +64,7 @@ fn a_long_prompt_shows_its_progress_and_stop_and_escape_end_it() {
         window.wait_until(|app| {
             app.state.chats.open.progress.as_ref().is_some_and(|own| own.done > 0)
         });
-        assert!(window.shows("Reading the prompt · ") && window.shows("Show all 1 word"));
+        assert!(window.shows("Reading the prompt · ") && window.shows("Show all"));
         match by_key {
             true => window.key(Modifiers::NONE, Key::Escape),
             false => window.click("Stop"),
@@ -197,7 +197,7 @@ fn a_long_paste_folds_and_a_huge_one_is_refused() {
     window.key(Modifiers::COMMAND, Key::Enter);
     let shows_end = |window: &Window| window.shows("a\nthe end");
     assert!(!shows_end(&window));
-    window.click("Show all 42 words");
+    window.click("Show all");
     assert!(shows_end(&window));
 }
 

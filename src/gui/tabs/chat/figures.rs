@@ -13,7 +13,7 @@ const MEASURED: &str = "The speedup was measured against the full model on the s
 
 fn describe_speedup(figures: &Figures) -> Option<String> {
     let speedup = figures.speedup()?;
-    let verdict = if speedup < 1.0 { "the speed" } else { "faster" };
+    let verdict = if speedup < 1.05 { "the speed" } else { "faster" };
     Some(match figures.measured_speedup {
         Some(_) => format!("{speedup:.2}× {verdict}"),
         None => format!("Estimated {speedup:.1}× {verdict}"),

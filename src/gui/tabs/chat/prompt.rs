@@ -10,9 +10,7 @@ use crate::gui::actions::{Action, ChatAction};
 use crate::gui::chat::{Conversation, Editing, Speaker};
 use crate::gui::theme::colours;
 use crate::gui::widgets::markdown::{BODY_LINE, BODY_SIZE};
-use crate::gui::widgets::{
-    Icon, at_right, copy_button, counted, icon_button, primary_button, quiet_button,
-};
+use crate::gui::widgets::{Icon, at_right, copy_button, icon_button, primary_button, quiet_button};
 
 const FOLDED_LINES: usize = 6;
 const FOLDED_CHARACTERS: usize = 420;
@@ -76,9 +74,7 @@ pub fn show(ui: &mut Ui, conversation: &mut Conversation, index: usize, actions:
             }
             copy_button(ui, "Copy the message", || prompt.clone());
             if cut.is_some() {
-                let whole =
-                    format!("Show all {}", counted(prompt.split_whitespace().count(), "word"));
-                let name = if turn.is_prompt_unfolded { "Show less" } else { &whole };
+                let name = if turn.is_prompt_unfolded { "Show less" } else { "Show all" };
                 turn.is_prompt_unfolded ^= quiet_button(ui, false, name).clicked();
             }
         });
