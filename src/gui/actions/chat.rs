@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::base::error::Result;
 use crate::bench::recording::Recording;
 use crate::decode::StopReason;
 use crate::engine::request::Request;
@@ -39,8 +38,23 @@ pub enum ChatAction {
     Undo,
 }
 
+impl ChatAction {
+    fn turn(&self) -> Option<usize> {
+        match *self {
+            Self::Regenerate(turn) | Self::Remove(turn, _) | Self::Ask(Errand { turn, .. }) => {
+                Some(turn)
+            }
+            _ => None,
+        }
+    }
+}
+
 impl App {
-    pub(super) fn act_on_chat(&mut self, action: ChatAction) -> Result<()> {
+    pub(super) fn act_on_chat(&mut self, action: ChatAction) {
+        // A key in the same frame may have opened another chat since the button was drawn.
+        if action.turn().is_some_and(|turn| turn >= self.state.chats.open.turns.len()) {
+            return;
+        }
         match action {
             ChatAction::New => self.show_chat(Conversation::default()),
             ChatAction::Open(path) => self.open_chat(path),
@@ -78,7 +92,6 @@ impl App {
             }
             ChatAction::Undo => self.undo(),
         }
-        Ok(())
     }
 
     fn send(&mut self) {

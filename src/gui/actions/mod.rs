@@ -59,7 +59,10 @@ impl App {
         let on_this_machine =
             |model| LoadOptions { model, heads: None, context: None, ..state.options() };
         let task = match action {
-            Action::Chat(action) => return self.act_on_chat(action),
+            Action::Chat(action) => {
+                self.act_on_chat(action);
+                return Ok(());
+            }
             Action::Choose(model) => {
                 let options = on_this_machine(model);
                 return self.load(options);

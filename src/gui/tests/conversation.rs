@@ -278,3 +278,13 @@ fn an_idle_window_does_not_repaint_and_a_busy_one_is_capped() {
     busy.run_steps(90);
     assert!((30..=60).contains(&delay(&busy).as_millis()), "{:?}", delay(&busy));
 }
+
+#[test]
+fn a_click_on_a_chat_that_a_key_has_just_closed_does_nothing() {
+    use crate::gui::actions::ChatAction;
+    let mut window = Window::open(settings());
+    window.send("Hello");
+    window.app().act(Action::Chat(ChatAction::New));
+    window.app().act(Action::Chat(ChatAction::Regenerate(0)));
+    assert!(window.prompts().is_empty() && !window.chat().is_busy());
+}
