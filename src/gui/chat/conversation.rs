@@ -161,6 +161,14 @@ impl Conversation {
     pub fn ask(&mut self, turn: usize, purpose: Purpose, may_drop_turns: bool) {
         self.waiting = Some(Errand { turn, purpose, may_drop_turns });
         (self.failure, self.editing, self.scroll_to) = (None, None, Some(turn));
+        self.close_comparison(turn);
+    }
+
+    pub fn close_comparison(&mut self, turn: usize) {
+        // What was read of a rerun says nothing about the reply that comes back in its place.
+        if self.turns[turn].rerun.is_some() && self.inspected_turn() == Some(turn) {
+            self.inspection = Inspection { turn: Some(turn), ..Inspection::default() };
+        }
         self.turns[turn].close_comparison();
     }
 

@@ -187,6 +187,10 @@ fn a_reply_is_run_once_and_compare_then_measures_it() {
     window.finish();
     window.click("Compare");
     assert!(window.chat().turns[0].rerun.is_some() && window.shows("identical"));
+    window.click("Inspect");
+    assert!(window.shows("The full model's best guesses"));
+    window.click("Compare");
+    assert!(window.shows("Load tiny-llama3 to read this reply again"));
     assert_eq!(window.reply(0).tokens(), tokens);
 }
 

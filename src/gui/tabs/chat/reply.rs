@@ -282,7 +282,7 @@ fn study_buttons(ui: &mut Ui, index: usize, state: &mut State, actions: &mut Vec
     let compare = compare
         .on_hover_text("Run the full model alone on the same prompt, and measure the speedup.");
     match compare.on_disabled_hover_text("A comparison needs the model to itself.").clicked() {
-        true if is_open => turn.close_comparison(),
+        true if is_open => conversation.close_comparison(index),
         true => actions.push(ask(index, Purpose::Compare)),
         false => {}
     }
