@@ -184,7 +184,8 @@ impl App {
     /// An idle window is not repainted at all.
     fn repaint_delay(&self) -> Option<Duration> {
         let chats = &self.state.chats;
-        let has_served_reply = chats.open.running.is_some() || !chats.others.is_empty();
+        let has_served_reply =
+            chats.open.running.is_some() || chats.others.iter().any(Conversation::is_busy);
         match self.state.activity {
             _ if chats.open.turns.iter().any(|turn| turn.replay.is_some()) => Some(REPLAY_FRAME),
             Activity::Idle => None,

@@ -15,13 +15,14 @@ impl App {
     pub fn save_chats(&mut self, all: bool) {
         let is_due = all || self.store.is_idle() && self.last_save.elapsed() >= SAVE_EVERY;
         let chats = &mut self.state.chats;
-        for own in chats.all().filter(|own| own.is_unsaved && own.recorded.is_none()) {
-            if is_due || own.running.is_none() {
+        for own in chats.all().filter(|own| own.recorded.is_none()) {
+            own.is_unsaved |= all && own.has_failed_to_save;
+            if own.is_unsaved && (is_due || own.running.is_none()) {
                 self.store.send(Command::Save(own.copy, own.snapshot()));
                 (own.is_unsaved, self.last_save) = (false, Instant::now());
             }
         }
-        chats.others.retain(Conversation::is_busy);
+        chats.others.retain(|own| own.is_busy() || own.has_failed_to_save);
     }
 
     /// Waiting for the store keeps searches from piling up behind fast typing.
@@ -35,6 +36,7 @@ impl App {
 
     /// Another window may have written while this one was in the background.
     pub fn refresh_chats(&mut self) {
+        self.save_chats(true);
         self.state.chats.listed = None;
         self.store.send(Command::Refresh(self.state.chats.open.copy));
     }
@@ -49,7 +51,10 @@ impl App {
             }
             News::Opened { path, copy, chat, replaces: Some(old) } => {
                 let open = &mut chats.open;
-                let is_untouched = !open.is_busy() && !open.is_unsaved && open.editing.is_none();
+                let is_untouched = !open.is_busy()
+                    && !open.is_unsaved
+                    && !open.has_failed_to_save
+                    && open.editing.is_none();
                 if open.copy == old && is_untouched {
                     *open = Conversation::new(copy, Some(path), chat);
                 }
@@ -57,6 +62,7 @@ impl App {
             News::Saved(copy, saved) => {
                 for own in chats.all().filter(|own| own.copy == copy) {
                     own.path = Some(saved.summary.path.clone());
+                    own.has_failed_to_save = false;
                 }
                 self.list_chat(saved.summary);
                 if saved.has_moved {
@@ -66,6 +72,13 @@ impl App {
                          see here is saved as a new chat.",
                     );
                 }
+            }
+            News::NotSaved(copy, error) => {
+                chats
+                    .all()
+                    .filter(|own| own.copy == copy)
+                    .for_each(|own| own.has_failed_to_save = true);
+                self.state.error = Some(error);
             }
             News::Exported(path) => self.state.notify(format!("Exported to {}", path.display())),
             News::Failed(error) => self.state.error = Some(error),

@@ -29,6 +29,8 @@ pub struct Conversation {
     pub first_turn: usize,
     pub turns: Vec<TurnView>,
     pub is_unsaved: bool,
+    /// Saving is then tried again whenever the user comes back, leaves the chat or quits.
+    pub has_failed_to_save: bool,
     /// Where it was recorded, if it did not run here. A recording is never saved.
     pub recorded: Option<String>,
     /// What the model is doing for it, and what waits for the model.

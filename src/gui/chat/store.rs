@@ -40,6 +40,7 @@ pub enum News {
         replaces: Option<CopyId>,
     },
     Saved(CopyId, Saved),
+    NotSaved(CopyId, Error),
     Exported(PathBuf),
     Failed(Error),
 }
@@ -107,7 +108,10 @@ fn carry_out(folder: Option<&mut Folder>, command: Command) -> Result<News> {
             Some(path) => open(folder, path, Some(copy)),
             None => Ok(News::Nothing),
         },
-        Command::Save(copy, chat) => Ok(News::Saved(copy, folder.save(copy, &chat)?)),
+        Command::Save(copy, chat) => Ok(match folder.save(copy, &chat) {
+            Ok(saved) => News::Saved(copy, saved),
+            Err(error) => News::NotSaved(copy, error),
+        }),
         Command::Rename { path, title } => {
             let (copy, chat) = folder.open(&path)?;
             Ok(News::Saved(copy, folder.save(copy, &Chat { title, ..chat })?))

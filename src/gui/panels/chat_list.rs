@@ -54,7 +54,9 @@ fn row(ui: &mut Ui, summary: &Summary, state: &State, actions: &mut Vec<Action>)
     let is_open = chats.open.path.as_ref() == path;
     let about = match summary.is_unreadable {
         true => "It cannot be read".to_owned(),
-        false if chats.others.iter().any(|other| other.path.as_ref() == path) => {
+        false
+            if chats.others.iter().any(|other| other.is_busy() && other.path.as_ref() == path) =>
+        {
             "Replying".to_owned()
         }
         false => describe_time(summary.updated),

@@ -109,6 +109,19 @@ fn a_damaged_file_costs_only_its_own_chat_and_is_left_alone() {
 }
 
 #[test]
+fn a_chat_that_could_not_be_saved_is_kept_until_it_can_be() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("chats"), "a file in the folder's place").unwrap();
+    let mut window = Window::open_at(settings(), home.path());
+    window.send("Hello");
+    assert!(window.shows("Cannot write"));
+    window.click("New chat");
+    std::fs::remove_file(home.path().join("chats")).unwrap();
+    drop(window);
+    assert_eq!(Folder::new(home.path()).list("hello").len(), 1);
+}
+
+#[test]
 fn two_windows_on_one_chat_lose_nothing() {
     let home = tempfile::tempdir().unwrap();
     let mut first = Window::open_at(settings(), home.path());
