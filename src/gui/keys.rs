@@ -3,7 +3,7 @@
 use egui::{Event, ImeEvent, InputState, Key, Modifiers};
 
 use super::actions::{Action, ChatAction};
-use super::chat::{Errand, Purpose};
+use super::chat::{Errand, Pace, Purpose};
 use super::state::{Dialog, Field, State, Tab};
 use crate::base::error::Error;
 use crate::engine::encoder::PROMPT_LIMIT;
@@ -16,7 +16,7 @@ pub const KEYS: [(&str, &str); 13] = [
     ("Escape", "Stop the reply, or close a dialog"),
     ("Ctrl+N", "Start a new chat"),
     ("Ctrl+F", "Search the chats"),
-    ("Ctrl+K", "Compare the last reply with the full model"),
+    ("Ctrl+K", "Compare the last reply, or race it"),
     ("Ctrl+L", "Load a model"),
     ("Ctrl+1 to 5", "Go to a tab"),
     ("Ctrl+,", "Show or hide the settings"),
@@ -64,7 +64,7 @@ pub fn read(input: &mut InputState, has_menu: bool, state: &mut State, actions: 
         state.focus = Some(Field::Search);
     }
     if command(Key::K) {
-        actions.extend(compare_last(state).map(ChatAction::Ask).map(Action::Chat));
+        compare_last(state, actions);
     }
     if command(Key::L) && state.can_change_model() {
         state.open_dialog(Dialog::models(Vec::new()));
@@ -79,9 +79,15 @@ pub fn read(input: &mut InputState, has_menu: bool, state: &mut State, actions: 
     }
 }
 
-fn compare_last(state: &State) -> Option<Errand> {
-    let turn = state.chats.open.turns.iter().rposition(|turn| turn.reply.is_some())?;
-    state.can_compare().then_some(Errand { turn, purpose: Purpose::Compare, may_drop_turns: false })
+fn compare_last(state: &mut State, actions: &mut Vec<Action>) {
+    let (can_compare, open) = (state.can_compare(), &mut state.chats.open);
+    let Some(turn) = open.turns.iter().rposition(|turn| turn.reply.is_some()) else { return };
+    if open.turns[turn].full.is_some() && !open.is_busy() {
+        open.turns[turn].play(Some(Pace::Recorded));
+    } else if can_compare {
+        let errand = Errand { turn, purpose: Purpose::Compare, may_drop_turns: false };
+        actions.push(Action::Chat(ChatAction::Ask(errand)));
+    }
 }
 
 /// Laying such a text out would freeze the window, and no model could take it.

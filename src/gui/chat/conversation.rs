@@ -110,7 +110,9 @@ impl Conversation {
         for take in takes {
             let head_depths = take.reply.heads.iter().map(|head| head.depth).collect();
             let author = Author { model: model.clone(), layers, head_depths, ..Author::default() };
-            let setup = Setup { drafts: take.side == Side::EarlyExit, ..Setup::default() };
+            let (drafts, prompt_tokens) =
+                (take.side == Side::EarlyExit, take.reply.prompt_ids.len());
+            let setup = Setup { drafts, prompt_tokens, ..Setup::default() };
             let mut view = ReplyView::starting(&Answer { author, setup, ..Answer::default() });
             take.events.into_iter().for_each(|(seconds, event)| view.apply(seconds, event));
             view.finish(&take.reply);

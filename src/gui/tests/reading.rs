@@ -251,6 +251,10 @@ fn a_recorded_run_plays_with_no_model_and_slow_motion_keeps_its_ratio() {
     window.click("Watch a recorded run");
     assert!(window.shows("This run was recorded with") && window.shows("identical"));
     assert!(window.app().state.chats.list.is_empty());
+    window.harness.key_press_modifiers(Modifiers::COMMAND, Key::K);
+    window.harness.step();
+    assert!(window.chat().turns[0].replay.is_some());
+    window.key(Modifiers::NONE, Key::Escape);
 
     let turn = &mut window.app().state.chats.open.turns[0];
     let recorded = [0, 1].map(|side| turn.sides()[side].events.last().unwrap().0);
