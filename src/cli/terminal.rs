@@ -127,9 +127,11 @@ pub fn shows_colour() -> bool {
 
 /// Text on its exit's colour. A colour is ended at each line's end, or it would fill the line.
 pub fn print_chip(text: &str, source: Source) -> Result<()> {
-    let Some(tint) = palette::tint(source).filter(|_| shows_colour()) else {
+    if !shows_colour() {
         return print(text);
-    };
+    }
+    // Forced colour is on its way to a terminal, even through a pipe.
+    let Some(tint) = palette::tint(source) else { return write_out(&inert(text)) };
     let colour = |[red, green, blue]: [u8; 3]| Some(anstyle::RgbColor(red, green, blue).into());
     let style = anstyle::Style::new().bg_color(colour(tint)).fg_color(colour(palette::ink(tint)));
     let lines: Vec<String> =
