@@ -206,7 +206,10 @@ impl Event {
         let token = |reply::Token { id, text, source, depth, .. }| {
             let source = match source {
                 decode::Source::Head(head) => Source::Head(head),
-                decode::Source::Lookup => Source::Lookup,
+                // `Settings` can ask for neither a grammar nor a prediction.
+                decode::Source::Lookup | decode::Source::Grammar | decode::Source::Prediction => {
+                    Source::Lookup
+                }
                 decode::Source::DraftModel => Source::DraftModel,
                 decode::Source::Full => Source::Full,
             };

@@ -27,6 +27,8 @@ mod text;
 
 mod sample;
 
+mod logits;
+
 mod device;
 
 mod hub;

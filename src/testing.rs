@@ -27,6 +27,10 @@ pub const LOGIT_TOLERANCE: f32 = 0.04;
 pub const AUTO: Drafting = Drafting::AUTO;
 /// The fixtures' heads are made to fire at this level, and to be wrong often.
 pub const EAGER: Drafting = Drafting { accuracy: Accuracy::Level(0.6), ungated: true, ..AUTO };
+/// Like Qwen's, it lists tools, and renders calls between tags.
+pub const TAGGED_TOOLS_TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool.function.name }};{% endfor %}\
+    {% for m in messages %}[{{ m.role }}]{{ m.content }}{% for call in m.tool_calls or [] %}<tool_call>\n\
+    {{ call.function | tojson }}\n</tool_call>\n{% endfor %}{% endfor %}[assistant]";
 
 /// transformers' answer to one prompt.
 #[derive(Deserialize)]
@@ -126,7 +130,16 @@ pub fn request(max_tokens: usize, drafting: Option<Drafting>) -> Request {
 
 pub fn token(text: &str) -> Token {
     let (uncertainty, rejected, looks) = (Some(0.25), None, Vec::new());
-    Token { id: 7, text: text.into(), source: Source::Full, depth: 2, uncertainty, rejected, looks }
+    Token {
+        id: 7,
+        text: text.into(),
+        source: Source::Full,
+        depth: 2,
+        uncertainty,
+        rejected,
+        looks,
+        logprobs: None,
+    }
 }
 
 /// A reply may part from transformers' only where two logits all but tie.

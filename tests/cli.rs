@@ -316,3 +316,29 @@ fn an_export_that_is_cut_short_leaves_the_old_file_whole() {
         assert_eq!((output.status.code(), std::fs::read(&plot).unwrap()), (code, b"old".into()));
     }
 }
+
+#[test]
+fn a_schema_file_shapes_the_reply_and_penalties_keep_it_the_full_models() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("schema.json");
+    let with_schema = |schema: &str| {
+        std::fs::write(&file, schema).unwrap();
+        run(&format!("generate {TINY} --json Hello --json-schema"), &[file.to_str().unwrap()])
+    };
+    assert_eq!(json(with_schema("\u{feff}{\"const\":\r\n[1,2]}\r\n"))["text"], "[1, 2]");
+    assert_fails(with_schema("type: object"), 1, "it is not JSON");
+    assert_fails(with_schema(r#"{"type": "array", "uniqueItems": true}"#), 1, "uniqueItems");
+
+    let text = |flags: &str| {
+        let usual =
+            format!("generate {TINY} --json Hello --max-tokens 60 --temperature 1.5 --seed 3");
+        json(run(&format!("{usual} {flags}"), &[]))["text"].clone()
+    };
+    for flag in
+        ["--min-p 0.9", "--presence-penalty -2", "--frequency-penalty -2", "--repetition-penalty 5"]
+    {
+        let drafted = text(&format!("{flag} --ungated"));
+        assert_eq!(drafted, text(&format!("{flag} --full")));
+        assert_ne!(drafted, text("--full"), "{flag}");
+    }
+}

@@ -2,15 +2,13 @@
 
 use clap::{Args, Parser, Subcommand};
 
-use super::terminal::note;
-use super::values::{accuracy, count, number, seed, size};
+pub use super::reply_args::ReplyArgs;
+use super::values::{accuracy, count, size};
 use super::{compare, hardware, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
-use crate::engine::encoder::Framing;
 use crate::engine::request::{Accuracy, Drafting, Request};
-use crate::engine::{Engine, LoadOptions, MOST_THREADS, Precision};
-use crate::sample::SamplingOptions;
+use crate::engine::{LoadOptions, MOST_THREADS, Precision};
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
 #[derive(Parser)]
@@ -113,43 +111,6 @@ pub struct DraftArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Reply")]
-pub struct ReplyArgs {
-    /// The longest reply [default: 256; 64 for sweep, 32 for lens]
-    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
-    max_tokens: Option<usize>,
-    /// End the reply before this text. May be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// A system prompt
-    #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
-    system: Option<String>,
-    /// Skip the chat template, and continue the text
-    #[arg(long)]
-    raw: bool,
-    /// Let a reasoning model, such as SmolLM3 or Qwen3, think before it answers
-    #[arg(long)]
-    thinking: bool,
-    /// Sample as the model's makers recommend. This is the default with --thinking
-    #[arg(long)]
-    recommended_sampling: bool,
-    /// 0 is greedy [default: 0]
-    #[arg(long, value_name = "T", value_parser = number(0.0, 100.0), allow_negative_numbers = true)]
-    temperature: Option<f32>,
-    /// Sample among the K best tokens. 0 keeps all [default: 0]
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Sample among the best tokens that hold this much probability [default: 1]
-    #[arg(long, value_name = "P", value_parser = number(0.0, 1.0), allow_negative_numbers = true)]
-    top_p: Option<f32>,
-    /// [default: a fresh one, which is reported]
-    #[arg(long, value_name = "S", value_parser = seed, allow_negative_numbers = true)]
-    seed: Option<u64>,
-    #[command(flatten)]
-    drafting: DraftArgs,
-}
-
-#[derive(Args)]
 pub struct GenerateArgs {
     /// `-` reads standard input
     pub prompt: String,
@@ -193,36 +154,6 @@ impl DraftArgs {
     #[cfg(feature = "server")]
     pub fn is_given(&self) -> bool {
         self.full || self.no_lookup || self.ungated || self.accuracy.is_some()
-    }
-}
-
-impl ReplyArgs {
-    /// The system prompt, and how messages become a prompt.
-    pub fn framing(&self) -> (Option<&str>, Framing) {
-        (
-            self.system.as_deref(),
-            if self.raw { Framing::Raw } else { Framing::Chat { thinking: self.thinking } },
-        )
-    }
-
-    /// A greedy request, which is checked before the model takes its time to load.
-    pub fn request(&self, usual_length: usize) -> Result<Request> {
-        let request = Request {
-            stop_texts: self.stop.clone(),
-            ..Request::greedy(self.max_tokens.unwrap_or(usual_length), self.drafting.drafting())
-        };
-        request.check().map(|()| request)
-    }
-
-    /// Adds the sampling, which can depend on the model.
-    pub fn sampled(&self, request: Request, engine: &Engine) -> Request {
-        let Self { temperature, top_k, top_p, seed, recommended_sampling: use_recommended, .. } =
-            *self;
-        if use_recommended && engine.model().config().recommended_sampling.is_none() {
-            note("note: this model's files recommend no sampling, so only the other flags set it.");
-        }
-        let options = SamplingOptions { temperature, top_k, top_p, seed, use_recommended };
-        Request { sampler: engine.encoder().sampler(options, self.framing().1), ..request }
     }
 }
 

@@ -46,7 +46,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         None => vec![Prompt::from_text(&read_prompt(args.prompt.as_deref().unwrap_or_default())?)],
     };
     let mut engine = context.load(request.drafting)?;
-    let request = args.reply.sampled(request, &engine);
+    let request = args.reply.sampled(request, &engine)?;
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
 

@@ -12,7 +12,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
     let (mut engine, prompt) = context.load_for_prompt(args, request.drafting)?;
 
-    let request = args.reply.sampled(request, &engine);
+    let request = args.reply.sampled(request, &engine)?;
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
     let reply = engine.generate(&prompt, &request, watch, &mut |event| {
         if let (Event::Committed(token), false, Ok(())) = (event, context.json, &printed) {
@@ -34,7 +34,7 @@ fn summarise(reply: &Reply) -> Result<()> {
     if shows_colour() {
         let others = Source::BESIDE_HEADS
             .into_iter()
-            .filter(|&source| source != Source::DraftModel || reply.draft_model.is_some());
+            .filter(|&source| reply.work.iter().any(|work| work.source == source));
         for (index, source) in
             (0..heads.len()).map(Source::Head).chain(others).chain([Source::Full]).enumerate()
         {

@@ -18,7 +18,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
         args,
         request.drafting.or(Some(Drafting { lookup: false, ..Drafting::DEFAULT })),
     )?;
-    let request = args.reply.sampled(request, &engine);
+    let request = args.reply.sampled(request, &engine)?;
     let reply = engine.generate(&prompt, &request, watch, &mut |_| {})?;
     let tokens =
         lens::read(&mut engine, &prompt.tokens, &reply.tokens, 0..reply.tokens.len(), watch)?;

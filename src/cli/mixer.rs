@@ -38,7 +38,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         let request = Request {
             keep_examples: true,
             reuse_cache: true,
-            ..args.reply.sampled(request, &engine)
+            ..args.reply.sampled(request, &engine)?
         };
         for case in Case::encode_all(prompts, Some(path), args.reply.framing(), &engine)? {
             examples.extend(

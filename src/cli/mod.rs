@@ -8,6 +8,7 @@ mod inspect;
 mod lens;
 mod mixer;
 pub mod remedy;
+mod reply_args;
 #[cfg(feature = "server")]
 mod serve;
 mod sweep;

@@ -70,10 +70,10 @@ pub fn run(args: &Args, load: &LoadArgs, mut context: Context) -> Result<()> {
         origins: args.allow_origin.clone(),
         hosts: args.allow_host.clone(),
         concurrency,
-        request_rate: usual.request_rate,
         drafting,
         thinking: args.thinking,
         recommended_sampling: args.recommended_sampling,
+        ..usual
     };
     let server = Server::bind(args.host, args.port, settings)?;
     let mut engine = context.load(drafting)?;

@@ -58,7 +58,7 @@ fn measure(args: &Args, context: &Context) -> Result<Sweep> {
     refuse_full(&request)?;
     let prompts = args.prompts.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let mut engine = context.load(request.drafting)?;
-    let request = args.reply.sampled(request, &engine);
+    let request = args.reply.sampled(request, &engine)?;
     let cases = Case::encode_all(prompts, args.prompts.as_deref(), args.reply.framing(), &engine)?;
     let stock = args.stock.then(|| Stock::load(&engine)).transpose()?;
     let (pool, watch) = (engine.processor().candle_pool()?, &context.terminal.watch);

@@ -31,7 +31,7 @@ pub trait Target {
     /// Asks a drafter about a row that stands at its depth. `context` ends with the row's token.
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe>;
     /// The full model's tokens, from `position` on, for rows that have run every layer. A row
-    /// whose logits are not numbers has none.
+    /// whose logits are not numbers has none. Rows after a wrong draft may be left out.
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>>;
     /// Makes `row` the last one kept, leaving `length` positions in the cache.
     fn keep(&mut self, row: usize, length: usize) -> Result<()>;

@@ -20,6 +20,8 @@ const UNGATED_DRAFTS: usize = 4;
 const CHEAPEST_ROW: f32 = 0.02;
 /// A draft model's best guess is about equally often this likely to be right.
 const USUAL_CHANCES: [f32; 3] = [0.35, 0.65, 0.95];
+/// A draft from the grammar or the prediction that is this likely needs no second opinion.
+const SURE_ENOUGH: f32 = 0.85;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
@@ -133,10 +135,13 @@ impl Policy {
             let account = &mut self.accounts[exit];
             account.time_probe(cost, self.costs.probes.get(exit).copied().unwrap_or(0.0));
             asked.push(exit);
-            self.rows[row].opinions.extend(guess.map(|guess| {
-                let claim = guess.best.probability.max(f32::MIN_POSITIVE);
-                Opinion { source, guess, trust: account.claims.chance(claim) / claim }
-            }));
+            let Some(guess) = guess else { continue };
+            let claim = guess.best.probability.max(f32::MIN_POSITIVE);
+            let chance = account.claims.chance(claim);
+            self.rows[row].opinions.push(Opinion { source, guess, trust: chance / claim });
+            if source.is_given() && chance >= SURE_ENOUGH {
+                break;
+            }
         }
         let draft = match self.weighs_costs() {
             true => self.gate(row, depth, earlier, &asked),
@@ -250,7 +255,7 @@ impl Policy {
 
     fn reason_not_to_probe(&mut self, exit: usize, row: usize) -> Option<Outcome> {
         let ExitPoint { source, depth, .. } = self.accounts[exit].exit;
-        if !self.weighs_costs() || source == Source::Lookup {
+        if !self.weighs_costs() || source == Source::Lookup || source.is_given() {
             return None;
         }
         let worth = match source {
@@ -300,8 +305,8 @@ impl Policy {
         let outcome = match (opinion, draft.map(|draft| draft.source)) {
             (None, _) => Outcome::NoGuess,
             (_, Some(Source::Head(_))) => Outcome::Drafted,
-            (_, Some(Source::Lookup)) => Outcome::LookupFirst,
-            (_, Some(_)) => Outcome::DraftModelFirst,
+            (_, Some(Source::DraftModel)) => Outcome::DraftModelFirst,
+            (_, Some(_)) => Outcome::LookupFirst,
             (Some(opinion), None) if self.passes_threshold(opinion) => Outcome::TooUnlikely,
             _ => Outcome::OverThreshold,
         };

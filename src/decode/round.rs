@@ -11,9 +11,9 @@ use crate::base::error::{Result, refuse};
 /// Told of each step. It ends the reply by returning a reason, as for a stop text.
 pub type Listener<'a> = &'a mut dyn FnMut(Step) -> Result<Option<StopReason>>;
 
-pub struct Decoder<'a> {
+pub struct Decoder {
     pub policy: Policy,
-    pub end_tokens: &'a [u32],
+    pub end_tokens: Vec<u32>,
     /// The prompt and the reply so far.
     pub tokens: Vec<u32>,
     pub limit: Limit,
@@ -26,7 +26,7 @@ pub struct Limit {
     pub reason: StopReason,
 }
 
-impl Decoder<'_> {
+impl Decoder {
     /// Commits at least one token, unless the reply ends.
     pub fn round(
         &mut self,

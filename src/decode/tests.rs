@@ -211,7 +211,7 @@ fn decode(
     (0..LAYERS).for_each(|layer| model.run_layer(layer, 0..PROMPT.len()).unwrap());
     let mut decoder = Decoder {
         policy: Policy::new(rule, &model.exits, model.sampler),
-        end_tokens: &[END],
+        end_tokens: vec![END],
         tokens: PROMPT.to_vec(),
         limit: Limit { length: PROMPT.len() + limit, reason: StopReason::Length },
     };

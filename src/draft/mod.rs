@@ -6,11 +6,13 @@ mod heads;
 pub mod linear;
 pub mod lookup;
 pub mod model;
+mod prediction;
 mod source;
 pub mod store;
 
 pub use self::heads::{Heads, Scores};
 use self::lookup::Lookup;
+use self::prediction::Predictions;
 pub use self::source::Source;
 use crate::base::error::Result;
 use crate::base::watch::Watch;
@@ -124,6 +126,19 @@ impl Guess {
         Some(Self { best, others: others.to_vec(), uncertainty: None })
     }
 
+    /// Multiplies each candidate's odds by a weight. Those with a weight of 0 are dropped.
+    pub fn reweighted(self, mut weight: impl FnMut(u32) -> f32) -> Option<Self> {
+        let listed: f32 = self.candidates().map(|candidate| candidate.probability).sum();
+        let weighted = self.candidates().map(|candidate| Candidate {
+            probability: candidate.probability * weight(candidate.token),
+            ..*candidate
+        });
+        let mut kept: Vec<Candidate> = weighted.filter(|own| own.probability > 0.0).collect();
+        let total = (1.0 - listed).max(0.0) + kept.iter().map(|own| own.probability).sum::<f32>();
+        kept.iter_mut().for_each(|candidate| candidate.probability /= total);
+        Some(Self { uncertainty: self.uncertainty, ..Self::among(kept)? })
+    }
+
     pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {
         std::iter::once(&self.best).chain(&self.others)
     }
@@ -131,7 +146,10 @@ impl Guess {
 
 impl Default for Drafters {
     fn default() -> Self {
-        Self { heads: Heads::default(), others: vec![Box::new(Lookup)] }
+        Self {
+            heads: Heads::default(),
+            others: vec![Box::new(Predictions::default()), Box::new(Lookup)],
+        }
     }
 }
 

@@ -8,6 +8,10 @@ pub enum Source {
     Head(usize),
     Lookup,
     DraftModel,
+    /// The only token that the request's grammar allows.
+    Grammar,
+    /// The text that the request expects.
+    Prediction,
     Full,
 }
 
@@ -20,13 +24,16 @@ struct StoredSource {
 
 impl Source {
     /// Every source of drafts but the heads, in the order in which they are listed for people.
-    pub const BESIDE_HEADS: [Self; 2] = [Self::DraftModel, Self::Lookup];
+    pub const BESIDE_HEADS: [Self; 4] =
+        [Self::DraftModel, Self::Lookup, Self::Grammar, Self::Prediction];
 
     fn key(self) -> &'static str {
         match self {
             Self::Head(_) => "head",
             Self::Lookup => "lookup",
             Self::DraftModel => "draft_model",
+            Self::Grammar => "grammar",
+            Self::Prediction => "prediction",
             Self::Full => "full",
         }
     }
@@ -37,8 +44,15 @@ impl Source {
             Self::Head(head) => format!("Exit head {}", head.saturating_add(1)),
             Self::Lookup => "Lookup".to_owned(),
             Self::DraftModel => "Draft model".to_owned(),
+            Self::Grammar => "Grammar".to_owned(),
+            Self::Prediction => "Prediction".to_owned(),
             Self::Full => "Full model".to_owned(),
         }
+    }
+
+    /// Whether its drafts come with the request, and so cost nothing to ask for.
+    pub fn is_given(self) -> bool {
+        matches!(self, Self::Grammar | Self::Prediction)
     }
 
     pub fn head(self) -> Option<usize> {

@@ -5,10 +5,12 @@
 //! neighbours, so neither does a reply.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::Instant;
 
 use super::Engine;
 use super::costs::SharedStep;
+use super::draw::{FinishedRows, draw, score_prompt};
 use super::reply::{Event, Reply};
 use super::request::Request;
 use super::scheduler::{Vacancy, choose_sequence, share_prompt_rows};
@@ -17,7 +19,7 @@ use super::session::Runner;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::decode::Exit;
-use crate::device::{Draw, MAX_ROWS, Place};
+use crate::device::{MAX_ROWS, Place};
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::shared_length;
 use crate::text::Tokenizer;
@@ -31,6 +33,22 @@ pub struct Batch<'a> {
     running: Vec<Sequence<'a>>,
     /// The cache's sequences that no reply is using, longest unused first.
     vacant: Vec<usize>,
+}
+
+/// What one reply has in a shared step.
+struct Part<'s, 'a> {
+    sequence: &'s mut Sequence<'a>,
+    rows: Range<usize>,
+    drafts: Vec<Exit>,
+    /// Where its rows start in its prompt, if it is still reading that.
+    prompt_start: Option<usize>,
+}
+
+impl Part<'_, '_> {
+    fn finished_rows(&mut self) -> FinishedRows<'_> {
+        let Sequence { slot, decoder, .. } = &mut *self.sequence;
+        FinishedRows { slot, rows: self.rows.clone(), position: decoder.tokens.len() }
+    }
 }
 
 impl Engine {
@@ -100,7 +118,9 @@ impl<'a> Batch<'a> {
         let vacancies: Vec<Vacancy> = self.vacant.iter().map(vacancy).collect();
         let sequence = choose_sequence(&vacancies).expect("the batch has room");
         self.vacant.retain(|&other| other != sequence);
-        let cached = model.keep_shared(sequence, if request.reuse_cache { prefix } else { &[] });
+        // The cache holds no logits, so a prompt that is to be scored runs whole.
+        let may_reuse = request.reuse_cache && !request.rules.scores_prompt;
+        let cached = model.keep_shared(sequence, if may_reuse { prefix } else { &[] });
         let (slot, decoder) =
             self.runner.begin(sequence, prompt, request, self.tokenizer, self.context);
         self.running.push(Sequence::new(slot, decoder, cached, request, self.tokenizer, client));
@@ -151,53 +171,58 @@ impl<'a> Batch<'a> {
         };
 
         let mut rows = 0;
-        let mut draws: Vec<Draw> = Vec::new();
-        // For each sequence that gets a token: itself, its first row, and its drafts.
-        let mut verifying: Vec<(&mut Sequence, usize, Vec<Exit>)> = Vec::new();
+        let mut parts: Vec<Part> = Vec::new();
         for sequence in decoding.drain(..) {
             let Sequence { slot, decoder, transcript, .. } = &mut *sequence;
             let mut session = runner.session(slot, rows, Some(step));
             let drafts = decoder.draft(&mut session, 0, MAX_ROWS - step.rows, &mut |step| {
                 transcript.record(step)
             })?;
-            draws.extend(session.draws(0..drafts.len() + 1, decoder.tokens.len()));
-            let first_row = rows;
-            rows += drafts.len() + 1;
             step.rows += drafts.len();
-            verifying.push((sequence, first_row, drafts));
+            let own = rows..rows + drafts.len() + 1;
+            rows = own.end;
+            parts.push(Part { sequence, rows: own, drafts, prompt_start: None });
         }
         for (sequence, share) in reading.drain(..).zip(shares) {
             sequence.report_prefill();
             let prompt = &sequence.decoder.tokens;
-            let place = Place {
-                sequence: sequence.slot.sequence,
-                position: prompt.len() - sequence.unread(),
-            };
-            runner.model.start_rows(rows, &prompt[place.position..][..share], place)?;
-            rows += share;
+            let position = prompt.len() - sequence.unread();
+            let place = Place { sequence: sequence.slot.sequence, position };
+            runner.model.start_rows(rows, &prompt[position..][..share], place)?;
             sequence.phase = Phase::Prefill { unread: sequence.unread() - share };
-            if sequence.unread() == 0 {
-                draws.push(Draw {
-                    row: rows - 1,
-                    position: prompt.len(),
-                    sampler: sequence.slot.sampler,
-                });
-                verifying.push((sequence, rows - 1, Vec::new()));
-            }
+            let own = rows..rows + share;
+            rows = own.end;
+            parts.push(Part {
+                sequence,
+                rows: own,
+                drafts: Vec::new(),
+                prompt_start: Some(position),
+            });
         }
 
         for layer in 0..runner.model.config().layers {
             runner.watch.check()?;
             runner.model.forward(layer..layer + 1, 0..rows, &taps)?;
         }
-        let mut drawn =
-            if draws.is_empty() { Vec::new() } else { runner.model.draw(&draws)? }.into_iter();
-        for (sequence, first_row, drafts) in verifying {
-            let own: Vec<_> = drawn.by_ref().take(drafts.len() + 1).collect();
+        for Part { sequence, rows, prompt_start, .. } in &mut parts {
+            if let Some(position) = *prompt_start {
+                let next = &sequence.decoder.tokens[position + 1..];
+                let next = &next[..rows.len().min(next.len())];
+                score_prompt(&mut runner.model, &mut sequence.slot, rows.start, next)?;
+                // Of a prompt, only the last row decides a token.
+                rows.start = rows.end.saturating_sub(1);
+            }
+        }
+        parts.retain(|part| part.sequence.unread() == 0);
+        let mut finished: Vec<FinishedRows> = parts.iter_mut().map(Part::finished_rows).collect();
+        let drawn = draw(&mut runner.model, &mut finished)?;
+        for (Part { sequence, rows, drafts, .. }, drawn) in parts.into_iter().zip(drawn) {
             let Sequence { slot, decoder, transcript, .. } = &mut *sequence;
-            let mut session = runner.session(slot, first_row, Some(step));
-            let outcome =
-                decoder.commit(&mut session, 0, &drafts, &own, &mut |step| transcript.record(step));
+            let mut session = runner.session(slot, rows.start, Some(step));
+            let outcome = drawn.and_then(|drawn| {
+                decoder
+                    .commit(&mut session, 0, &drafts, &drawn, &mut |step| transcript.record(step))
+            });
             sequence.end_step(outcome)?;
         }
         Ok(())

@@ -1,16 +1,21 @@
 //! From messages to a prompt that fits the context.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Engine;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::remedy::Remedy;
+use crate::logits::grammar::{Grammar, GrammarCompiler};
+use crate::logits::shape::Shape;
 use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
-use crate::text::prompts::{EncodedPrompt, Message};
+use crate::text::chat::{Chat, Ending, Thinking, ToolSupport, Turn};
+use crate::text::prompts::{EncodedPrompt, Message, Role};
 use crate::weights::config::{Config, RecommendedSampling};
 
 pub const PROMPT_LIMIT: usize = 4 << 20;
+/// Enough of a prompt's end to show whether it opens or closes the thinking.
+const ENDING_TOKENS: usize = 16;
 
 /// How messages become a prompt.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +31,8 @@ pub struct Encoder {
     context: usize,
     max_positions: usize,
     recommended_sampling: Option<RecommendedSampling>,
+    /// Made for the first grammar, and shared by every clone.
+    grammars: Arc<Mutex<Option<GrammarCompiler>>>,
 }
 
 impl Encoder {
@@ -34,29 +41,94 @@ impl Encoder {
     }
 
     pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<EncodedPrompt> {
-        let bytes: usize = messages.iter().map(|message| message.content.len()).sum();
-        if bytes > PROMPT_LIMIT {
-            refuse!("the prompt is over the limit of 4 MiB. Shorten it.");
+        match framing {
+            Framing::Chat { thinking } => self.encode_chat(&Chat::new(messages, thinking)),
+            Framing::Raw => self.encode_raw(messages.last().map_or("", |last| &last.content)),
         }
-        let last = messages.last().map_or("", |message| &message.content);
-        if last.is_empty() || (last.trim().is_empty() && framing != Framing::Raw) {
-            refuse!(
-                "the prompt is empty (0 tokens, in a context of {}). Write something to answer.",
-                self.context
-            );
-        }
-        self.check_room(self.tokenizer.fewest_tokens(bytes), "at least ")?;
-        let (tokens, chat) = match framing {
-            Framing::Chat { thinking } => {
-                (self.tokenizer.encode_chat(messages, thinking)?, messages)
-            }
-            Framing::Raw => (self.tokenizer.encode_raw(last)?, &[][..]),
-        };
-        self.check_room(tokens.len(), "")?;
-        Ok(EncodedPrompt { tokens, chat: chat.to_vec() })
     }
 
-    #[cfg(feature = "gui")]
+    pub fn encode_raw(&self, text: &str) -> Result<EncodedPrompt> {
+        if text.is_empty() {
+            return Err(self.empty());
+        }
+        self.check_text(text)?;
+        self.checked(self.tokenizer.encode_raw(text)?)
+    }
+
+    pub fn encode_chat(&self, chat: &Chat) -> Result<EncodedPrompt> {
+        let is_blank = |Turn { message, calls, .. }: &Turn| {
+            message.content.trim().is_empty() && message.role != Role::Tool && calls.is_empty()
+        };
+        if chat.turns.last().is_none_or(is_blank) {
+            return Err(self.empty());
+        }
+        // A template can make much of little, so it sees nothing that plainly cannot fit.
+        let bytes: usize = chat.turns.iter().map(|turn| turn.message.content.len()).sum();
+        self.check_bytes(bytes)?;
+        self.check_room(chat.turns.len(), "at least ")?;
+        let text = self.tokenizer.render(chat)?;
+        if text.len() > 2 * PROMPT_LIMIT {
+            return Err(over_the_limit());
+        }
+        self.check_room(self.tokenizer.count_in_pieces(&text, self.context)?, "at least ")?;
+        let prompt = self.checked(self.tokenizer.encode_rendered(&text)?)?;
+        // A draft model that is given no chat reads the prompt's own text.
+        let messages = (chat.ending == Ending::NewTurn).then(|| chat.messages(self.tools().format));
+        Ok(EncodedPrompt { chat: messages.unwrap_or_default(), ..prompt })
+    }
+
+    /// A prompt that is tokens already.
+    pub fn checked(&self, tokens: Vec<u32>) -> Result<EncodedPrompt> {
+        self.check_room(tokens.len(), "")?;
+        Ok(EncodedPrompt { tokens, ..EncodedPrompt::default() })
+    }
+
+    /// Whether the reply to `prompt`, which was made of `chat`, starts with thinking.
+    pub fn thinking(&self, chat: &Chat, prompt: &EncodedPrompt) -> Thinking {
+        let ending = &prompt.tokens[prompt.tokens.len().saturating_sub(ENDING_TOKENS)..];
+        chat.thinking_after(&self.tokenizer.decode(ending))
+    }
+
+    pub fn tools(&self) -> ToolSupport {
+        self.tokenizer.tool_support()
+    }
+
+    pub fn grammar(&self, shape: &Shape) -> Result<Grammar> {
+        let mut compiler = self.grammars.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = match &*compiler {
+            Some(own) => own.clone(),
+            None => compiler.insert(GrammarCompiler::new(&self.tokenizer)?).clone(),
+        };
+        drop(compiler);
+        own.compile(shape)
+    }
+
+    #[cfg(feature = "server")]
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// Refuses a text that cannot fit, in little time and memory.
+    pub fn check_text(&self, text: &str) -> Result<()> {
+        self.check_bytes(text.len())?;
+        self.check_room(self.tokenizer.count_in_pieces(text, self.context)?, "at least ")
+    }
+
+    fn check_bytes(&self, bytes: usize) -> Result<()> {
+        if bytes > PROMPT_LIMIT {
+            return Err(over_the_limit());
+        }
+        self.check_room(self.tokenizer.fewest_tokens(bytes), "at least ")
+    }
+
+    fn empty(&self) -> Error {
+        Error::Request(format!(
+            "the prompt is empty (0 tokens, in a context of {}). Write something to answer.",
+            self.context
+        ))
+    }
+
+    #[cfg(feature = "server")]
     pub fn context(&self) -> usize {
         self.context
     }
@@ -64,7 +136,7 @@ impl Encoder {
     /// Whether the chat template has a switch for thinking.
     #[cfg(feature = "gui")]
     pub fn can_think(&self) -> bool {
-        let chat = [Message::new(crate::text::prompts::Role::User, "Hello")];
+        let chat = [Message::new(Role::User, "Hello")];
         let render = |thinking| self.tokenizer.template()?.render(&chat, thinking).ok();
         render(true) != render(false)
     }
@@ -95,7 +167,7 @@ impl Encoder {
         self.check_room(prompt.tokens.len() + reply.len().saturating_sub(1), "")
     }
 
-    pub(super) fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
+    pub fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
         let (context, most) = (self.context, self.max_positions);
         if tokens == 0 && qualifier.is_empty() {
             refuse!("the prompt has no tokens. Write something to answer.");
@@ -113,6 +185,10 @@ impl Encoder {
     }
 }
 
+fn over_the_limit() -> Error {
+    Error::Overlong("the prompt is over the limit of 4 MiB. Shorten it.".into())
+}
+
 impl Engine {
     pub fn encoder(&self) -> Encoder {
         let Config { max_positions, recommended_sampling, .. } = *self.model.config();
@@ -121,6 +197,7 @@ impl Engine {
             context: self.context(),
             max_positions,
             recommended_sampling,
+            grammars: Arc::default(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod costs;
 mod draft_model;
+mod draw;
 pub mod encoder;
 pub mod fit;
 mod load;

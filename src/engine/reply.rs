@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::decode::account::Account;
 use crate::decode::mixer::Example;
 use crate::decode::{Exit, Look, Source, StopReason};
+use crate::logits::logprobs::Logprobs;
 
 /// What happens to a reply, in order. Each event is an increment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Token {
     /// What each head that it came to made of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub looks: Vec<Look>,
+    /// Present if the request asks for them.
+    #[serde(skip)]
+    pub logprobs: Option<Box<Logprobs>>,
 }
 
 impl Token {
@@ -46,6 +50,7 @@ impl Token {
             uncertainty,
             rejected: rejected.map(Box::new),
             looks: Vec::new(),
+            logprobs: None,
         }
     }
 }
@@ -72,6 +77,14 @@ pub struct Reply {
     /// Empty unless the request keeps them.
     #[serde(skip)]
     pub examples: Vec<Example>,
+    /// If the request asks for them: those of the prompt from its second token on.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub prompt_logprobs: Vec<Logprobs>,
+    /// Likewise, those of the end token.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub end_logprobs: Option<Logprobs>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Result, refuse};
+use crate::logits::LogitRules;
 use crate::sample::Sampler;
 
 const MOST_STOP_TEXTS: usize = 64;
@@ -36,7 +37,12 @@ pub struct Drafting {
 pub struct Request {
     pub max_tokens: usize,
     pub stop_texts: Vec<String>,
+    /// Tokens that end the reply, beside the model's own end tokens.
+    pub stop_tokens: Vec<u32>,
+    /// Go on past the model's own end tokens. A complete grammar still ends the reply.
+    pub ignore_eos: bool,
     pub sampler: Sampler,
+    pub rules: LogitRules,
     /// Absent for the full model.
     pub drafting: Option<Drafting>,
     /// Skip the part of the prompt that the cache holds. Benchmarks do not, to time all of it.
@@ -67,12 +73,21 @@ impl Request {
         Self {
             max_tokens,
             stop_texts: Vec::new(),
+            stop_tokens: Vec::new(),
+            ignore_eos: false,
             sampler: Sampler::GREEDY,
+            rules: LogitRules::default(),
             drafting,
             reuse_cache: false,
             keep_examples: false,
             reports_prefill: false,
         }
+    }
+
+    /// The tokens that end this reply, given the model's own.
+    pub fn end_tokens(&self, own: &[u32]) -> Vec<u32> {
+        let ignores_own = self.ignore_eos && self.rules.grammar.is_none();
+        [if ignores_own { &[] } else { own }, &self.stop_tokens].concat()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::round::Decoder;
 use crate::decode::{Source, StopReason};
+use crate::logits::LogitProcessor;
 use crate::text::Tokenizer;
 
 /// Whoever asked for a reply.
@@ -32,7 +33,7 @@ pub enum Phase {
 
 pub struct Sequence<'a> {
     pub slot: Slot,
-    pub decoder: Decoder<'a>,
+    pub decoder: Decoder,
     pub transcript: Transcript<'a>,
     pub phase: Phase,
     prompt_length: usize,
@@ -47,14 +48,18 @@ pub struct Sequence<'a> {
 impl<'a> Sequence<'a> {
     /// The cache holds the first `cached` tokens of the prompt.
     pub fn new(
-        slot: Slot,
-        decoder: Decoder<'a>,
+        mut slot: Slot,
+        decoder: Decoder,
         cached: usize,
         request: &Request,
         tokenizer: &'a Tokenizer,
         client: Client<'a>,
     ) -> Self {
-        let mut transcript = Transcript::new(tokenizer, &request.stop_texts, client.on_event);
+        let (mut transcript, report) = Transcript::new(tokenizer, request, client.on_event);
+        slot.processor = request.rules.are_in_force().then(|| {
+            let Decoder { tokens, end_tokens, .. } = &decoder;
+            LogitProcessor::new(&request.rules, request.sampler, tokens, end_tokens, report)
+        });
         transcript.stats.cached_tokens = cached;
         Self {
             slot,
@@ -125,6 +130,8 @@ impl<'a> Sequence<'a> {
         let Self { slot, decoder, transcript, prompt_length, on_end, ending, .. } = self;
         let reply = || {
             let stop_reason = ending.unwrap_or(Ok(StopReason::Cancelled))?;
+            let end_logprobs =
+                transcript.next_logprobs().filter(|_| stop_reason == StopReason::Eos);
             let (tokens, mut stats) = transcript.finish()?;
             stats.tokens_per_second = per(tokens.len().saturating_sub(1), stats.decode_seconds);
             stats.mean_exit_depth =
@@ -155,6 +162,8 @@ impl<'a> Sequence<'a> {
                 seed: (!slot.sampler.is_greedy()).then_some(slot.sampler.seed),
                 device,
                 examples: decoder.policy.examples.unwrap_or_default(),
+                prompt_logprobs: slot.processor.map(|own| own.prompt_logprobs).unwrap_or_default(),
+                end_logprobs,
             })
         };
         on_end(reply());

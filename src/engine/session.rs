@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::DraftModelState;
 use super::costs::{MeasuredCosts, SharedStep};
+use super::draw::{FinishedRows, draw};
 use super::request::{Accuracy, Drafting, Request};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::decode::policy::{Policy, Rule};
 use crate::decode::round::{Decoder, Limit};
 use crate::decode::{Costs, Probe, Source, StopReason, Target};
-use crate::device::{Draw, Place};
-use crate::draft::{Drafters, ExitPoint, Seen};
+use crate::device::Place;
+use crate::draft::{Candidate, Drafters, ExitPoint, Guess, Seen};
+use crate::logits::LogitProcessor;
 use crate::model::BorrowedCache;
 use crate::model::placement::Plan;
 use crate::sample::Sampler;
@@ -38,6 +40,10 @@ pub struct Slot {
     /// Its sequence in the cache.
     pub sequence: usize,
     pub sampler: Sampler,
+    /// Present if the request has rules for its logits.
+    pub processor: Option<LogitProcessor>,
+    /// This round's.
+    pub drafts: Vec<u32>,
     /// The calibrated level that it follows.
     pub accuracy: Option<f32>,
     pub probe_times: HashMap<Source, Duration>,
@@ -49,6 +55,21 @@ pub struct Slot {
 impl Slot {
     pub fn has_draft_model(&self) -> bool {
         self.exits.iter().any(|exit| exit.source == Source::DraftModel)
+    }
+
+    fn forced_guess(&mut self) -> Option<Guess> {
+        let token = self.processor.as_mut()?.forced_token(&self.drafts)?;
+        Guess::among(vec![Candidate::new(token, 1.0)])
+    }
+
+    /// A drafter knows nothing of the request's grammar, biases and penalties.
+    fn under_rules(&mut self, guess: Guess) -> Option<Guess> {
+        match &mut self.processor {
+            Some(processor) => {
+                guess.reweighted(|token| processor.draft_weight(&self.drafts, token))
+            }
+            None => Some(guess),
+        }
     }
 }
 
@@ -65,15 +86,19 @@ pub struct Session<'a, 'b> {
 
 impl<'a> Runner<'a> {
     /// Sets a reply up with the drafters that its request wants.
-    pub fn begin<'t>(
+    pub fn begin(
         &mut self,
         sequence: usize,
         prompt: EncodedPrompt,
         request: &Request,
-        tokenizer: &'t Tokenizer,
+        tokenizer: &Tokenizer,
         context: usize,
-    ) -> (Slot, Decoder<'t>) {
+    ) -> (Slot, Decoder) {
         let mut exits = self.drafters.exits();
+        exits.retain(|exit| exit.source != Source::Prediction || !prompt.prediction.is_empty());
+        if request.rules.grammar.is_some() {
+            exits.insert(0, ExitPoint { source: Source::Grammar, depth: 0, probe_bytes: 0 });
+        }
         exits.retain(|exit| {
             request.drafting.is_some_and(|drafting| self.is_wanted(exit.source, drafting))
         });
@@ -92,13 +117,16 @@ impl<'a> Runner<'a> {
         let slot = Slot {
             sequence,
             sampler: request.sampler,
+            processor: None,
+            drafts: Vec::new(),
             accuracy,
             probe_times: HashMap::new(),
             may_shortlist: policy.weighs_costs(),
             exits,
             taps,
         };
-        (slot, Decoder { policy, end_tokens: tokenizer.end_tokens(), tokens: prompt.tokens, limit })
+        let end_tokens = request.end_tokens(tokenizer.end_tokens());
+        (slot, Decoder { policy, end_tokens, tokens: prompt.tokens, limit })
     }
 
     fn is_wanted(&self, source: Source, drafting: Drafting) -> bool {
@@ -156,24 +184,16 @@ impl<'a> Runner<'a> {
     }
 }
 
-impl Session<'_, '_> {
-    /// The draws for some rows, of which the first decides the token at `position`.
-    pub fn draws(&self, rows: Range<usize>, position: usize) -> impl Iterator<Item = Draw> + use<> {
-        let (first_row, sampler) = (self.first_row, self.slot.sampler);
-        rows.zip(position..).map(move |(row, position)| Draw {
-            row: first_row + row,
-            position,
-            sampler,
-        })
-    }
-}
-
 impl Target for Session<'_, '_> {
     fn layers(&self) -> usize {
         self.runner.model.config().layers
     }
 
     fn start_row(&mut self, row: usize, token: u32, position: usize) -> Result<()> {
+        match row {
+            0 => self.slot.drafts.clear(),
+            _ => self.slot.drafts.push(token),
+        }
         self.runner.model.start_row(
             self.first_row + row,
             token,
@@ -188,6 +208,9 @@ impl Target for Session<'_, '_> {
     }
 
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
+        if source == Source::Grammar {
+            return Ok(Probe { guess: self.slot.forced_guess(), cost: 0.0 });
+        }
         let Runner { model, drafters, watch, .. } = &mut *self.runner;
         // On a GPU this waits for the layers, which is no part of the probe's time.
         let state = model.state(self.first_row + row)?;
@@ -200,14 +223,15 @@ impl Target for Session<'_, '_> {
             drafter.catch_up(sequence, context, watch)?;
         }
         let start = Instant::now();
-        let guess = drafter.probe(source, &seen)?;
+        let guess = drafter.probe(source, &seen)?.and_then(|guess| self.slot.under_rules(guess));
         *self.slot.probe_times.entry(source).or_default() += asked.elapsed();
         Ok(Probe { guess, cost: start.elapsed().as_secs_f32() / self.unit_seconds })
     }
 
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
-        let draws: Vec<Draw> = self.draws(rows, position).collect();
-        self.runner.model.draw(&draws)
+        let rows = self.first_row + rows.start..self.first_row + rows.end;
+        let own = FinishedRows { slot: self.slot, rows, position };
+        draw(&mut self.runner.model, &mut [own])?.remove(0)
     }
 
     fn keep(&mut self, row: usize, length: usize) -> Result<()> {

@@ -1,8 +1,12 @@
 //! Turns a decoder's steps into tokens with their text, and into events.
 
+use std::sync::mpsc::{Receiver, Sender, channel};
+
 use super::reply::{Event, Stats, Token};
+use super::request::Request;
 use crate::base::error::Result;
 use crate::decode::{Look, Source, Step, StopReason};
+use crate::logits::logprobs::Logprobs;
 use crate::text::Tokenizer;
 use crate::text::stream::TextStream;
 
@@ -12,25 +16,40 @@ pub struct Transcript<'a> {
     tokens: Vec<Token>,
     /// At the token that is about to be committed.
     looks: Vec<Look>,
+    /// Those of each token arrive as it is drawn, which is before it is committed.
+    logprobs: Receiver<Logprobs>,
+    /// They are not looked for while `too_short` tokens are still to come.
+    stop_texts: Vec<String>,
+    too_short: usize,
     pub stats: Stats,
     on_event: Box<dyn FnMut(Event) + 'a>,
 }
 
 impl<'a> Transcript<'a> {
+    /// Also returns where to send each drawn token's log-probabilities.
     pub fn new(
         tokenizer: &'a Tokenizer,
-        stop_texts: &[String],
+        request: &Request,
         on_event: Box<dyn FnMut(Event) + 'a>,
-    ) -> Self {
-        let stream = TextStream::new(tokenizer, stop_texts);
-        Self {
+    ) -> (Self, Sender<Logprobs>) {
+        let (report, logprobs) = channel();
+        let transcript = Self {
             tokenizer,
-            stream,
+            stream: TextStream::new(tokenizer, &[]),
             tokens: Vec::new(),
             looks: Vec::new(),
+            logprobs,
+            stop_texts: request.stop_texts.clone(),
+            too_short: request.rules.min_tokens,
             stats: Stats::default(),
             on_event,
-        }
+        };
+        (transcript, report)
+    }
+
+    /// Those of the token that was drawn after the last committed one.
+    pub fn next_logprobs(&self) -> Option<Logprobs> {
+        self.logprobs.try_recv().ok()
     }
 
     /// Releases the text that was held back.
@@ -55,11 +74,16 @@ impl<'a> Transcript<'a> {
                 } else if rejected.is_some() {
                     (self.on_event)(Event::Rejected);
                 }
-                let token = Token::new(exit, String::new(), rejected.map(as_draft));
-                if self
-                    .stream
-                    .push(exit.token, Token { looks: std::mem::take(&mut self.looks), ..token })?
-                {
+                let token = Token {
+                    looks: std::mem::take(&mut self.looks),
+                    logprobs: self.logprobs.try_recv().ok().map(Box::new),
+                    ..Token::new(exit, String::new(), rejected.map(as_draft))
+                };
+                match self.too_short {
+                    0 => self.stream.add_stop_texts(std::mem::take(&mut self.stop_texts)),
+                    _ => self.too_short -= 1,
+                }
+                if self.stream.push(exit.token, token)? {
                     return Ok(Some(StopReason::Stop));
                 }
                 let released = self.stream.release();

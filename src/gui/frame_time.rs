@@ -42,6 +42,7 @@ fn tokens() -> impl Iterator<Item = Token> {
         uncertainty: None,
         rejected: None,
         looks: Vec::new(),
+        logprobs: None,
     })
 }
 

@@ -13,6 +13,8 @@ use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
 use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
 use crate::hub::catalogue::KnownHeads;
+use crate::logits::LogitRules;
+use crate::logits::penalties::Penalties;
 use crate::sample::SamplingOptions;
 use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
@@ -50,6 +52,10 @@ pub struct Settings {
     pub recommended_sampling: bool,
     pub top_k: usize,
     pub top_p: f32,
+    pub min_p: f32,
+    pub presence_penalty: f32,
+    pub frequency_penalty: f32,
+    pub repetition_penalty: f32,
     /// Unset means a fresh one for each reply.
     pub seed: Option<u32>,
     pub shows_tokens: bool,
@@ -96,6 +102,10 @@ impl Default for Settings {
             recommended_sampling: false,
             top_k: 0,
             top_p: 1.0,
+            min_p: 0.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            repetition_penalty: 1.0,
             seed: None,
             shows_tokens: false,
             plain_text: false,
@@ -186,8 +196,14 @@ impl Settings {
 
     /// The worker adds the sampling, which can depend on the model.
     pub fn request(&self, max_tokens: usize, drafts: bool) -> Request {
+        let penalties = Penalties {
+            presence: self.presence_penalty,
+            frequency: self.frequency_penalty,
+            repetition: self.repetition_penalty,
+        };
         Request {
             reuse_cache: true,
+            rules: LogitRules { penalties, min_p: self.min_p, ..LogitRules::default() },
             ..Request::greedy(max_tokens, drafts.then(|| self.drafting()))
         }
     }

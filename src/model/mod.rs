@@ -74,6 +74,12 @@ impl Stage {
     }
 }
 
+/// What one pass over the output matrix gave.
+pub struct Readout<'a> {
+    pub tokens: Vec<Option<u32>>,
+    pub logits: Cow<'a, [f32]>,
+}
+
 impl Model {
     pub fn config(&self) -> &Config {
         &self.config
@@ -243,9 +249,24 @@ impl Model {
 
     /// One token for each draw, or `None` where no logit is a number.
     pub fn draw(&mut self, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
-        let device = Arc::clone(self.device());
-        let rows: Vec<usize> = draws.iter().map(|draw| draw.row).collect();
-        device.draw(self.read_out(&rows)?, draws)
+        self.draw_and_read(draws, &[]).map(|drawn| drawn.tokens)
+    }
+
+    /// [`Model::draw`] and the [`Model::logits`] of other rows, from one pass over the output matrix.
+    pub fn draw_and_read(&mut self, draws: &[Draw], rows: &[usize]) -> Result<Readout<'_>> {
+        let all: Vec<usize> =
+            draws.iter().map(|draw| draw.row).chain(rows.iter().copied()).collect();
+        self.read_out(&all)?;
+        let (logits, drawn) = (&self.output.logits, draws.len());
+        let tokens = match draws {
+            [] => Vec::new(),
+            _ => self.device().draw(logits.get(&(0..drawn)), draws)?,
+        };
+        let logits = match rows {
+            [] => Cow::default(),
+            _ => logits.get(&(drawn..all.len())).read()?,
+        };
+        Ok(Readout { tokens, logits })
     }
 
     pub fn embedding(&self, token: u32) -> Vec<f32> {

@@ -7,6 +7,8 @@ use crate::decode::Source;
 
 const LOOKUP: u32 = 0xF4CE4B;
 const DRAFT_MODEL: u32 = 0x5BCDA6;
+const GRAMMAR: u32 = 0xC3DB6B;
+const PREDICTION: u32 = 0xF2A65A;
 const HEADS: [u32; 5] = [0x4BA6EE, 0x8679EC, 0xA548B8, 0x33589E, 0x5A3575];
 
 /// The full model, and what other things are judged against.
@@ -26,6 +28,8 @@ pub fn tint(source: Source) -> Option<[u8; 3]> {
         Source::Head(head) => Some(rgb(HEADS[head.min(HEADS.len() - 1)])),
         Source::Lookup => Some(rgb(LOOKUP)),
         Source::DraftModel => Some(rgb(DRAFT_MODEL)),
+        Source::Grammar => Some(rgb(GRAMMAR)),
+        Source::Prediction => Some(rgb(PREDICTION)),
         Source::Full => None,
     }
 }

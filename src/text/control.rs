@@ -3,11 +3,11 @@
 //! A message's spellings are broken by a mark before the template sees them, so the tokenizer finds
 //! only the template's own control tokens. The text between those is then read without the marks.
 
+use serde_json::Value;
 use tokenizers::{
     Model, NormalizedString, Normalizer, OffsetType, PreTokenizedString, PreTokenizer,
 };
 
-use super::prompts::Message;
 use super::{Tokenizer, failed};
 use crate::base::error::Result;
 
@@ -23,18 +23,28 @@ pub fn is_control(token: &tokenizers::AddedToken) -> bool {
 }
 
 impl Tokenizer {
-    pub(super) fn mark_control_spellings(&self, messages: &[Message]) -> Vec<Message> {
-        let mark = |message: &Message| {
-            let mut content = message.content.replace(MARK, &MARK.repeat(2));
-            for spelling in self.control_tokens.values() {
-                let (first, rest) = spelling.split_at(spelling.ceil_char_boundary(1));
-                if !rest.is_empty() && content.contains(spelling) {
-                    content = content.replace(spelling, &format!("{first}{MARK}{rest}"));
-                }
+    /// Marks every text in what a template is about to be given.
+    pub(super) fn mark_control_spellings(&self, value: Value) -> Value {
+        let mark = |value| self.mark_control_spellings(value);
+        match value {
+            Value::String(text) => self.marked(&text).into(),
+            Value::Array(items) => items.into_iter().map(mark).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, value)| (self.marked(&key), mark(value))).collect()
             }
-            Message::new(message.role, content)
-        };
-        messages.iter().map(mark).collect()
+            other => other,
+        }
+    }
+
+    fn marked(&self, text: &str) -> String {
+        let mut text = text.replace(MARK, &MARK.repeat(2));
+        for spelling in self.control_tokens.values() {
+            let (first, rest) = spelling.split_at(spelling.ceil_char_boundary(1));
+            if !rest.is_empty() && text.contains(spelling) {
+                text = text.replace(spelling, &format!("{first}{MARK}{rest}"));
+            }
+        }
+        text
     }
 
     pub(super) fn encode_marked(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {

@@ -1,8 +1,12 @@
 //! Between text and token ids.
 
+pub mod chat;
+#[cfg(test)]
+mod chat_tests;
 mod control;
 mod gguf;
 pub mod prompts;
+mod python;
 pub mod stream;
 pub mod template;
 #[cfg(test)]
@@ -14,6 +18,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use self::chat::{Chat, ToolSupport};
 use self::template::ChatTemplate;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
@@ -25,6 +30,9 @@ use crate::weights::gguf::Metadata;
 const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
 /// A GGUF file names one end token, and these are the others that its model's config would list.
 const TEXT_ENDS: [&str; 3] = ["<|end_of_text|>", "<|endoftext|>", "<|eom_id|>"];
+const COUNTED_PIECE: usize = 32 << 10;
+/// Cutting a text in the middle of a word adds fewer tokens than this.
+const TOKENS_PER_CUT: usize = 32;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -149,6 +157,12 @@ impl Tokenizer {
         })
     }
 
+    /// Every id is below this.
+    #[cfg(feature = "server")]
+    pub fn size(&self) -> usize {
+        self.embedding_rows
+    }
+
     pub fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
     }
@@ -157,23 +171,48 @@ impl Tokenizer {
         self.template.as_ref()
     }
 
+    pub fn tool_support(&self) -> ToolSupport {
+        self.template.as_ref().map(ChatTemplate::tool_support).unwrap_or_default()
+    }
+
     /// A bound that needs no tokenising, for refusing a huge prompt at once.
     pub fn fewest_tokens(&self, text_bytes: usize) -> usize {
         text_bytes / self.longest_token
     }
 
-    /// A chat, ready for the assistant's turn. Without a template, the turns' texts run on. A control
-    /// token's spelling inside a message stays text.
-    pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>> {
-        let messages = self.mark_control_spellings(messages);
-        match &self.template {
-            // The template writes the begin token itself.
-            Some(template) => self.encode_marked(&template.render(&messages, thinking)?, false),
-            None => {
-                let texts: Vec<&str> = messages.iter().map(|turn| turn.content.as_str()).collect();
-                self.encode_marked(&texts.join("\n\n"), true)
-            }
+    /// A close lower bound on a long text's tokens, counted only until there are `enough`. The
+    /// tokenizer needs hundreds of bytes for each byte that it reads, so it gets a piece at a time.
+    pub fn count_in_pieces(&self, text: &str, enough: usize) -> Result<usize> {
+        let (mut rest, mut count) = (text, 0);
+        while rest.len() > COUNTED_PIECE && count < enough {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(COUNTED_PIECE));
+            count += self.encode(piece, false)?.len().saturating_sub(TOKENS_PER_CUT);
+            rest = after;
         }
+        Ok(count)
+    }
+
+    /// A chat, ready for the assistant's turn.
+    pub fn encode_chat(&self, messages: &[Message], thinking: bool) -> Result<Vec<u32>> {
+        self.encode_rendered(&self.render(&Chat::new(messages, thinking))?)
+    }
+
+    /// Without a template, the turns' texts run on. A control token's spelling inside the chat is
+    /// marked, so that it stays text.
+    pub fn render(&self, chat: &Chat) -> Result<String> {
+        let variables = self.mark_control_spellings(chat.to_json(self.tool_support()));
+        chat.cut(match &self.template {
+            Some(template) => template.render_with(&variables)?,
+            None => {
+                let turns = variables["messages"].as_array().into_iter().flatten();
+                turns.filter_map(|turn| turn["content"].as_str()).collect::<Vec<_>>().join("\n\n")
+            }
+        })
+    }
+
+    pub fn encode_rendered(&self, text: &str) -> Result<Vec<u32>> {
+        // A template writes the begin token itself.
+        self.encode_marked(text, self.template.is_none())
     }
 
     /// Text to be continued, with one begin token if the model takes one.
@@ -199,9 +238,14 @@ impl Tokenizer {
         Ok(())
     }
 
+    /// Control tokens are spelt out.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.inner.decode(tokens, false).unwrap_or_default()
+    }
+
     /// One token on its own, for showing a draft. Part of a character shows as U+FFFD.
     pub fn preview(&self, token: u32) -> String {
-        self.inner.decode(&[token], false).unwrap_or_default()
+        self.decode(&[token])
     }
 }
 

@@ -24,6 +24,9 @@ pub enum Role {
     User,
     #[serde(alias = "gpt")]
     Assistant,
+    /// The result of a tool call.
+    #[serde(alias = "function", alias = "ipython")]
+    Tool,
 }
 
 impl Message {
@@ -47,11 +50,13 @@ pub struct EncodedPrompt {
     pub tokens: Vec<u32>,
     /// The chat that it was made from, for a draft model with a template of its own. Empty for raw text.
     pub chat: Vec<Message>,
+    /// What the reply is expected to be, for drafting from. Usually empty.
+    pub prediction: Vec<u32>,
 }
 
 impl From<&[u32]> for EncodedPrompt {
     fn from(tokens: &[u32]) -> Self {
-        Self { tokens: tokens.to_vec(), chat: Vec::new() }
+        Self { tokens: tokens.to_vec(), ..Self::default() }
     }
 }
 

@@ -46,6 +46,11 @@ impl<'a, T> TextStream<'a, T> {
         }
     }
 
+    /// They are looked for in the text that is still to come.
+    pub fn add_stop_texts(&mut self, stop_texts: Vec<String>) {
+        self.stop_texts.extend(stop_texts);
+    }
+
     /// Adds a token. Returns whether it completed a stop text, which is then cut off.
     pub fn push(&mut self, token: u32, item: T) -> Result<bool> {
         let text = tokenizers::step_decode_stream(

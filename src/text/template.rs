@@ -1,11 +1,14 @@
 //! Chat templates, rendered as transformers renders them.
 
 use std::fmt::Write;
+use std::sync::OnceLock;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde, Value};
+use minijinja::value::{Kwargs, Serde, Value, ValueKind};
 use minijinja::{Environment, ErrorKind};
 
+use super::chat::{Chat, ToolSupport};
+use super::python;
 use crate::base::error::{Error, Result};
 use crate::base::remedy::Remedy;
 use crate::text::prompts::Message;
@@ -14,6 +17,7 @@ pub struct ChatTemplate {
     source: String,
     bos_token: Option<String>,
     eos_token: Option<String>,
+    tool_support: OnceLock<ToolSupport>,
 }
 
 impl ChatTemplate {
@@ -24,31 +28,32 @@ impl ChatTemplate {
             source: without_generation_tags(&source.replace("\r\n", "\n")),
             bos_token,
             eos_token,
+            tool_support: OnceLock::new(),
         }
+    }
+
+    pub fn tool_support(&self) -> ToolSupport {
+        *self.tool_support.get_or_init(|| ToolSupport::of(self))
     }
 
     pub fn render(&self, messages: &[Message], thinking: bool) -> Result<String> {
-        let mut variables = serde_json::json!({
-            "messages": messages,
-            "add_generation_prompt": true,
-            "enable_thinking": thinking,
-            "tools": null,
-        });
-        for (name, token) in [("bos_token", &self.bos_token), ("eos_token", &self.eos_token)] {
-            if let Some(token) = token {
-                variables[name] = token.as_str().into();
-            }
-        }
-        self.render_with(&variables)
+        self.render_with(&Chat::new(messages, thinking).to_json(self.tool_support()))
     }
 
     pub fn render_with(&self, variables: &serde_json::Value) -> Result<String> {
-        environment().and_then(|jinja| jinja.render_str(&self.source, Serde(variables))).map_err(
-            |error| {
-                Error::Request(format!("the model's chat template failed: {error}."))
-                    .with(Remedy::SkipTemplate)
-            },
-        )
+        let render = || {
+            let mut jinja = environment()?;
+            for (name, token) in [("bos_token", &self.bos_token), ("eos_token", &self.eos_token)] {
+                if let Some(token) = token {
+                    jinja.add_global(name, token.as_str());
+                }
+            }
+            jinja.render_str(&self.source, Serde(variables))
+        };
+        render().map_err(|error| {
+            Error::Request(format!("the model's chat template failed: {error}."))
+                .with(Remedy::SkipTemplate)
+        })
     }
 }
 
@@ -78,20 +83,28 @@ fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
             .map_err(|_| invalid(format!("`{format}` is not a date format")))
     });
     jinja.add_filter("tojson", to_json);
+    jinja.add_filter("string", to_string);
     Ok(jinja)
 }
 
 /// transformers replaces Jinja's filter with one that does not escape for HTML.
 fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     options.get::<Option<bool>>("ensure_ascii")?;
-    let escaped = minijinja::filters::tojson(value, None, options)?.to_string();
-    // Splitting at escaped backslashes leaves only true escapes in each piece.
-    let unescape = |piece: &str| {
-        ["<", ">", "&", "'"].iter().fold(piece.to_owned(), |piece, symbol| {
-            piece.replace(&format!("\\u{:04x}", symbol.as_bytes()[0]), symbol)
-        })
-    };
-    Ok(escaped.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\\\"))
+    let indent = options.get::<Option<usize>>("indent")?;
+    options.assert_all_used()?;
+    Ok(python::json(&plain(value)?, indent))
+}
+
+/// SmolLM3's template lists its tools this way.
+fn to_string(value: &Value) -> Result<String, minijinja::Error> {
+    match value.kind() {
+        ValueKind::Map | ValueKind::Seq => Ok(python::repr(&plain(value)?)),
+        _ => Ok(value.to_string()),
+    }
+}
+
+fn plain(value: &Value) -> Result<serde_json::Value, minijinja::Error> {
+    serde_json::to_value(value).map_err(|error| invalid(error.to_string()))
 }
 
 fn invalid(message: String) -> minijinja::Error {

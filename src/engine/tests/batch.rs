@@ -13,7 +13,7 @@ use crate::testing::*;
 
 /// Hands every order in before the batch starts, and gives each one's end with its number, in the
 /// order in which they ended.
-fn batch_of(
+pub fn batch_of(
     engine: &mut Engine,
     sequences: usize,
     orders: Vec<(Vec<u32>, Request, Watch)>,

@@ -1,5 +1,7 @@
 mod batch;
 mod formats;
+mod rules;
+mod schemas;
 
 use std::ops::Range;
 
@@ -177,7 +179,7 @@ fn logits_behind_reply(
     };
     let request = Request { sampler, ..request(200, drafting) };
     let (mut slot, mut decoder) = runner.begin(0, prompt.into(), &request, tokenizer, 512);
-    decoder.end_tokens = &[];
+    decoder.end_tokens.clear();
     let mut session = runner.session(&mut slot, 0, None);
     session.runner.model.prefill(0, &prompt[..prompt.len() - 1], 0, watch).unwrap();
     let row = 0;

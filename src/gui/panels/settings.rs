@@ -14,6 +14,7 @@ use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::theme::semibold;
 use crate::gui::widgets::{form_row, hint, name_field, primary_button, segments};
+use crate::logits::penalties::MOST_ADDED_PENALTY;
 
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
     let is_serving = state.activity == Activity::Serving;
@@ -61,6 +62,37 @@ fn replies(ui: &mut Ui, settings: &mut Settings, is_serving: bool) {
     form_row(ui, "Top-k", |ui| _ = ui.add(top_k).on_hover_text("0 keeps every token."));
     let top_p = DragValue::new(&mut settings.top_p).range(0.0..=1.0).speed(0.01);
     form_row(ui, "Top-p", |ui| _ = ui.add(top_p));
+    let added = -MOST_ADDED_PENALTY..=MOST_ADDED_PENALTY;
+    let rules = [
+        (
+            "Min-p",
+            &mut settings.min_p,
+            0.0..=1.0,
+            "Drops tokens below this share of the likeliest.",
+        ),
+        (
+            "Presence penalty",
+            &mut settings.presence_penalty,
+            added.clone(),
+            "Over 0, a token that the reply has used is less likely.",
+        ),
+        (
+            "Frequency penalty",
+            &mut settings.frequency_penalty,
+            added,
+            "Over 0, a token is less likely with each use.",
+        ),
+        (
+            "Repetition penalty",
+            &mut settings.repetition_penalty,
+            0.5..=2.0,
+            "Over 1, any token of the chat so far is less likely.",
+        ),
+    ];
+    for (name, value, range, about) in rules {
+        let field = DragValue::new(value).range(range).speed(0.01);
+        form_row(ui, name, |ui| _ = ui.add(field).on_hover_text(about));
+    }
     optional(ui, &mut settings.seed, "Fix the seed", 0, 0..=u32::MAX);
     let about =
         "Fills in the values that you leave at their defaults. Thinking does this by itself.";

@@ -176,6 +176,8 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, standing: Standing
         }
         Source::Lookup => _ = painter.hline(foot.x - 4.0..=foot.x + 4.0, foot.y, (1.2, ink)),
         Source::DraftModel => _ = painter.circle_stroke(foot, 1.5, (1.0, ink)),
+        Source::Grammar => _ = painter.vline(foot.x, foot.y - 2.0..=foot.y + 2.0, (1.2, ink)),
+        Source::Prediction => _ = painter.hline(foot.x - 2.0..=foot.x + 2.0, foot.y, (2.4, ink)),
         Source::Full => {}
     }
 }

@@ -93,6 +93,8 @@ fn subject(token: &Token) -> String {
         Source::Head(_) => format!("{}, {},", token.source.name(), describe_depth(token.depth)),
         Source::Lookup => "Lookup in the text so far".into(),
         Source::DraftModel => "The draft model".into(),
+        Source::Grammar => "The request's schema".into(),
+        Source::Prediction => "The request's prediction".into(),
         Source::Full => "The full model".into(),
     }
 }
@@ -141,6 +143,8 @@ pub fn explain(source: Source, head_depths: &[usize]) -> String {
         }
         Source::Lookup => format!("It continues a phrase that the chat already holds. {checked}"),
         Source::DraftModel => format!("A much smaller model that writes ahead. {checked}"),
+        Source::Grammar => format!("The request's schema allowed no other token. {checked}"),
+        Source::Prediction => format!("The request said what reply it expected. {checked}"),
         Source::Full => {
             "The model itself, through all its layers. Its tokens are left plain.".into()
         }

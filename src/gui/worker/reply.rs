@@ -167,7 +167,9 @@ fn prepare(model: &dyn Replier, question: &Question, answer: &mut Answer) -> Res
     };
     let ids: Vec<u32> = answer.tokens.iter().map(|token| token.id).collect();
     let prompt = encoder.extend(prompt, "", &ids)?;
-    Ok(Run { prompt, request: Request { sampler, ..question.request.clone() } })
+    let mut request = Request { sampler, ..question.request.clone() };
+    request.rules.continued = ids.len();
+    Ok(Run { prompt, request })
 }
 
 pub fn answer(model: &mut dyn Replier, question: &Question, reporter: &Reporter) -> Result<()> {

@@ -9,37 +9,41 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::sse::{Event as Chunk, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::choice::Choice;
 use super::fault::{Fault, json_response};
-use super::request::{self, Asked, Endpoint};
+use super::request::{Asked, Endpoint, Parser};
+use super::usage::Usage;
 use super::{Shared, Traffic};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
-use crate::decode::StopReason;
 use crate::engine::queue::Submission;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::serve::tune::trial::Timer;
-use crate::text::prompts::EncodedPrompt;
 
-const BODY_LIMIT: usize = 32 << 20;
-
-/// The channel is unbounded so that a slow reader never holds the batch up. A reply bounds it.
+/// News of a choice, by its index. The channel is unbounded so that a slow reader never holds the
+/// batch up. The replies bound it.
 enum Notice {
-    Token(Token),
-    End(Result<Box<Reply>, Fault>),
+    Token(usize, Token),
+    End(usize, Box<Reply>),
+    Failed(Fault),
 }
 
 /// One response. Dropping it, as happens when the client leaves, stops its work.
 struct Answer {
+    shared: Arc<Shared>,
     id: String,
     created: i64,
-    model: String,
     endpoint: Endpoint,
     include_usage: bool,
-    exits: bool,
+    replies_per_prompt: usize,
+    choices: Vec<Choice>,
+    unfinished: usize,
+    usage: Usage,
+    notices: UnboundedReceiver<Notice>,
     watch: Watch,
 }
 
@@ -54,70 +58,33 @@ pub async fn complete(
     endpoint: Endpoint,
     body: Body,
 ) -> Result<Response, Fault> {
-    let too_large = |_| {
-        Fault::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "the body is over the limit of 32 MiB, or was cut off. Send less.",
-        )
+    let (own, arrived) = (Arc::clone(&shared), Instant::now());
+    let parse = move |bytes| {
+        Parser { endpoint, settings: &own.settings, encoder: &own.encoder }.parse(bytes)
     };
-    let (bytes, arrived) =
-        (axum::body::to_bytes(body, BODY_LIMIT).await.map_err(too_large)?, Instant::now());
-    // Parsing and tokenising megabytes would stall every other stream.
-    let own = Arc::clone(&shared);
-    let prepared = tokio::task::spawn_blocking(move || {
-        let asked = request::parse(&bytes, endpoint, &own.settings, &own.encoder)?;
-        Ok((own.encoder.encode(&asked.messages, asked.framing).map_err(Fault::of_request)?, asked))
-    });
-    let (prompt, asked) = prepared.await.map_err(|_| Fault::of_engine(Error::Cancelled))??;
-    if !shared.pacer.admits(arrived) {
+    let asked = shared.intake.take(body, parse).await?;
+    if !shared.pacer.admits(Instant::now()) {
         return Err(Fault::of_engine(Error::Busy(
             "requests are coming faster than the profile's rate. Try again later.".into(),
         )));
     }
-    let kind = if endpoint == Endpoint::Chat { "chatcmpl" } else { "cmpl" };
-    let answer = Answer {
-        id: format!("{kind}-{:016x}", fastrand::u64(..)),
-        created: chrono::Utc::now().timestamp(),
-        model: shared.model.clone(),
-        endpoint,
-        include_usage: asked.include_usage,
-        exits: asked.exits,
-        watch: Watch::default(),
-    };
-    let mut notices = submit(&shared, prompt, &asked, answer.watch.clone(), arrived);
-    // A stream's status waits for its first token, so that a full queue can still be a 429.
-    match notices
-        .recv()
-        .await
-        .unwrap_or_else(|| Notice::End(Err(Fault::of_engine(Error::Cancelled))))
-    {
-        Notice::End(Err(fault)) => Err(fault),
-        Notice::End(Ok(reply)) if !asked.stream => {
-            Ok(json_response(StatusCode::OK, &answer.whole(&reply)))
-        }
-        first => {
-            let opening = (endpoint == Endpoint::Chat)
-                .then(|| answer.chunk(json!({"role": "assistant", "content": ""}), None, &[]));
-            let notices = stream::iter([first])
-                .chain(stream::poll_fn(move |context| notices.poll_recv(context)));
-            Ok(answer.stream(opening, notices))
-        }
-    }
+    let is_streamed = asked.stream;
+    let answer = Answer::start(shared, endpoint, asked, arrived);
+    if is_streamed { answer.stream().await } else { answer.whole().await }
 }
 
 /// Tokens are sent along only for a stream.
 fn submit(
     shared: &Shared,
-    prompt: EncodedPrompt,
     asked: &Asked,
-    watch: Watch,
+    index: usize,
+    watch: &Watch,
     arrived: Instant,
-) -> UnboundedReceiver<Notice> {
-    let (id, (sender, notices)) =
-        (shared.requests.fetch_add(1, Ordering::Relaxed), unbounded_channel());
-    let preview =
-        asked.messages.last().map_or("", |message| &message.content).chars().take(200).collect();
-    (shared.on_traffic)(Traffic::Started { id, prompt: preview });
+    sender: UnboundedSender<Notice>,
+) {
+    let (id, prompt) =
+        (shared.requests.fetch_add(1, Ordering::Relaxed), &asked.prompts[index / asked.n]);
+    (shared.on_traffic)(Traffic::Started { id, prompt: prompt.preview() });
     let (timer, on_traffic, metrics) =
         (Timer::start(arrived), Arc::clone(&shared.on_traffic), Arc::clone(&shared.metrics));
     let on_event = {
@@ -126,7 +93,7 @@ fn submit(
         move |event: Event| {
             timer.hear(&event, Instant::now());
             if let (Event::Committed(token), Some(tokens)) = (&event, &tokens) {
-                tokens.send(Notice::Token(token.clone())).ok();
+                tokens.send(Notice::Token(index, token.clone())).ok();
             }
             on_traffic(Traffic::Event(id, event));
         }
@@ -138,106 +105,136 @@ fn submit(
             timing
         });
         on_traffic(Traffic::Ended(id, timing));
-        sender.send(Notice::End(reply.map(Box::new).map_err(Fault::of_engine))).ok();
+        let notice = match reply {
+            Ok(reply) => Notice::End(index, Box::new(reply)),
+            Err(error) => Notice::Failed(Fault::of_engine(error)),
+        };
+        sender.send(notice).ok();
     };
+    let mut request = asked.request.clone();
+    request.sampler.seed = request.sampler.seed.wrapping_add((index % asked.n) as u64);
     shared.queue.submit(Submission {
-        prompt,
-        request: asked.request.clone(),
-        watch,
+        prompt: prompt.encoded.clone(),
+        request,
+        watch: watch.clone(),
         on_event: Box::new(on_event),
         on_end: Box::new(on_end),
     });
-    notices
-}
-
-fn finish_reason(reply: &Reply) -> &'static str {
-    if matches!(reply.stop_reason, StopReason::Length | StopReason::Context) {
-        "length"
-    } else {
-        "stop"
-    }
-}
-
-fn usage(reply: &Reply) -> Value {
-    let (prompt, completion) = (reply.prompt_ids.len(), reply.tokens.len());
-    json!({
-        "prompt_tokens": prompt,
-        "completion_tokens": completion,
-        "total_tokens": prompt + completion,
-        "prompt_tokens_details": {"cached_tokens": reply.stats.cached_tokens},
-    })
 }
 
 impl Answer {
-    fn envelope(&self, is_chunk: bool, choices: Value) -> Value {
+    fn start(shared: Arc<Shared>, endpoint: Endpoint, asked: Asked, arrived: Instant) -> Self {
+        let (count, watch) = (asked.prompts.len() * asked.n, Watch::default());
+        let (sender, notices) = unbounded_channel();
+        (0..count)
+            .for_each(|index| submit(&shared, &asked, index, &watch, arrived, sender.clone()));
+        let kind = if endpoint == Endpoint::Chat { "chatcmpl" } else { "cmpl" };
+        Self {
+            shared,
+            id: format!("{kind}-{:016x}", fastrand::u64(..)),
+            created: chrono::Utc::now().timestamp(),
+            endpoint,
+            include_usage: asked.include_usage,
+            replies_per_prompt: asked.n,
+            choices: (0..count).map(|index| Choice::new(index, &asked)).collect(),
+            unfinished: count,
+            usage: Usage::default(),
+            notices,
+            watch,
+        }
+    }
+
+    async fn next(&mut self) -> Notice {
+        let notice = self.notices.recv().await;
+        notice.unwrap_or_else(|| Notice::Failed(Fault::of_engine(Error::Cancelled)))
+    }
+
+    fn count_ended(&mut self, index: usize, reply: &Reply) {
+        self.usage.add(reply, &self.choices[index], index.is_multiple_of(self.replies_per_prompt));
+        self.unfinished -= 1;
+    }
+
+    fn envelope(&self, is_chunk: bool, choices: Vec<Value>) -> Value {
         let object = match (self.endpoint, is_chunk) {
             (Endpoint::Chat, true) => "chat.completion.chunk",
             (Endpoint::Chat, false) => "chat.completion",
             (Endpoint::Completion, _) => "text_completion",
         };
-        json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices})
-    }
-
-    /// `key` is where a chat puts `message`. A completion takes just its content.
-    fn choice(
-        &self,
-        key: &str,
-        message: Value,
-        finish_reason: Option<&str>,
-        tokens: &[Token],
-    ) -> Value {
-        let mut choice = json!({"index": 0, "logprobs": null, "finish_reason": finish_reason});
-        match self.endpoint {
-            Endpoint::Chat => choice[key] = message,
-            Endpoint::Completion => {
-                choice["text"] = message["content"].as_str().unwrap_or("").into()
-            }
-        }
-        if self.exits {
-            choice["exits"] = json!(tokens);
-        }
-        json!([choice])
-    }
-
-    fn whole(&self, reply: &Reply) -> Value {
-        let message = json!({"role": "assistant", "content": reply.text});
-        let mut body = self.envelope(
-            false,
-            self.choice("message", message, Some(finish_reason(reply)), &reply.tokens),
-        );
-        body["usage"] = usage(reply);
+        let mut body = json!({"id": self.id, "object": object, "created": self.created, "model": self.shared.model});
+        body["choices"] = choices.into();
         body
     }
 
-    fn chunk(&self, delta: Value, finish_reason: Option<&str>, tokens: &[Token]) -> String {
-        self.envelope(true, self.choice("delta", delta, finish_reason, tokens)).to_string()
+    async fn whole(mut self) -> Result<Response, Fault> {
+        // Replies are kept as they are until the last has ended, since their JSON is far larger.
+        let mut replies = Vec::new();
+        while replies.len() < self.choices.len() {
+            match self.next().await {
+                Notice::End(index, reply) => replies.push((index, reply)),
+                Notice::Failed(fault) => return Err(fault),
+                Notice::Token(..) => {}
+            }
+        }
+        replies.sort_by_key(|&(index, _)| index);
+        let mut choices = Vec::new();
+        for (index, reply) in replies {
+            choices.push(self.choices[index].whole(&reply, &self.shared.speller));
+            self.count_ended(index, &reply);
+        }
+        let mut body = self.envelope(false, choices);
+        body["usage"] = self.usage.to_json();
+        Ok(json_response(StatusCode::OK, &body))
     }
 
-    /// A notice gives up to three chunks: the last one gives the ending, the usage and `[DONE]`.
-    fn chunks(&self, notice: Notice) -> Vec<String> {
-        let ending = match notice {
-            Notice::Token(token) => {
-                return vec![self.chunk(json!({"content": token.text}), None, &[token])];
-            }
-            Notice::End(Err(fault)) => vec![fault.to_json().to_string()],
-            Notice::End(Ok(reply)) => {
-                let mut totals = self.envelope(true, json!([]));
-                totals["usage"] = usage(&reply);
-                let ending = self.chunk(json!({}), Some(finish_reason(&reply)), &[]);
-                [ending].into_iter().chain(self.include_usage.then(|| totals.to_string())).collect()
-            }
+    /// The status waits for the first token, so that a full queue can still be a 429.
+    async fn stream(mut self) -> Result<Response, Fault> {
+        let first = match self.next().await {
+            Notice::Failed(fault) => return Err(fault),
+            notice => notice,
         };
-        [ending, vec!["[DONE]".to_owned()]].concat()
+        let openings = self.choices.iter().filter_map(Choice::opening);
+        let mut opening: Vec<String> = openings.map(|choice| self.chunk(choice)).collect();
+        opening.extend(self.chunks(first));
+        let rest = stream::unfold(self, async |mut answer| {
+            if answer.unfinished == 0 {
+                return None;
+            }
+            let notice = answer.next().await;
+            Some((stream::iter(answer.chunks(notice)), answer))
+        });
+        let chunks = stream::iter(opening).chain(rest.flatten());
+        Ok(Sse::new(chunks.map(|data| Ok::<_, Infallible>(Chunk::default().data(data))))
+            .into_response())
     }
 
-    fn stream(
-        self,
-        opening: Option<String>,
-        notices: impl Stream<Item = Notice> + Send + 'static,
-    ) -> Response {
-        let chunks = notices.flat_map(move |notice| stream::iter(self.chunks(notice)));
-        let chunks = stream::iter(opening).chain(chunks);
-        Sse::new(chunks.map(|data| Ok::<_, Infallible>(Chunk::default().data(data))))
-            .into_response()
+    fn chunk(&self, choice: Value) -> String {
+        self.envelope(true, vec![choice]).to_string()
+    }
+
+    /// The last notice also gives the usage and `[DONE]`.
+    fn chunks(&mut self, notice: Notice) -> Vec<String> {
+        let mut chunks = Vec::new();
+        match notice {
+            Notice::Token(index, token) => {
+                let choice = self.choices[index].chunk(&token, &self.shared.speller);
+                chunks.push(self.chunk(choice));
+            }
+            Notice::Failed(fault) => {
+                chunks.push(fault.to_json().to_string());
+                self.unfinished = 0;
+            }
+            Notice::End(index, reply) => {
+                let choice = self.choices[index].last_chunk(&reply);
+                chunks.push(self.chunk(choice));
+                self.count_ended(index, &reply);
+                if self.unfinished == 0 && self.include_usage {
+                    let mut totals = self.envelope(true, Vec::new());
+                    totals["usage"] = self.usage.to_json();
+                    chunks.push(totals.to_string());
+                }
+            }
+        }
+        chunks.extend((self.unfinished == 0).then(|| "[DONE]".to_owned()));
+        chunks
     }
 }

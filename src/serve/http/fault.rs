@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{Shared, Traffic};
 use crate::base::error::Error;
 
-/// A message can quote a request, and the log keeps only this many characters of it.
+/// A message can quote a request, so it is cut to this many characters, and to fewer for the log.
+const LONGEST_MESSAGE: usize = 2000;
 const LONGEST_LOGGED: usize = 300;
 
 #[derive(Clone)]
@@ -19,7 +20,7 @@ pub struct Fault {
     status: StatusCode,
     message: String,
     /// The request's field that is at fault.
-    param: Option<&'static str>,
+    param: Option<String>,
     code: Option<&'static str>,
 }
 
@@ -27,30 +28,34 @@ pub fn json_response(status: StatusCode, body: &Value) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 
+fn shorten(text: &str, characters: usize) -> String {
+    text.chars().take(characters).collect()
+}
+
 impl Fault {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), param: None, code: None }
+        Self { status, message: shorten(&message.into(), LONGEST_MESSAGE), param: None, code: None }
     }
 
-    pub fn in_field(param: &'static str, problem: impl std::fmt::Display) -> Self {
-        Self {
-            param: Some(param),
-            ..Self::new(StatusCode::BAD_REQUEST, format!("`{param}`: {problem}"))
-        }
+    pub fn in_field(param: &str, problem: impl std::fmt::Display) -> Self {
+        let param = shorten(param, LONGEST_LOGGED);
+        let message = format!("`{param}`: {problem}");
+        Self { param: Some(param), ..Self::new(StatusCode::BAD_REQUEST, message) }
     }
 
     pub fn with_code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }
 
-    /// For an error that came before the request was accepted.
-    pub fn of_request(error: Error) -> Self {
-        let fault = Self::new(StatusCode::BAD_REQUEST, error.to_string());
-        if matches!(error.cause(), Error::Overlong(_)) {
-            fault.with_code("context_length_exceeded")
-        } else {
-            fault
+    /// For an error that came before the request was accepted. Clients such as LiteLLM know an
+    /// overlong prompt by OpenAI's wording.
+    pub fn of_request(error: Error, context: usize) -> Self {
+        if !matches!(error.cause(), Error::Overlong(_)) {
+            return Self::new(StatusCode::BAD_REQUEST, error.to_string());
         }
+        let message =
+            format!("This model's maximum context length is {context} tokens, and {error}");
+        Self::new(StatusCode::BAD_REQUEST, message).with_code("context_length_exceeded")
     }
 
     /// For an error that came afterwards.
@@ -88,11 +93,10 @@ pub async fn report_refusal(
     request: Request,
     next: Next,
 ) -> Response {
-    let shorten = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
-    let path = shorten(request.uri().path());
+    let path = shorten(request.uri().path(), LONGEST_LOGGED);
     let response = next.run(request).await;
     if let Some(Fault { status, message, .. }) = response.extensions().get() {
-        let (status, message) = (status.as_u16(), shorten(message));
+        let (status, message) = (status.as_u16(), shorten(message, LONGEST_LOGGED));
         (shared.on_traffic)(Traffic::Refused { path, status, message });
     }
     response

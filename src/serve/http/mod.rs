@@ -1,12 +1,23 @@
 //! An OpenAI-compatible server. HTTP has a thread of its own, and hands requests to the batch.
 
 mod answer;
+mod body;
+mod chat;
+mod choice;
+mod connections;
 mod fault;
 mod guard;
+mod intake;
+mod json;
+mod logprobs;
 mod metrics;
 mod request;
+mod sampling;
+mod splitter;
+mod structure;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -19,8 +30,11 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 use serde_json::json;
 
+use self::connections::Connections;
 use self::fault::{Fault, json_response};
 use self::guard::Pacer;
+use self::intake::Intake;
+use self::logprobs::Speller;
 use self::metrics::Metrics;
 use self::request::Endpoint;
 use crate::base::error::{Error, Result, refuse};
@@ -35,8 +49,8 @@ use crate::serve::tune::trial::Timing;
 
 pub const DEFAULT_PORT: u16 = 8000;
 const DEFAULT_CONCURRENCY: usize = 8;
-/// After a signal, clients get this long to take their last bytes.
-const GRACE: Duration = Duration::from_secs(2);
+/// Longer than clients keep an unused connection, so that it is usually they who close it.
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -50,6 +64,8 @@ pub struct Settings {
     /// Unless a request says otherwise.
     pub thinking: bool,
     pub recommended_sampling: bool,
+    /// How long a client may take to begin a request, or its body.
+    pub idle_limit: Duration,
 }
 
 /// What the window shows of the traffic.
@@ -83,6 +99,8 @@ struct Shared {
     is_loopback: bool,
     model: String,
     encoder: Encoder,
+    speller: Speller,
+    intake: Intake,
     queue: RequestSender,
     pacer: Pacer,
     metrics: Arc<Metrics>,
@@ -102,6 +120,7 @@ impl Settings {
             drafting,
             thinking: false,
             recommended_sampling: false,
+            idle_limit: IDLE_LIMIT,
         }
     }
 
@@ -151,7 +170,10 @@ impl Server {
         let ((sender, receiver), metrics) = (queue::channel(), Arc::new(Metrics::new()));
         let sequences = engine.affordable_sequences(settings.concurrency);
         on_traffic(Traffic::Ready(sender.clone(), engine.encoder()));
+        let idle_limit = settings.idle_limit;
         let shared = Shared {
+            speller: Speller::new(engine.encoder()),
+            intake: Intake::new(idle_limit),
             pacer: Pacer::new(settings.request_rate, sequences),
             settings,
             is_loopback: address.ip().is_loopback(),
@@ -172,7 +194,8 @@ impl Server {
         let (stop, stopped) = tokio::sync::watch::channel(());
         std::thread::scope(|scope| {
             let http = scope.spawn(move || {
-                runtime.block_on(listen(listeners, router(Arc::new(shared)), stopped))
+                let router = router(Arc::new(shared));
+                runtime.block_on(Connections { router, idle_limit, stopped }.listen(listeners))
             });
             let served = engine.serve(receiver, sequences, watch, &|load| metrics.set_load(load));
             drop(stop);
@@ -185,40 +208,20 @@ impl Server {
     }
 }
 
-/// Runs until the sender of `stopped` is dropped.
-async fn listen(
-    listeners: Vec<TcpListener>,
-    router: Router,
-    mut stopped: tokio::sync::watch::Receiver<()>,
-) -> std::io::Result<()> {
-    use axum::serve::ListenerExt;
-    let mut servers = tokio::task::JoinSet::new();
-    for listener in listeners {
-        listener.set_nonblocking(true)?;
-        // Each token is a small write, which must not wait for the last one's acknowledgement.
-        let listener = tokio::net::TcpListener::from_std(listener)?
-            .tap_io(|stream| drop(stream.set_nodelay(true)));
-        let mut stopped = stopped.clone();
-        let server = axum::serve(listener, router.clone())
-            .with_graceful_shutdown(async move { drop(stopped.changed().await) });
-        servers.spawn(server.into_future());
-    }
-    stopped.changed().await.ok();
-    tokio::time::timeout(GRACE, servers.join_all()).await.into_iter().flatten().collect()
-}
-
 fn router(shared: Arc<Shared>) -> Router {
     let complete =
         |endpoint| post(move |State(shared), body| answer::complete(shared, endpoint, body));
-    let models = async |State(shared): State<Arc<Shared>>| {
-        let model =
-            json!({"id": shared.model, "object": "model", "created": 0, "owned_by": "dssd"});
-        json_response(StatusCode::OK, &json!({"object": "list", "data": [model]}))
-    };
+    let model = json!({
+        "id": shared.model, "object": "model", "created": 0, "owned_by": "dssd",
+        "max_model_len": shared.encoder.context(),
+    });
+    let models = json!({"object": "list", "data": [model]});
     Router::new()
         .route("/v1/chat/completions", complete(Endpoint::Chat))
         .route("/v1/completions", complete(Endpoint::Completion))
-        .route("/v1/models", get(models))
+        .route("/v1/models", get(async move || json_response(StatusCode::OK, &models)))
+        // A request may call the model by any name, and so may this route.
+        .route("/v1/models/{*id}", get(async move || json_response(StatusCode::OK, &model)))
         .route("/health", get(async || json_response(StatusCode::OK, &json!({"status": "ok"}))))
         .route("/metrics", get(async |State(shared): State<Arc<Shared>>| shared.metrics.response()))
         .fallback(async || {

@@ -1,16 +1,26 @@
-//! A request's body, as the engine's terms. What is not built is refused by name, never ignored.
+//! From a request's body to prompts and a request of the engine's.
 
-use axum::http::StatusCode;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
 
 use super::Settings;
+use super::body::Body;
+use super::chat::{self, Text};
 use super::fault::Fault;
+use super::json::count_values;
+use super::splitter::{CallReading, Splitter};
+use super::structure::{Schema, Tools};
+use crate::base::error::Error;
 use crate::engine::encoder::{Encoder, Framing};
 use crate::engine::request::Request;
-use crate::sample::SamplingOptions;
-use crate::text::prompts::{Message, Role};
+use crate::logits::shape::Shape;
+use crate::text::chat::{CallFormat, Chat, Ending, Thinking};
+use crate::text::prompts::EncodedPrompt;
+
+/// For `n` times the number of prompts.
+const MOST_CHOICES: usize = 128;
+/// For the prompts' tokens times the log-probabilities that are echoed with each.
+const MOST_ECHOED_LOGPROBS: usize = 300_000;
+const PREVIEW_CHARACTERS: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Endpoint {
@@ -18,40 +28,58 @@ pub enum Endpoint {
     Completion,
 }
 
+pub struct Parser<'a> {
+    pub endpoint: Endpoint,
+    pub settings: &'a Settings,
+    pub encoder: &'a Encoder,
+}
+
 pub struct Asked {
-    pub messages: Vec<Message>,
-    pub framing: Framing,
+    pub prompts: Vec<Prompt>,
     pub request: Request,
+    /// How many replies each prompt gets.
+    pub n: usize,
+    /// Present for a chat.
+    pub splitter: Option<Splitter>,
     pub stream: bool,
     pub include_usage: bool,
     /// Whether each token's exit is wanted.
     pub exits: bool,
+    pub echo: Echo,
+}
+
+pub struct Prompt {
+    pub encoded: EncodedPrompt,
+    /// All of a completion's, or the start of a chat's last message.
+    pub text: String,
+}
+
+/// What a completion's text holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Echo {
+    ReplyOnly,
+    PromptAndReply,
+    PromptOnly,
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected text, or a list of texts")]
-enum Texts {
-    One(String),
-    Many(Vec<String>),
+#[serde(untagged, expecting = "expected text, token ids, or a list of either")]
+enum SentPrompts {
+    One(SentPrompt),
+    Many(Vec<SentPrompt>),
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`content` must be text, or a list of parts of the type `text`")]
-enum Content {
+#[serde(untagged)]
+enum SentPrompt {
     Text(String),
-    Parts(Vec<Part>),
+    Tokens(Vec<u32>),
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Part {
-    Text { text: String },
-}
-
-#[derive(Deserialize)]
-struct Turn {
-    role: Role,
-    content: Content,
+enum Prediction {
+    Content { content: Text },
 }
 
 #[derive(Deserialize)]
@@ -59,146 +87,194 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-#[derive(Deserialize)]
-struct TemplateOptions {
-    enable_thinking: Option<bool>,
+/// What the two endpoints make of their own fields.
+struct Input {
+    prompts: Vec<Prompt>,
+    framing: Framing,
+    /// With the field to blame if it cannot be enforced.
+    shape: Option<(&'static str, Shape)>,
+    splitter: Option<Splitter>,
 }
 
-struct Body(Map<String, Value>);
-
-impl Body {
-    /// A null counts as left out.
-    fn take<T: DeserializeOwned>(&mut self, field: &'static str) -> Result<Option<T>, Fault> {
-        serde_json::from_value(self.0.remove(field).unwrap_or_default())
-            .map_err(|error| Fault::in_field(field, error))
+impl Prompt {
+    pub fn preview(&self) -> String {
+        self.text.chars().take(PREVIEW_CHARACTERS).collect()
     }
+}
 
-    fn need<T: DeserializeOwned>(&mut self, field: &'static str) -> Result<T, Fault> {
-        self.take(field)?.ok_or_else(|| Fault::in_field(field, "it is missing"))
-    }
-
-    fn number(&mut self, field: &'static str, most: f32) -> Result<Option<f32>, Fault> {
-        match self.take::<f32>(field)? {
-            Some(value) if !(0.0..=most).contains(&value) => {
-                Err(Fault::in_field(field, format!("use a number from 0 to {most}")))
-            }
-            value => Ok(value),
+impl Parser<'_> {
+    pub fn parse(&self, bytes: Vec<u8>) -> Result<Asked, Fault> {
+        let body = &mut Body::parse(&bytes)?;
+        drop(bytes);
+        let schema = Schema::parse(body)?;
+        let n = body.count("n")?.unwrap_or(1).max(1);
+        if n > MOST_CHOICES {
+            return Err(Fault::in_field("n", format!("ask for at most {MOST_CHOICES}")));
         }
-    }
-
-    fn count(&mut self, field: &'static str) -> Result<Option<usize>, Fault> {
-        Ok(self.take::<std::num::NonZeroUsize>(field)?.map(usize::from))
-    }
-
-    /// Clients often send these with the value that asks for nothing, and that is fine.
-    fn refuse_what_is_not_built(&self) -> Result<(), Fault> {
-        let harmless = [
-            ("n", json!([1])),
-            ("best_of", json!([1])),
-            ("tools", json!([[]])),
-            ("functions", json!([[]])),
-            ("tool_choice", json!(["none", "auto"])),
-            ("function_call", json!(["none", "auto"])),
-            ("response_format", json!([{"type": "text"}])),
-            ("logprobs", json!([false])),
-            ("top_logprobs", json!([0])),
-            ("logit_bias", json!([{}])),
-            ("presence_penalty", json!([0, 0.0])),
-            ("frequency_penalty", json!([0, 0.0])),
-            ("repetition_penalty", json!([1, 1.0])),
-            ("min_p", json!([0, 0.0])),
-            ("echo", json!([false])),
-            ("suffix", json!([""])),
-            ("modalities", json!([["text"]])),
-            ("audio", json!([])),
-            ("web_search_options", json!([])),
-        ];
-        let is_asked_for = |(field, values): &&(&str, Value)| {
-            self.0.get(*field).is_some_and(|value| {
-                !value.is_null() && values.as_array().is_some_and(|values| !values.contains(value))
-            })
+        let Input { mut prompts, framing, shape, splitter } = match self.endpoint {
+            Endpoint::Chat => self.chat(body, schema)?,
+            Endpoint::Completion => self.completions(body, schema, MOST_CHOICES / n)?,
         };
-        harmless.iter().find(is_asked_for).map_or(Ok(()), |(field, _)| {
-            Err(Fault::in_field(field, "dssd does not support it. Leave it out."))
+        let mut request = self.request(body, framing)?;
+        let stream = body.flag("stream")?;
+        let echo = self.echo(body, &mut request)?;
+        if request.rules.scores_prompt {
+            check_echoed_logprobs(&prompts, n, &request, stream)?;
+        }
+        let prediction = self.prediction(body)?;
+        prompts.iter_mut().for_each(|prompt| prompt.encoded.prediction.clone_from(&prediction));
+        let options: Option<StreamOptions> = body.take("stream_options")?;
+        let include_usage = options.and_then(|options| options.include_usage).unwrap_or(false);
+        let exits = body.flag("exits")?;
+        body.refuse_the_rest()?;
+        if let Some((field, shape)) = shape {
+            let grammar =
+                self.encoder.grammar(&shape).map_err(|error| Fault::in_field(field, error))?;
+            request.rules.grammar = Some(grammar);
+        }
+        Ok(Asked { prompts, request, n, splitter, stream, include_usage, exits, echo })
+    }
+
+    fn chat(&self, body: &mut Body, schema: Option<Schema>) -> Result<Input, Fault> {
+        let support = self.encoder.tools();
+        let mut tools = Tools::parse(body, support.lists_tools)?;
+        let mut chat = chat::parse(body, self.settings.thinking)?;
+        if support.lists_tools {
+            chat.tools = std::mem::take(&mut tools.listed);
+        }
+        self.encoder
+            .check_room(fewest_tokens(&chat), "at least ")
+            .map_err(|error| self.refusal(error))?;
+        let encoded = self.encoder.encode_chat(&chat).map_err(|error| self.refusal(error))?;
+        let thinking = self.encoder.thinking(&chat, &encoded);
+        let calls = CallReading {
+            format: support.format,
+            names: tools.names(),
+            may_be_several: tools.may_be_several,
+        };
+        let shape = tools.shape(schema, thinking, support.format);
+        if let Some((field, _)) = shape.as_ref().filter(|_| chat.ending == Ending::OpenTurn) {
+            let problem =
+                "a schema cannot hold for a turn that has begun. End with the user's turn.";
+            return Err(Fault::in_field(field, problem));
+        }
+        let last = chat.turns.last().map_or("", |turn| &turn.message.content);
+        Ok(Input {
+            prompts: vec![Prompt {
+                encoded,
+                text: last.chars().take(PREVIEW_CHARACTERS).collect(),
+            }],
+            framing: Framing::Chat { thinking: chat.thinking },
+            shape,
+            splitter: Some(Splitter::new(thinking, calls)),
         })
     }
-}
 
-impl Texts {
-    fn into_list(self) -> Vec<String> {
-        match self {
-            Self::One(text) => vec![text],
-            Self::Many(texts) => texts,
+    fn completions(
+        &self,
+        body: &mut Body,
+        schema: Option<Schema>,
+        most: usize,
+    ) -> Result<Input, Fault> {
+        // These do nothing without a chat, and clients send them to both routes.
+        body.value("chat_template_kwargs");
+        if !Tools::parse(body, true)?.names().is_empty() {
+            return Err(Fault::in_field("tools", "tools need a chat. Use /v1/chat/completions."));
         }
+        let sent = match body.need("prompt")? {
+            SentPrompts::One(prompt) => vec![prompt],
+            SentPrompts::Many(prompts) => prompts,
+        };
+        if sent.len() > most {
+            let problem =
+                format!("a request may ask for {MOST_CHOICES} replies in all. Send fewer prompts.");
+            return Err(Fault::in_field("prompt", problem));
+        }
+        let encode = |sent: SentPrompt| match sent {
+            SentPrompt::Text(text) => {
+                let encoded =
+                    self.encoder.encode_raw(&text).map_err(|error| self.refusal(error))?;
+                Ok(Prompt { encoded, text })
+            }
+            SentPrompt::Tokens(tokens) => {
+                self.check_tokens("prompt", &tokens, usize::MAX)?;
+                let encoded = self.encoder.checked(tokens).map_err(|error| self.refusal(error))?;
+                Ok(Prompt { text: self.encoder.tokenizer().decode(&encoded.tokens), encoded })
+            }
+        };
+        Ok(Input {
+            prompts: sent.into_iter().map(encode).collect::<Result<_, Fault>>()?,
+            framing: Framing::Raw,
+            shape: Tools::default().shape(schema, Thinking::Off, CallFormat::default()),
+            splitter: None,
+        })
+    }
+
+    fn echo(&self, body: &mut Body, request: &mut Request) -> Result<Echo, Fault> {
+        let echo = match (body.flag("echo")?, request.max_tokens) {
+            (true, _) if self.endpoint == Endpoint::Chat => {
+                return Err(Fault::in_field("echo", "a chat has no echo. Use /v1/completions."));
+            }
+            (false, 0) => {
+                return Err(Fault::in_field("max_tokens", "allow at least 1, or -1 for no limit"));
+            }
+            (false, _) => Echo::ReplyOnly,
+            (true, 0) => Echo::PromptOnly,
+            (true, _) => Echo::PromptAndReply,
+        };
+        // The prompt's last row decides a token in any case.
+        request.max_tokens = request.max_tokens.max(1);
+        request.rules.scores_prompt =
+            echo != Echo::ReplyOnly && request.rules.top_logprobs.is_some();
+        Ok(echo)
+    }
+
+    fn prediction(&self, body: &mut Body) -> Result<Vec<u32>, Fault> {
+        let Some(Prediction::Content { content }) = body.take("prediction")? else {
+            return Ok(Vec::new());
+        };
+        let text = content.joined_by("");
+        if self.encoder.check_text(&text).is_err() {
+            let problem = format!(
+                "it is longer than the context of {} tokens. Shorten it.",
+                self.encoder.context()
+            );
+            return Err(Fault::in_field("prediction", problem));
+        }
+        self.encoder
+            .tokenizer()
+            .encode(&text, false)
+            .map_err(|error| Fault::in_field("prediction", error))
+    }
+
+    fn refusal(&self, error: Error) -> Fault {
+        Fault::of_request(error, self.encoder.context())
     }
 }
 
-impl From<Turn> for Message {
-    fn from(Turn { role, content }: Turn) -> Self {
-        match content {
-            Content::Text(text) => Self::new(role, text),
-            Content::Parts(parts) => Self::new(
-                role,
-                parts.into_iter().map(|Part::Text { text }| text).collect::<Vec<_>>().join("\n"),
-            ),
-        }
-    }
+/// A lower bound from the chat's JSON, which a template can blow up by indenting it.
+fn fewest_tokens(chat: &Chat) -> usize {
+    let arguments = chat.turns.iter().flat_map(|turn| &turn.calls).map(|call| &call.arguments);
+    arguments.chain(&chat.tools).chain(chat.variables.values()).map(count_values).sum()
 }
 
-pub fn parse(
-    bytes: &[u8],
-    endpoint: Endpoint,
-    settings: &Settings,
-    encoder: &Encoder,
-) -> Result<Asked, Fault> {
-    let not_json = |error| {
-        Fault::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}."))
-    };
-    let mut body = Body(
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
-            .map_err(not_json)?,
-    );
-    body.refuse_what_is_not_built()?;
-    let thinking = body
-        .take::<TemplateOptions>("chat_template_kwargs")?
-        .and_then(|options| options.enable_thinking);
-    let (messages, framing) = match endpoint {
-        Endpoint::Chat => {
-            let messages =
-                body.need::<Vec<Turn>>("messages")?.into_iter().map(Message::from).collect();
-            (messages, Framing::Chat { thinking: thinking.unwrap_or(settings.thinking) })
-        }
-        Endpoint::Completion => match &body.need::<Texts>("prompt")?.into_list()[..] {
-            [text] => (vec![Message::new(Role::User, text)], Framing::Raw),
-            _ => return Err(Fault::in_field("prompt", "send one prompt in each request")),
-        },
-    };
-    let defaults = Request::greedy(usize::MAX, settings.drafting);
-    let sampling = SamplingOptions {
-        temperature: body.number("temperature", 100.0)?,
-        top_p: body.number("top_p", 1.0)?,
-        // Other servers take -1 for "all".
-        top_k: body.take::<i64>("top_k")?.map(|count| count.max(0) as usize),
-        seed: body.take::<i128>("seed")?.map(|seed| seed as u64),
-        use_recommended: settings.recommended_sampling,
-    };
-    let sampler = encoder.sampler(sampling, framing);
-    let max_tokens = body
-        .count("max_completion_tokens")?
-        .or(body.count("max_tokens")?)
-        .unwrap_or(defaults.max_tokens);
-    let stop_texts = body.take::<Texts>("stop")?.map_or(Vec::new(), Texts::into_list);
-    let request = Request { max_tokens, stop_texts, sampler, reuse_cache: true, ..defaults };
-    request.check().map_err(|error| Fault::in_field("stop", error))?;
-    Ok(Asked {
-        messages,
-        framing,
-        request,
-        stream: body.take("stream")?.unwrap_or(false),
-        include_usage: body
-            .take::<StreamOptions>("stream_options")?
-            .and_then(|options| options.include_usage)
-            .unwrap_or(false),
-        exits: body.take("exits")?.unwrap_or(false),
-    })
+fn check_echoed_logprobs(
+    prompts: &[Prompt],
+    n: usize,
+    request: &Request,
+    stream: bool,
+) -> Result<(), Fault> {
+    let tokens: usize = prompts.iter().map(|prompt| prompt.encoded.tokens.len()).sum();
+    if stream {
+        Err(Fault::in_field(
+            "echo",
+            "the prompt's log-probabilities are not streamed. Leave out `stream`.",
+        ))
+    } else if n * tokens * (1 + request.rules.top_logprobs.unwrap_or(0)) > MOST_ECHOED_LOGPROBS {
+        let problem =
+            format!("it would give over {MOST_ECHOED_LOGPROBS} log-probabilities. Ask for fewer.");
+        Err(Fault::in_field("echo", problem))
+    } else {
+        Ok(())
+    }
 }

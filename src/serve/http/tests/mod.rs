@@ -1,6 +1,11 @@
 //! The real server on loopback, with a tiny model.
 
-use std::io::{Read, Write};
+mod limits;
+mod sampling;
+mod splitter;
+mod structured;
+
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -8,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Server, Settings};
 use crate::base::watch::Watch;
+use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::request::Request;
 use crate::sample::Sampler;
@@ -40,6 +46,27 @@ impl Client {
         (status, serde_json::from_str(&body).unwrap())
     }
 
+    fn complete(self, body: Value) -> Value {
+        serde_json::from_str(&self.ask("POST /v1/completions", "", &body.to_string()).1).unwrap()
+    }
+
+    /// The first choice of each chunk of a streamed chat.
+    fn stream(self, mut changes: Value) -> Vec<Value> {
+        changes["stream"] = true.into();
+        let text = self.ask(CHAT, "", &body(changes)).1;
+        let chunks =
+            text.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok());
+        chunks.map(|chunk: Value| chunk["choices"][0].clone()).collect()
+    }
+
+    fn content(self, changes: Value) -> String {
+        let (_, reply) = self.chat(changes);
+        reply["choices"][0]["message"]["content"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{reply}"))
+            .into()
+    }
+
     fn metric(self, name: &str) -> f64 {
         let text = self.ask("GET /metrics", "", "").1;
         text.lines()
@@ -65,10 +92,14 @@ fn body(changes: Value) -> String {
 }
 
 fn serving(settings: Settings, test: impl FnOnce(Client) + Send) {
+    serving_on(engine("tiny-llama3"), settings, test);
+}
+
+fn serving_on(mut engine: Engine, settings: Settings, test: impl FnOnce(Client) + Send) {
     let (server, watch) = (Server::bind(None, 0, settings).unwrap(), Watch::default());
     let client = Client(server.address);
     std::thread::scope(|scope| {
-        let served = scope.spawn(|| server.run(&mut engine("tiny-llama3"), &watch, drop));
+        let served = scope.spawn(|| server.run(&mut engine, &watch, drop));
         let tested = scope.spawn(move || test(client)).join();
         watch.cancel();
         served.join().unwrap().unwrap();
@@ -87,15 +118,18 @@ fn eight_requests_at_once_each_get_the_reply_of_generate() {
         let prompt = engine
             .encode(&Prompt::from_text("Hello").messages, Framing::Chat { thinking: false })
             .unwrap();
-        let sampler =
-            Sampler { temperature: 1.0, seed: (-(seed as i64)).cast_unsigned(), ..Sampler::GREEDY };
+        let sampler = Sampler {
+            temperature: 1.0,
+            seed: (-2 * seed as i64).cast_unsigned(),
+            ..Sampler::GREEDY
+        };
         generate(&mut engine, &prompt.tokens, &Request { sampler, ..request(40, None) })
     });
     serving(usual(), |client| {
         std::thread::scope(|scope| {
             for (seed, wanted) in (0..).zip(&wanted) {
                 scope.spawn(move || {
-                    let reply = client.chat(json!({"temperature": 1, "seed": -seed, "max_tokens": 40, "exits": true})).1;
+                    let reply = client.chat(json!({"temperature": 1, "seed": -2 * seed, "max_tokens": 40, "exits": true})).1;
                     assert_eq!(reply["choices"][0]["message"]["content"], wanted.text);
                     assert_eq!(reply["choices"][0]["exits"].as_array().unwrap().len(), wanted.tokens.len());
                 });
@@ -163,90 +197,5 @@ fn roles_parts_and_lengths_are_taken_as_clients_send_them() {
             unbounded.contains(r#""total_tokens":512"#) && unbounded.contains(r#""length""#),
             "{unbounded}"
         );
-    });
-}
-
-#[test]
-fn bad_requests_name_their_field_in_openais_shape() {
-    serving(usual(), |client| {
-        let faults = json!({
-            "n": 2, "tools": [{}], "response_format": {"type": "json_object"}, "max_tokens": 0, "top_p": 2,
-            "messages": [{"role": "robot", "content": "a"}], "stop": vec!["a"; 65], "stream": "yes",
-        });
-        for (field, value) in faults.as_object().unwrap() {
-            let (status, reply) = client.chat(json!({field: value}));
-            assert_eq!((status, reply["error"]["param"].as_str()), (400, Some(field.as_str())));
-        }
-        let (status, reply) =
-            client.chat(json!({"messages": [{"role": "user", "content": "~".repeat(600)}]}));
-        assert_eq!((status, &reply["error"]["code"]), (400, &json!("context_length_exceeded")));
-        assert_eq!(client.ask(CHAT, "", &" ".repeat((32 << 20) + 1)).0, 413);
-        assert_eq!([client.ask(CHAT, "", "{").0, client.ask("GET /nothing", "", "").0], [400, 404]);
-    });
-}
-
-#[test]
-fn foreign_origins_and_hosts_and_wrong_keys_are_turned_away() {
-    assert_refused(Server::bind(Some([0, 0, 0, 0].into()), 0, usual()), &["--api-key"]);
-    let settings = Settings {
-        api_key: Some("key".into()),
-        origins: vec!["https://app.example".into()],
-        ..usual()
-    };
-    serving(settings, |client| {
-        let models = |headers: &str| {
-            client.ask("GET /v1/models", &format!("Authorization: Bearer key\r\n{headers}\r\n"), "")
-        };
-        for (header, remedy) in [
-            ("Origin: https://other.example", "--allow-origin"),
-            ("Host: localhost.example", "--allow-host"),
-        ] {
-            assert!(matches!(models(header), (403, body) if body.contains(remedy)));
-        }
-        for header in
-            ["Origin: https://app.example", "Origin: http://localhost:3000", "Host: [::1]:8000"]
-        {
-            assert!(matches!(models(header), (200, body) if body.contains("tiny-llama3")));
-        }
-        assert_eq!(
-            ["GET /v1/models", "GET /health"]
-                .map(|line| client.ask(line, "Authorization: Bearer no\r\n", "").0),
-            [401, 200]
-        );
-        if std::net::TcpListener::bind("[::1]:0").is_ok() {
-            assert_eq!(
-                Client((std::net::Ipv6Addr::LOCALHOST, client.0.port()).into())
-                    .ask("GET /health", "", "")
-                    .0,
-                200
-            );
-        }
-    });
-}
-
-#[test]
-fn a_thousand_mixed_requests_are_all_answered_beside_a_client_that_never_reads() {
-    serving(Settings { concurrency: 4, ..usual() }, |client| {
-        let wanted = client.chat(json!({})).1;
-        let mut unread =
-            client.send(CHAT, "", &body(json!({"stream": true, "exits": true, "max_tokens": 400})));
-        let one = |number: usize| match number % 5 {
-            0 => drop(client.send(CHAT, "", &body(json!({"max_tokens": 400})))),
-            1 => client
-                .send(CHAT, "", &body(json!({"stream": true, "max_tokens": 400})))
-                .read_exact(&mut [0; 20])
-                .unwrap(),
-            2 => assert_eq!(client.ask(CHAT, "", &body(json!({}))[..number % 50]).0, 400),
-            _ => assert_eq!(client.chat(json!({})).1["choices"], wanted["choices"]),
-        };
-        std::thread::scope(|scope| {
-            (0..8).for_each(|thread| {
-                drop(scope.spawn(move || (thread..1000).step_by(8).for_each(one)))
-            })
-        });
-        client.wait_until_idle();
-        // Had the 400 clients that left been answered in full, there would be many times as many.
-        assert!(client.metric("generated_tokens_total") < 40_000.0);
-        assert!(std::io::read_to_string(&mut unread).unwrap().ends_with("[DONE]\n\n"));
     });
 }

@@ -1,0 +1,175 @@
+//! A grammar as masks over the vocabulary. llguidance does the parsing.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
+use llguidance::{Matcher, ParserFactory};
+
+use super::shape::Shape;
+use crate::base::error::{Error, Result, refuse};
+use crate::text::Tokenizer;
+
+/// llguidance's messages go on to quote the grammar.
+const LONGEST_PROBLEM: usize = 300;
+/// Enough for the deepest chain of references that a schema may have. Little of it is ever touched.
+const COMPILER_STACK: usize = 64 << 20;
+
+/// Makes grammars for one vocabulary. It takes a moment to build, so it is kept.
+#[derive(Clone)]
+pub struct GrammarCompiler(Arc<ParserFactory>);
+
+/// A grammar that is known to compile. It holds only its source, so a queue of them stays small.
+#[derive(Clone)]
+pub struct Grammar {
+    compiler: GrammarCompiler,
+    source: Arc<str>,
+}
+
+/// Where a reply stands in its grammar.
+pub struct GrammarState {
+    /// It reads the reply's true tokens and nothing else, so drafting cannot change a mask.
+    reply: Matcher,
+    /// It reads drafts too, and rolls back. If it fails, only drafts are lost.
+    drafts: Matcher,
+    /// The drafts that it has read beyond the reply.
+    ahead: VecDeque<u32>,
+}
+
+/// The tokenizer, as llguidance needs it.
+struct TokenBytes {
+    tokenizer: Arc<Tokenizer>,
+    trie: TokTrie,
+}
+
+impl TokenizerEnv for TokenBytes {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    /// A tokenizer may normalise the text, or find a control token in it. The bytes are what count.
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
+        let encode = |text: &str| self.tokenizer.encode(text, false).unwrap_or_default();
+        let tokens = self.trie.tokenize_with_greedy_fallback(bytes, encode);
+        let spelt = tokens.iter().flat_map(|&token| self.trie.token(token));
+        if spelt.eq(bytes) { tokens } else { self.trie.greedy_tokenize(bytes) }
+    }
+}
+
+impl GrammarCompiler {
+    pub fn new(tokenizer: &Arc<Tokenizer>) -> Result<Self> {
+        let vocabulary = tokenizer.vocabulary();
+        let mut end_tokens = tokenizer.end_tokens().to_vec();
+        end_tokens.retain(|token| vocabulary.ids().contains(token));
+        let Some(&first_end) = end_tokens.first() else {
+            refuse!("the model has no end token, so it cannot follow a schema. Use a chat model.");
+        };
+        // llguidance marks special tokens with a byte that UTF-8 never has. A token with no bytes, as
+        // every other control token is, is never allowed.
+        let word = |id: u32| match vocabulary.bytes(id) {
+            _ if end_tokens.contains(&id) => {
+                [&[TokTrie::SPECIAL_TOKEN_MARKER], format!("<end {id}>").as_bytes()].concat()
+            }
+            bytes if bytes.contains(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
+            bytes => bytes.to_vec(),
+        };
+        let words: Vec<Vec<u8>> = vocabulary.ids().map(word).collect();
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, first_end), &words);
+        let trie = trie.with_eos_tokens(&end_tokens);
+        let tokens: TokEnv = Arc::new(TokenBytes { tokenizer: Arc::clone(tokenizer), trie });
+        let mut factory = ParserFactory::new_simple(&tokens).map_err(unsupported)?;
+        factory.quiet().limits_mut().verbose_errors = false;
+        Ok(Self(Arc::new(factory)))
+    }
+
+    pub fn compile(&self, shape: &Shape) -> Result<Grammar> {
+        let grammar = Grammar { compiler: self.clone(), source: shape.to_lark()?.into() };
+        grammar.matcher().compute_mask_or_eos().map_err(unsupported)?;
+        Ok(grammar)
+    }
+}
+
+impl Grammar {
+    /// One that failed to compile gives its error at the first use.
+    fn matcher(&self) -> Matcher {
+        let grammar = TopLevelGrammar::from_lark(self.source.to_string());
+        let parser = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK);
+            let compiling =
+                thread.spawn_scoped(scope, || self.compiler.0.create_parser(grammar))?;
+            compiling.join().map_err(|_| std::io::Error::other("its compiler failed"))?
+        });
+        Matcher::new(parser)
+    }
+
+    pub fn start(&self) -> GrammarState {
+        let reply = self.matcher();
+        GrammarState { drafts: reply.deep_clone(), reply, ahead: VecDeque::new() }
+    }
+}
+
+impl GrammarState {
+    /// Forbids every token that cannot come next.
+    pub fn mask(&mut self, logits: &mut [f32]) -> Result<()> {
+        let allowed = self.reply.compute_mask_or_eos().map_err(unsupported)?;
+        for (token, logit) in (0..).zip(logits) {
+            if !allowed.is_allowed(token) {
+                *logit = f32::NEG_INFINITY;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn advance(&mut self, token: u32) -> Result<()> {
+        if self.ahead.pop_front_if(|draft| *draft == token).is_none() {
+            self.drafts.rollback(self.ahead.drain(..).len()).ok();
+            self.drafts.consume_token(token).ok();
+        }
+        self.reply.consume_token(token).map_err(unsupported)
+    }
+
+    pub fn forced_after(&mut self, drafts: &[u32]) -> Option<u32> {
+        self.read(drafts);
+        if self.drafts.is_stopped() {
+            return None;
+        }
+        self.drafts.compute_ff_tokens().first().copied()
+    }
+
+    pub fn allows_after(&mut self, drafts: &[u32], token: u32) -> bool {
+        self.read(drafts);
+        self.drafts.validate_tokens(&[token]).is_ok_and(|valid| valid == 1)
+    }
+
+    /// Within a round, drafts are only ever added.
+    fn read(&mut self, drafts: &[u32]) {
+        for &draft in drafts.iter().skip(self.ahead.len()) {
+            self.drafts.consume_token(draft).ok();
+            self.ahead.push_back(draft);
+        }
+    }
+}
+
+impl PartialEq for Grammar {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+impl fmt::Debug for Grammar {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Grammar").field(&self.source).finish()
+    }
+}
+
+fn unsupported(error: impl fmt::Display) -> Error {
+    let message = error.to_string();
+    let line = message.lines().next().unwrap_or_default();
+    // A place in the generated grammar would mean nothing to whoever wrote the schema.
+    let problem = line.strip_prefix("at ").and_then(|rest| rest.split_once(": "));
+    let problem: String =
+        problem.map_or(line, |(_, problem)| problem).chars().take(LONGEST_PROBLEM).collect();
+    Error::Request(format!("the schema cannot be enforced: {problem}. Simplify it."))
+}

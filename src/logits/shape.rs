@@ -1,0 +1,160 @@
+//! What a structured reply must look like, and that as a grammar in llguidance's dialect of Lark.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::base::error::{Result, refuse};
+use crate::text::chat::{CALL_END, CALL_START, CallFormat, THINKING_END, THINKING_START, Thinking};
+
+/// For one schema, without whitespace. All of a request's together may have twice as much.
+pub const SCHEMA_LIMIT: usize = 128 << 10;
+/// Of JSON's own objects and arrays. An object's property takes two levels.
+const DEEPEST_SCHEMA: usize = 64;
+/// llguidance recurses into each reference once, so the sum of their depths bounds its stack.
+const DEEPEST_REFERENCES: usize = 4096;
+
+pub struct Shape {
+    /// Any thinking comes first, and is free text.
+    pub thinking: Thinking,
+    pub content: Content,
+    pub calls: Option<Calls>,
+}
+
+/// What the reply may be, other than tool calls.
+pub enum Content {
+    /// It must call a tool.
+    Nothing,
+    Text,
+    /// A value that fits this schema.
+    Json(Value),
+}
+
+pub struct Calls {
+    pub format: CallFormat,
+    pub functions: Vec<Function>,
+    pub may_be_several: bool,
+}
+
+pub struct Function {
+    pub name: String,
+    /// A schema.
+    pub parameters: Value,
+}
+
+impl Shape {
+    pub(super) fn to_lark(&self) -> Result<String> {
+        let thought = format!("thought[lazy]: ANY {}", literal(THINKING_END));
+        let mut rules = match self.thinking {
+            Thinking::Off => vec!["start: answer".to_owned()],
+            Thinking::Allowed => {
+                vec![format!("start: ({} thought GAP?)? answer", literal(THINKING_START)), thought]
+            }
+            Thinking::Begun => vec!["start: thought GAP? answer".to_owned(), thought],
+        };
+        rules.extend([r"ANY: /(?s:.*)/", r"GAP: /\n{1,2}/"].map(String::from));
+
+        let mut answers = Vec::new();
+        match &self.content {
+            Content::Json(schema) => {
+                answers.push("value".to_owned());
+                rules.push(format!("value: {}", json_rule(schema)?));
+            }
+            Content::Text if self.calls.is_none() => answers.push("ANY".to_owned()),
+            Content::Text | Content::Nothing => {}
+        }
+        if let Some(calls) = &self.calls {
+            answers.push(calls.rule(matches!(self.content, Content::Text)));
+            rules.extend(calls.definitions()?);
+        }
+        rules.push(format!("answer: {}\n", answers.join(" | ")));
+        let source = rules.join("\n");
+        if source.len() > 2 * SCHEMA_LIMIT {
+            refuse!(
+                "the schemas are over the limit of {} KiB in all. Use fewer.",
+                SCHEMA_LIMIT >> 9
+            );
+        }
+        Ok(source)
+    }
+}
+
+impl Calls {
+    /// With `among_text`, the model is free until it begins a call.
+    fn rule(&self, among_text: bool) -> String {
+        let tagged = format!("{} tagged_rest", literal(CALL_START));
+        match (self.format, among_text, self.may_be_several) {
+            (CallFormat::Bare, false, _) => "call".to_owned(),
+            (CallFormat::Bare, true, _) => "call | /[^{](?s:.*)/".to_owned(),
+            (CallFormat::Tagged, false, false) => tagged,
+            (CallFormat::Tagged, false, true) => format!(r#"{tagged} ("\n" {tagged})*"#),
+            (CallFormat::Tagged, true, false) => "until_call tagged_rest | ANY".to_owned(),
+            (CallFormat::Tagged, true, true) => "(until_call tagged_rest)* ANY".to_owned(),
+        }
+    }
+
+    fn definitions(&self) -> Result<Vec<String>> {
+        let mut rules = vec![
+            format!("until_call[lazy]: ANY {}", literal(CALL_START)),
+            format!(r#"tagged_rest: "\n" call {}"#, literal(&format!("\n{CALL_END}"))),
+        ];
+        let mut choices = Vec::new();
+        for (index, Function { name, parameters }) in self.functions.iter().enumerate() {
+            let opening = literal(&self.format.opening(name));
+            choices.push(format!(r#"{opening} arguments_{index} "}}""#));
+            rules.push(format!("arguments_{index}: {}", json_rule(parameters)?));
+        }
+        rules.push(format!("call: {}", choices.join(" | ")));
+        Ok(rules)
+    }
+}
+
+/// Lark's strings are JSON's.
+fn literal(text: &str) -> String {
+    json!(text).to_string()
+}
+
+/// The spacing is fixed, as Python writes it and so as models are used to it. That leaves the model
+/// no way to run on in whitespace, and makes all that lies between two values a forced draft.
+fn json_rule(schema: &Value) -> Result<String> {
+    let mut schema = match schema {
+        Value::Bool(true) => json!({}),
+        Value::Object(_) => schema.clone(),
+        _ => refuse!(r#"a schema must be a JSON object, such as {{"type": "object"}}."#),
+    };
+    if depth(&schema) > DEEPEST_SCHEMA {
+        refuse!("the schema is nested past the limit of {DEEPEST_SCHEMA} levels. Flatten it.");
+    }
+    if schema.to_string().len() > SCHEMA_LIMIT {
+        refuse!("the schema is over the limit of {} KiB. Shorten it.", SCHEMA_LIMIT >> 10);
+    }
+    let mut references = HashMap::new();
+    find_references(&schema, 1, &mut references);
+    if references.values().sum::<usize>() > DEEPEST_REFERENCES {
+        refuse!(
+            "the schema's references are past the limit of {DEEPEST_REFERENCES} levels in all. Use fewer."
+        );
+    }
+    schema["x-guidance"] =
+        json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
+    Ok(format!("%json {schema}"))
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// Notes the deepest level at which each `$ref` is used.
+fn find_references<'a>(value: &'a Value, level: usize, found: &mut HashMap<&'a str, usize>) {
+    if let Some(target) = value["$ref"].as_str() {
+        let deepest = found.entry(target).or_default();
+        *deepest = level.max(*deepest);
+    }
+    let items = value.as_array().into_iter().flatten();
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    items.chain(fields).for_each(|inner| find_references(inner, level + 1, found));
+}
