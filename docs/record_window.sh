@@ -1,25 +1,29 @@
 #!/usr/bin/env bash
 # Makes docs/run.gif: times a real comparison, and films the window replaying it at that pace, so that
-# filming takes no time from the run. Needs Xvfb, xdotool and ImageMagick.
+# filming takes no time from the run. Needs Xvfb, xdotool, ImageMagick and gifsicle.
 #
-#     docs/record_window.sh target/release/dssd
+#     docs/record_window.sh target/release/dssd SmolLM3-3B-Q4_K_M.gguf
 set -euo pipefail
-dssd="$1" work="$(mktemp -d)"
+dssd="$1" model="$2" work="$(mktemp -d)"
 trap 'kill $(jobs -pr); wait; rm -r "$work"' EXIT
 export XDG_DATA_HOME="$work" DSSD_HOME="$work"
 
-"$dssd" compare "How does a bicycle stay upright while it is moving?" --max-tokens 80 --record "$work/run.json"
-Xvfb -displayfd 3 -screen 0 1200x760x24 -nolisten tcp -fbdir "$work" 3>"$work/display" &
+prompt="Write a Python function that checks for a palindrome, and explain it in two sentences."
+"$dssd" compare "$prompt" --model "$model" --accuracy auto --max-tokens 160 --record "$work/run.json"
+Xvfb -displayfd 3 -screen 0 1200x800x24 -nolisten tcp -fbdir "$work" 3>"$work/display" &
 sleep 2
 DISPLAY=":$(cat "$work/display")"
 export DISPLAY
-"$dssd" --replay "$work/run.json" &
-xdotool search --sync --onlyvisible --name dssd windowmove 0 0
-sleep 8
-# Compare, and then Race.
-xdotool mousemove 108 282 click 1 sleep 0.5 mousemove 1050 542 sleep 0.5 click 1 sleep 0.1 mousemove 150 740
-for frame in $(seq -w 40); do
-    cp "$work/Xvfb_screen0" "$work/$frame.xwd" &
-    sleep 0.1
+"$dssd" --model "$model" --replay "$work/run.json" &
+xdotool search --sync --onlyvisible --name dssd windowmove 0 0 windowfocus --sync
+sleep 20
+xdotool mousemove 120 300 key ctrl+k
+start=$(date +%s%N)
+for frame in $(seq -w 110); do
+    cp "$work/Xvfb_screen0" "$work/$frame.xwd"
+    while (($(date +%s%N) < start + 10#$frame * 120000000)); do sleep 0.005; done
 done
-convert -delay 10 "$work"/*.xwd -delay 300 "$work/40.xwd" +dither -layers Optimize "$(dirname "$0")/run.gif"
+# One frame at a time, since all of them in full colour are more than ImageMagick allows itself.
+for frame in "$work"/*.xwd; do convert "$frame" +dither "${frame%.xwd}.gif"; done
+gifsicle --optimize=3 --colors 256 --loopcount --delay 12 "$work"/*.gif --delay 300 "$work/110.gif" \
+    --output "$(dirname "$0")/run.gif"
