@@ -48,6 +48,11 @@ fn tick(ui: &mut Ui, is_enabled: bool, value: &mut bool, name: &str, about: &str
     });
 }
 
+/// Unless a field is named outright, a screen reader takes its tooltip for its name.
+fn number_row(ui: &mut Ui, name: &str, field: DragValue, about: &str) {
+    form_row(ui, name, |ui| _ = ui.add(field).accessible_name(name).on_hover_text(about));
+}
+
 fn replies(ui: &mut Ui, settings: &mut Settings, is_serving: bool) {
     let system =
         TextEdit::multiline(&mut settings.system).desired_rows(3).desired_width(f32::INFINITY);
@@ -55,11 +60,9 @@ fn replies(ui: &mut Ui, settings: &mut Settings, is_serving: bool) {
         .accessible_name("System prompt");
     optional(ui, &mut settings.max_tokens, "Limit the tokens", DEFAULT_MAX_TOKENS, 1..=1 << 20);
     let temperature = DragValue::new(&mut settings.temperature).range(0.0..=2.0).speed(0.01);
-    form_row(ui, "Temperature", |ui| {
-        _ = ui.add(temperature).on_hover_text("0 always takes the likeliest token.")
-    });
+    number_row(ui, "Temperature", temperature, "0 always takes the likeliest token.");
     let top_k = DragValue::new(&mut settings.top_k).range(0..=1000);
-    form_row(ui, "Top-k", |ui| _ = ui.add(top_k).on_hover_text("0 keeps every token."));
+    number_row(ui, "Top-k", top_k, "0 keeps every token.");
     let top_p = DragValue::new(&mut settings.top_p).range(0.0..=1.0).speed(0.01);
     form_row(ui, "Top-p", |ui| _ = ui.add(top_p));
     let added = -MOST_ADDED_PENALTY..=MOST_ADDED_PENALTY;
@@ -91,7 +94,7 @@ fn replies(ui: &mut Ui, settings: &mut Settings, is_serving: bool) {
     ];
     for (name, value, range, about) in rules {
         let field = DragValue::new(value).range(range).speed(0.01);
-        form_row(ui, name, |ui| _ = ui.add(field).on_hover_text(about));
+        number_row(ui, name, field, about);
     }
     optional(ui, &mut settings.seed, "Fix the seed", 0, 0..=u32::MAX);
     let about =

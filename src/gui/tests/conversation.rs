@@ -288,3 +288,23 @@ fn a_click_on_a_chat_that_a_key_has_just_closed_does_nothing() {
     window.app().act(Action::Chat(ChatAction::Regenerate(0)));
     assert!(window.prompts().is_empty() && !window.chat().is_busy());
 }
+
+#[test]
+fn a_penalty_that_is_typed_in_the_settings_changes_the_next_reply() {
+    let distinct_tokens = |penalty: &str| {
+        let mut window = Window::open(Settings { max_tokens: Some(100), ..settings() });
+        window.click("Settings");
+        let role = egui::accesskit::Role::SpinButton;
+        window.harness.get_by_role_and_label(role, "Repetition penalty").focus();
+        window.finish();
+        window.replace_text(penalty);
+        window.key(Modifiers::NONE, Key::Enter);
+        window.app().state.go_to(crate::gui::state::Tab::Chat);
+        window.finish();
+        window.send("Hello");
+        let ids: std::collections::HashSet<u32> =
+            window.reply(0).tokens().iter().map(|token| token.id).collect();
+        ids.len()
+    };
+    assert!(distinct_tokens("0.5") < distinct_tokens("2"));
+}
