@@ -342,3 +342,19 @@ fn a_schema_file_shapes_the_reply_and_penalties_keep_it_the_full_models() {
         assert_ne!(drafted, text("--full"), "{flag}");
     }
 }
+
+#[test]
+fn an_output_that_would_replace_an_input_or_a_model_fails_before_the_work() {
+    let folder = tempfile::tempdir().unwrap();
+    let (prompts, model) = (folder.path().join("prompts.json"), folder.path().join("model.gguf"));
+    std::fs::write(&prompts, "[\"Hello\"]").unwrap();
+    std::fs::copy("tests/fixtures/gguf/tiny-qwen3.gguf", &model).unwrap();
+    let (prompts, model) = (prompts.to_str().unwrap(), model.to_str().unwrap());
+    // The default model is not there to be loaded, so that error would show that work had begun.
+    for command in ["sweep", "tune"] {
+        assert_fails(run(command, &["--prompts", prompts, "--out", prompts]), 1, "would replace");
+    }
+    assert_fails(run("compare Hello --record", &[&format!("{prompts}/below")]), 1, "cannot write");
+    assert_fails(run("compare Hello", &["--model", model, "--record", model]), 1, "would replace");
+    assert_fails(run("synthetic qwen3-0.6b --out", &[model]), 1, "is a real model");
+}

@@ -1,10 +1,9 @@
-//! Reading small files whole, and replacing files atomically.
+//! Reading small files whole.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::error::{Error, IoContext, Result};
@@ -72,15 +71,6 @@ pub fn refuse_placeholder(path: &Path, start: &[u8]) -> Result<()> {
     }
 }
 
-/// After a crash, `path` holds either what it held before or all of `bytes`.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically_with(path, |file| file.write_all(bytes))
-}
-
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    write_atomically(path, format!("{:#}\n", serde_json::json!(value)).as_bytes())
-}
-
 /// Reads one of dssd's own JSON formats, which all carry a `version`. `what` names it for people.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, newest: u64) -> Result<T> {
     let damaged =
@@ -94,24 +84,6 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, newest: u64)
         return Err(Error::file(path, problem));
     }
     serde_json::from_value(json).map_err(damaged)
-}
-
-pub fn copy_atomically(from: &Path, to: &Path) -> Result<()> {
-    let mut source = File::open(from).reading(from)?;
-    write_atomically_with(to, |file| std::io::copy(&mut source, file).map(drop))
-}
-
-pub fn write_atomically_with(
-    path: &Path,
-    write: impl FnOnce(&mut File) -> std::io::Result<()>,
-) -> Result<()> {
-    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder).writing(folder)?;
-    // `File::create` gives the usual permissions, where a temporary file would be private.
-    let mut draft =
-        tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft)).writing(path)?;
-    write(draft.as_file_mut()).and_then(|()| draft.as_file().sync_all()).writing(path)?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error).writing(path)
 }
 
 /// Expands a leading `~`, which no shell has seen when it is typed into the window.

@@ -5,5 +5,6 @@ pub mod files;
 pub mod hardware;
 pub mod isa;
 pub mod math;
+pub mod output;
 pub mod remedy;
 pub mod watch;

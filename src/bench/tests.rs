@@ -177,7 +177,7 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
         Encoding::ALL
             [(tensor.bytes().map(usize::from).sum::<usize>() + layer) % Encoding::ALL.len()]
     };
-    shape.write(&path, &mixed).unwrap();
+    shape.write(&path, &mixed, &Watch::default()).unwrap();
     let mut engine = load(&options).unwrap();
     assert_eq!(inspect().estimate, Some(engine.plan().estimate));
     assert!(
@@ -192,7 +192,9 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
     bytes[at + 17 + 20] = 16;
     std::fs::write(&path, bytes).unwrap();
     assert!(inspect().unsupported.unwrap().contains("IQ2_XXS. Use a model in F32"));
-    synthetic::Shape { architecture: "gemma3", ..shape }.write(&path, &mixed).unwrap();
+    synthetic::Shape { architecture: "gemma3", ..shape }
+        .write(&path, &mixed, &Watch::default())
+        .unwrap();
     assert!(
         inspect().unsupported.unwrap().contains("gemma3") && inspect().architecture["layers"] == 2
     );

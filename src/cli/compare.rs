@@ -8,7 +8,7 @@ use super::terminal::{inert, print, print_json};
 use super::values::count;
 use super::{Context, read_prompt};
 use crate::base::error::{Result, refuse};
-use crate::base::files::write_json;
+use crate::base::output::write_json;
 use crate::bench::compare::{Case, Comparer, Comparison, Totals};
 use crate::bench::gain::SourceGain;
 use crate::bench::recording::Recording;
@@ -41,6 +41,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
+    context.check_outputs(&args.record, args.reply.schema_file())?;
     let prompts = match &args.prompts {
         Some(path) => read_prompts(path)?,
         None => vec![Prompt::from_text(&read_prompt(args.prompt.as_deref().unwrap_or_default())?)],

@@ -10,7 +10,8 @@ use super::values::count;
 use crate::base::error::{Result, refuse};
 use crate::bench::machine::{self, Summary};
 use crate::inspect::check;
-use crate::inspect::synthetic::{KnownShape, Mix};
+use crate::inspect::synthetic::{self, KnownShape, Mix};
+use crate::weights::checkpoint::Headers;
 
 #[derive(clap::Args)]
 pub struct BenchArgs {
@@ -32,7 +33,21 @@ pub struct SyntheticArgs {
 }
 
 pub fn synthetic(args: &SyntheticArgs, context: &Context) -> Result<()> {
-    args.shape.shape().write(&args.out, &|tensor, layer| args.mix.encoding(tensor, layer))?;
+    context.terminal.catch_interrupts();
+    context.check_outputs([&args.out], [])?;
+    let is_real = |headers: Headers| {
+        headers.gguf.is_some_and(|metadata| {
+            metadata.get("general.name").is_none_or(|name| name != synthetic::NAME)
+        })
+    };
+    if args.out.is_file() && Headers::open(&args.out).is_ok_and(is_real) {
+        refuse!(
+            "{} is a real model, which would be lost. Choose another name.",
+            args.out.display()
+        );
+    }
+    let encoding = |tensor: &str, layer| args.mix.encoding(tensor, layer);
+    args.shape.shape().write(&args.out, &encoding, &context.terminal.watch)?;
     if context.json {
         print_json(&json!({"path": args.out.to_string_lossy()}))
     } else {

@@ -6,7 +6,8 @@ use super::Context;
 use super::args::ReplyArgs;
 use super::terminal::print_json;
 use crate::base::error::Result;
-use crate::base::files::{read_optional_json, write_atomically, write_json};
+use crate::base::files::read_optional_json;
+use crate::base::output::{write_atomically, write_json};
 use crate::bench::compare::Case;
 use crate::decode::mixer::Example;
 use crate::engine::request::Request;
@@ -31,6 +32,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
+    context.check_outputs([&args.examples], &args.prompts)?;
+    context.check_outputs(&args.out, args.prompts.iter().chain([&args.examples]))?;
     let mut examples: Vec<Example> = read_optional_json(&args.examples)?.unwrap_or_default();
     if let Some(path) = &args.prompts {
         let (prompts, request) = (read_prompts(path)?, args.reply.request(REPLY_TOKENS)?);

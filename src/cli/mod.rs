@@ -18,13 +18,14 @@ mod tune;
 mod values;
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
 use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
 use crate::base::error::{IoContext, Result, refuse};
+use crate::base::output::check_output;
 use crate::engine::encoder::PROMPT_LIMIT;
 use crate::engine::request::Drafting;
 use crate::engine::{DraftModelState, Engine, LoadOptions};
@@ -72,6 +73,17 @@ pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
 }
 
 impl Context {
+    /// Refuses outputs that cannot be written, or that would replace an input or a file of a model.
+    fn check_outputs<'a>(
+        &self,
+        outputs: impl IntoIterator<Item = &'a PathBuf>,
+        inputs: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<()> {
+        let mut protected = self.options.local_files(&Hub::from_env());
+        protected.extend(inputs.into_iter().cloned());
+        outputs.into_iter().try_for_each(|path| check_output(path, &protected))
+    }
+
     /// Loads only the drafters that `drafting` uses.
     fn load(&self, drafting: Option<Drafting>) -> Result<Engine> {
         self.terminal.catch_interrupts();

@@ -1,5 +1,6 @@
 //! The flags that say what reply is wanted.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use clap::Args;
@@ -70,7 +71,7 @@ pub struct ReplyArgs {
     repetition_penalty: Option<f32>,
     /// Reply with JSON that fits the schema in this file
     #[arg(long, value_name = "FILE")]
-    json_schema: Option<std::path::PathBuf>,
+    json_schema: Option<PathBuf>,
     #[arg(skip)]
     loaded_schema: OnceLock<Value>,
     /// [default: a fresh one, which is reported]
@@ -81,6 +82,10 @@ pub struct ReplyArgs {
 }
 
 impl ReplyArgs {
+    pub fn schema_file(&self) -> Option<&PathBuf> {
+        self.json_schema.as_ref()
+    }
+
     /// The system prompt, and how messages become a prompt.
     pub fn framing(&self) -> (Option<&str>, Framing) {
         (

@@ -39,6 +39,8 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     args.out.iter().try_for_each(|path| Format::of(path).map(drop))?;
+    let inputs = args.prompts.iter().chain(&args.open).chain(args.reply.schema_file());
+    context.check_outputs(&args.out, inputs)?;
     let sweep = args.open.as_deref().map_or_else(|| measure(args, context), Sweep::open)?;
     // The figures are printed even if a file cannot be written, and the other way round.
     let exported = args

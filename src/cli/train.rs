@@ -7,7 +7,7 @@ use super::Context;
 use super::terminal::{note, print, print_json};
 use super::values::{count, minutes};
 use crate::base::error::{Error, Result};
-use crate::base::files::copy_atomically;
+use crate::base::output::copy_atomically;
 use crate::draft::compact;
 use crate::draft::store::Kept;
 use crate::engine::reply::describe_depth;

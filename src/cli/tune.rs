@@ -7,7 +7,7 @@ use super::args::{DraftArgs, refuse_full};
 use super::terminal::{note, print, print_json};
 use super::values::{bounds, count, limit, number};
 use crate::base::error::{Result, refuse};
-use crate::base::files::write_json;
+use crate::base::output::write_json;
 use crate::bench::compare::Case;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
@@ -58,6 +58,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let request = Request::greedy(args.max_tokens, args.drafting.over(Drafting::AUTO));
     refuse_full(&request)?;
+    context.check_outputs(&args.out, &args.prompts)?;
     let prompts = args.prompts.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
     let mut engine = context.load(request.drafting)?;
     let cases = Case::encode_all(

@@ -1,13 +1,13 @@
 //! Which model and which heads a set of options stands for.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::LoadOptions;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::draft::store::{Identity, Kept, Origin, bundled};
 use crate::hub::catalogue::{self, KnownHeads};
-use crate::hub::heads::holds_heads;
+use crate::hub::heads::{CALIBRATION_FILE, EXITS_FILE, holds_heads};
 use crate::hub::{Hub, Location};
 use crate::weights::config::Config;
 
@@ -19,6 +19,20 @@ impl LoadOptions {
 
     pub fn location(&self) -> Result<Location> {
         Location::parse(self.catalogue_entry().map_or(&self.model, |entry| entry.repo))
+    }
+
+    /// The files on this machine that the named model, heads and draft model are read from.
+    pub fn local_files(&self, hub: &Hub) -> Vec<PathBuf> {
+        let others = self.heads.iter().chain(&self.draft_model).map(|name| Location::parse(name));
+        let locations = others.chain([self.location()]).flatten();
+        let paths = locations.filter_map(|location| hub.local_model(&location));
+        let mut files = Vec::new();
+        for path in paths {
+            let entries = path.read_dir().into_iter().flatten().flatten();
+            files.extend(entries.map(|entry| entry.path()).filter(|file| is_part_of_model(file)));
+            files.push(path);
+        }
+        files
     }
 
     /// The heads to use, unless they must be downloaded first. Unless some are named, those trained
@@ -84,4 +98,20 @@ impl LoadOptions {
             _ => Ok(Origin::None),
         }
     }
+}
+
+/// A model's folder may also hold what the user saved there, such as an earlier run.
+fn is_part_of_model(file: &Path) -> bool {
+    let endings = [
+        ".safetensors",
+        ".gguf",
+        ".pt",
+        ".jinja",
+        "config.json",
+        "index.json",
+        "tokenizer.json",
+        CALIBRATION_FILE,
+        EXITS_FILE,
+    ];
+    endings.iter().any(|ending| file.to_string_lossy().ends_with(ending))
 }

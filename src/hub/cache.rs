@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{IoContext, Result};
-use crate::base::files::write_atomically;
+use crate::base::output::write_atomically;
 use crate::base::watch::{Unit, Watch};
 
 pub struct RepoCache {

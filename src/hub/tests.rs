@@ -263,7 +263,7 @@ fn what_a_killed_process_or_a_full_disk_leaves_is_resumed_and_checked() {
         let mock = Mock::new();
         let blob =
             format!("hub/models--owner--tiny/blobs/{:x}.incomplete", sha2::Sha256::digest(&whole));
-        crate::base::files::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
+        crate::base::output::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
         mock
     };
     for kept in [&whole[..777], &whole, &whole.repeat(2)] {
@@ -362,7 +362,7 @@ fn models_are_found_in_other_programs_caches() {
         "llama/cached.gguf",
     ];
     for name in files {
-        crate::base::files::write_atomically(&mock.home.path().join(name), manifest.as_bytes())
+        crate::base::output::write_atomically(&mock.home.path().join(name), manifest.as_bytes())
             .unwrap();
     }
     let [home, ollama, llama] = ["", "ollama", "llama"]

@@ -76,9 +76,14 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
     for (name, shape, encodings, length, tolerance) in models {
         watch.report(&format!("Checking a model of {name}"), 0, 0, Unit::Steps)?;
         let path = folder.path().join(format!("{}.gguf", shape.architecture));
-        shape.write(&path, &|tensor, layer| {
-            encodings[(tensor.bytes().map(usize::from).sum::<usize>() + layer) % encodings.len()]
-        })?;
+        shape.write(
+            &path,
+            &|tensor, layer| {
+                encodings
+                    [(tensor.bytes().map(usize::from).sum::<usize>() + layer) % encodings.len()]
+            },
+            &Watch::default(),
+        )?;
         let load = |device| {
             let (model, heads) = (path.to_string_lossy().into(), Some("own:1".into()));
             let options = LoadOptions {

@@ -1,6 +1,8 @@
 //! Models with random weights at chosen shapes. They give kernel and memory figures, never a speedup.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,13 +10,16 @@ use serde_json::json;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use crate::base::error::Result;
-use crate::base::files::write_atomically_with;
+use crate::base::output::write_atomically_with;
+use crate::base::watch::Watch;
 use crate::weights::encoding::Encoding;
 use crate::weights::gguf::Metadata;
 use crate::weights::gguf_writer::{self, Source};
 
 /// A larger tensor repeats this many rows. Memory traffic is the same, and writing is quick.
 const DISTINCT_ROWS: usize = 509;
+/// The `general.name` that tells these files from real models.
+pub const NAME: &str = "synthetic";
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -90,9 +95,30 @@ pub fn random_rows(random: &mut fastrand::Rng, rows: usize, inputs: usize) -> Ve
     (0..rows * inputs).map(|_| (2.0 * random.f32() - 1.0) * bound).collect()
 }
 
+struct Cancellable<'a> {
+    file: &'a mut File,
+    watch: &'a Watch,
+}
+
+impl Write for Cancellable<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.watch.check().map_err(std::io::Error::other)?;
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.file.flush()
+    }
+}
+
 impl Shape {
     /// `encoding` takes a tensor's GGUF name and its layer.
-    pub fn write(&self, path: &Path, encoding: &dyn Fn(&str, usize) -> Encoding) -> Result<()> {
+    pub fn write(
+        &self,
+        path: &Path,
+        encoding: &dyn Fn(&str, usize) -> Encoding,
+        watch: &Watch,
+    ) -> Result<()> {
         let Self { hidden, inner, heads: [query_heads, kv_heads, head_dim], vocab, .. } = *self;
         let mut shapes =
             vec![("token_embd", None, vec![vocab, hidden]), ("output_norm", None, vec![hidden])];
@@ -135,7 +161,10 @@ impl Shape {
             );
             tensors.push(Source { name: format!("{prefix}{name}.weight"), encoding, shape, rows });
         }
-        write_atomically_with(path, |file| gguf_writer::write(file, &self.metadata(), &tensors))
+        let written = write_atomically_with(path, |file| {
+            gguf_writer::write(&mut Cancellable { file, watch }, &self.metadata(), &tensors)
+        });
+        written.map_err(|error| watch.check().err().unwrap_or(error))
     }
 
     /// The vocabulary is the 256 bytes, and then filler that no text is split into.
@@ -157,7 +186,7 @@ impl Shape {
         ];
         let general = [
             ("general.architecture", json!(self.architecture)),
-            ("general.name", json!("synthetic")),
+            ("general.name", json!(NAME)),
             ("tokenizer.ggml.model", json!("gpt2")),
             ("tokenizer.ggml.pre", json!("gpt-2")),
             ("tokenizer.ggml.tokens", json!(tokens)),

@@ -7,7 +7,7 @@ use plotters::prelude::*;
 
 use super::charts::{self, Chart, Style};
 use crate::base::error::{Error, Result};
-use crate::base::files::{write_atomically, write_json};
+use crate::base::output::{write_atomically, write_json};
 use crate::bench::sweep::{Sweep, timed};
 
 const PLOT: (u32, u32) = (560, 360);

@@ -20,7 +20,7 @@ use super::pack::Packed;
 use super::store::{Record, State, Store};
 use super::survey::Survey;
 use crate::base::error::{Error, Result};
-use crate::base::files::write_atomically;
+use crate::base::output::write_atomically;
 use crate::draft::compact::head_input;
 use crate::model::Model;
 

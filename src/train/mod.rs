@@ -31,7 +31,7 @@ use self::objective::Objective;
 use self::store::Store;
 use self::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
-use crate::base::files::write_atomically;
+use crate::base::output::write_atomically;
 use crate::base::watch::{Progress, Unit, Watch};
 use crate::draft::calibration::{Calibration, Metric};
 use crate::draft::compact;

@@ -9,7 +9,7 @@ use super::calibrate::{Calibrated, calibrate};
 use super::data::{Data, Goal};
 use super::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
-use crate::base::files::{copy_atomically, write_atomically, write_json};
+use crate::base::output::{copy_atomically, write_atomically, write_json};
 use crate::base::remedy::Remedy;
 use crate::base::watch::Watch;
 use crate::draft::calibration::{self, StoredCalibration};

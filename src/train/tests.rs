@@ -140,7 +140,7 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         width: 48,
     };
     let path = job.out.join("heads.safetensors");
-    crate::base::files::write_atomically(&path, b"earlier").unwrap();
+    crate::base::output::write_atomically(&path, b"earlier").unwrap();
 
     let own = Arc::new(OnceLock::<Watch>::new());
     let canceller = Arc::clone(&own);

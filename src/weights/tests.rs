@@ -9,7 +9,7 @@ use super::checkpoint::{Checkpoint, Headers};
 use super::config::Config;
 use super::gguf;
 use crate::base::error::Result;
-use crate::base::files::{expand_home, write_atomically};
+use crate::base::files::expand_home;
 use crate::draft::calibration::{Calibration, Metric};
 use crate::draft::compact::file::{Card, CompactFile, FILE};
 use crate::draft::linear::published::StateDict;
@@ -240,16 +240,6 @@ fn a_bad_line_among_json_is_reported_and_not_used_as_a_prompt() {
     }
     assert!(parse_prompts("[\n{\"prompt\": \"a\"}\n]").unwrap_err().starts_with("line 1:"));
     assert!(parse_prompts("\n \n").unwrap_err().contains("no prompts"));
-}
-
-#[test]
-fn a_failed_write_leaves_nothing_behind() {
-    let folder = tempfile::tempdir().unwrap();
-    let taken = folder.path().join("taken");
-    write_atomically(&taken.join("file"), b"old").unwrap();
-    assert_refused(write_atomically(&taken, b"new"), &["cannot write", "taken"]);
-    assert_eq!(std::fs::read(taken.join("file")).unwrap(), b"old");
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
 #[test]

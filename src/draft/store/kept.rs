@@ -58,7 +58,7 @@ fn a_fine_tune_borrows_its_bases_heads_and_never_replaces_them() {
     assert_eq!(identity(&fixture("gguf/tiny-qwen3.gguf")).variant, base.variant);
 
     let keep = |folder: PathBuf| {
-        crate::base::files::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
+        crate::base::output::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
             .unwrap();
         Some(folder)
     };

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::saved::{Chat, Turn};
 use crate::base::error::{Error, IoContext, Result};
-use crate::base::files::{MIB, read_text, write_atomically_with};
+use crate::base::files::{MIB, read_text};
+use crate::base::output::write_atomically_with;
 
 const VERSION: u64 = 1;
 const FILE_LIMIT: u64 = 512 * MIB;

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use super::folder::{CopyId, Folder, Saved, Summary};
 use super::saved::Chat;
 use crate::base::error::{Error, Result, refuse};
-use crate::base::files::write_atomically;
+use crate::base::output::write_atomically;
 
 /// They are carried out in order, so a chat that is opened again holds all that was saved of it.
 pub enum Command {

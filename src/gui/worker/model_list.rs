@@ -110,7 +110,7 @@ fn a_model_is_listed_with_the_loaders_own_heads_and_plan() {
 
     let folder =
         crate::draft::store::Kept::Trained.folder(home.path(), engine("tiny-qwen3").identity());
-    crate::base::files::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
+    crate::base::output::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
         .unwrap();
     assert!(details(1 << 20).ends_with("too large · your exit heads"));
 }

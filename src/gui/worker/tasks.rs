@@ -10,7 +10,7 @@ use super::loading::EngineSlot;
 use super::reply::{self, Question};
 use super::{Description, Job, Update, model_list};
 use crate::base::error::Result;
-use crate::base::files::{write_atomically, write_json};
+use crate::base::output::{write_atomically, write_json};
 use crate::bench::compare::Case;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
