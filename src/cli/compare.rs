@@ -6,7 +6,7 @@ use super::args::ReplyArgs;
 use super::generate::note_pauses;
 use super::terminal::{inert, print, print_json};
 use super::values::count;
-use super::{Context, read_prompt};
+use super::{Context, read_prompt, read_prompts};
 use crate::base::error::{Result, refuse};
 use crate::base::output::write_json;
 use crate::bench::compare::{Case, Comparer, Comparison, Totals};
@@ -16,14 +16,14 @@ use crate::bench::stock::Stock;
 use crate::decode::Source;
 use crate::engine::reply::{describe_depth, per};
 use crate::engine::request::DEFAULT_MAX_TOKENS;
-use crate::text::prompts::{Prompt, read_prompts};
+use crate::text::prompts::Prompt;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// `-` reads standard input
     #[arg(required_unless_present = "prompts", conflicts_with = "prompts")]
     prompt: Option<String>,
-    /// JSON Lines with `prompt` and optionally `category`, or plain text with a prompt a line
+    /// JSON, JSON Lines, CSV or TSV with `prompt` and optionally `category`, or plain text with a prompt a line
     #[arg(long, value_name = "FILE")]
     prompts: Option<PathBuf>,
     /// Passes over the prompts

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::Context;
 use super::args::ReplyArgs;
 use super::terminal::print_json;
+use super::{Context, read_prompts};
 use crate::base::error::Result;
 use crate::base::files::read_optional_json;
 use crate::base::output::{write_atomically, write_json};
 use crate::bench::compare::Case;
 use crate::decode::mixer::Example;
 use crate::engine::request::Request;
-use crate::text::prompts::read_prompts;
 use crate::train::mixer::fit_mixer;
 
 const REPLY_TOKENS: usize = 96;

@@ -26,12 +26,11 @@ use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
 use crate::base::error::{IoContext, Result, refuse};
 use crate::base::output::check_output;
-use crate::engine::encoder::PROMPT_LIMIT;
 use crate::engine::request::Drafting;
 use crate::engine::{DraftModelState, Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::hub::catalogue::DRAFT_MODEL;
-use crate::text::prompts::{EncodedPrompt, Prompt};
+use crate::text::prompts::{self, EncodedPrompt, PROMPT_LIMIT, Prompt, PromptsFile};
 
 /// What every command is given.
 struct Context {
@@ -108,6 +107,14 @@ impl Context {
         let engine = self.load(drafting)?;
         engine.encode(&prompt.with_system(system), framing).map(|tokens| (engine, tokens))
     }
+}
+
+/// Says on standard error what was read, and what was left out.
+fn read_prompts(path: &Path) -> Result<Vec<Prompt>> {
+    let PromptsFile { prompts, summary, warnings } = prompts::read_prompts(path)?;
+    note(&format!("Read {}: {summary}.", path.display()));
+    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    Ok(prompts)
 }
 
 /// The prompt itself, or standard input for `-`.

@@ -2,23 +2,23 @@
 
 use std::path::PathBuf;
 
-use super::Context;
 use super::args::{ReplyArgs, refuse_full};
 use super::terminal::{note, print, print_json};
 use super::values::count;
+use super::{Context, read_prompts};
 use crate::base::error::{Result, refuse};
 use crate::bench::compare::Case;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::Sweep;
 use crate::bench::sweep::run::Sweeper;
 use crate::report::export::{Format, export};
-use crate::text::prompts::{built_in_prompts, read_prompts};
+use crate::text::prompts::built_in_prompts;
 
 const REPLY_TOKENS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// JSON Lines with `prompt` and optionally `category`, or plain text [default: twelve built in]
+    /// JSON, JSON Lines, CSV or TSV with `prompt` and optionally `category`, or plain text [default: twelve built in]
     #[arg(long, value_name = "FILE")]
     prompts: Option<PathBuf>,
     /// Passes over the prompts

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Context;
 use super::terminal::{note, print, print_json};
 use super::values::{count, minutes};
+use super::{Context, read_prompts};
 use crate::base::error::{Error, Result};
 use crate::base::output::copy_atomically;
 use crate::draft::compact;
@@ -24,7 +24,7 @@ pub struct TrainArgs {
     /// The time to take, counting any run that is being resumed
     #[arg(long, value_name = "N", default_value = "10", value_parser = minutes, allow_negative_numbers = true)]
     minutes: Duration,
-    /// JSON Lines with `prompt`, `messages` or `conversations` [default: the model writes its own]
+    /// Prompts or chats, as JSON, JSON Lines, CSV, TSV or plain text [default: the model writes its own]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
     /// Stop writing replies at this many tokens, and fit for the rest of the time
@@ -55,7 +55,7 @@ pub struct CalibrateArgs {
 }
 
 pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
-    let data = Data::read(args.data.as_deref())?;
+    let data = Data::new(args.data.as_deref().map(read_prompts).transpose()?);
     let job = Job {
         data,
         out: args.out.clone(),
@@ -96,7 +96,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
 }
 
 pub fn calibrate(args: &CalibrateArgs, context: &Context) -> Result<()> {
-    let data = Data::read(args.data.as_deref())?;
+    let data = Data::new(args.data.as_deref().map(read_prompts).transpose()?);
     let mut engine =
         context.load(Some(Drafting { draft_model: Some(false), ..Drafting::DEFAULT }))?;
     let result = recalibrate(

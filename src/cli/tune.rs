@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::Context;
 use super::args::{DraftArgs, refuse_full};
 use super::terminal::{note, print, print_json};
 use super::values::{bounds, count, limit, number};
+use super::{Context, read_prompts};
 use crate::base::error::{Result, refuse};
 use crate::base::output::write_json;
 use crate::bench::compare::Case;
@@ -17,7 +17,7 @@ use crate::serve::tune::trial::Workload;
 use crate::serve::tune::{
     self, DEFAULT_PERCENTILE, DEFAULT_RATES, DEFAULT_REPLY_TOKENS, DEFAULT_TPOT, DEFAULT_TTFT,
 };
-use crate::text::prompts::{built_in_prompts, read_prompts};
+use crate::text::prompts::built_in_prompts;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,10 +10,9 @@ use crate::logits::shape::Shape;
 use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
 use crate::text::chat::{Chat, Ending, Thinking, ToolSupport, Turn};
-use crate::text::prompts::{EncodedPrompt, Message, Role};
+use crate::text::prompts::{EncodedPrompt, Message, PROMPT_LIMIT, Role};
 use crate::weights::config::{Config, RecommendedSampling};
 
-pub const PROMPT_LIMIT: usize = 4 << 20;
 /// Enough of a prompt's end to show whether it opens or closes the thinking.
 const ENDING_TOKENS: usize = 16;
 

@@ -6,7 +6,7 @@ use super::actions::{Action, ChatAction};
 use super::chat::{Errand, Pace, Purpose};
 use super::state::{Dialog, Field, State, Tab};
 use crate::base::error::Error;
-use crate::engine::encoder::PROMPT_LIMIT;
+use crate::text::prompts::PROMPT_LIMIT;
 
 /// As F1 lists them.
 pub const KEYS: [(&str, &str); 13] = [

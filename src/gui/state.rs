@@ -266,6 +266,7 @@ impl State {
                 }
             }
             Update::Swept(sweep) => self.benchmark.show(*sweep),
+            Update::Notice(text) => self.notify(text),
             Update::Saved(path) => self.benchmark.saved.insert(0, path),
             Update::Described(description) => {
                 self.about.context =

@@ -10,12 +10,11 @@ use super::store::Store;
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::engine::{Engine, Parts};
-use crate::text::prompts::{Prompt, read_prompts};
+use crate::text::prompts::Prompt;
 
 /// A run cannot go on without a few replies, so its time limit waits for this many of each kind.
 const FEWEST_REPLIES: usize = 1;
 
-#[derive(Default)]
 pub struct Data {
     /// Absent when the model writes its own.
     prompts: Option<Vec<Prompt>>,
@@ -32,17 +31,17 @@ pub struct Goal {
 }
 
 impl Data {
-    pub fn read(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else {
-            return Ok(Self { prompts: None, description: "self-written".into() });
+    /// Without prompts, the model writes its own.
+    pub fn new(prompts: Option<Vec<Prompt>>) -> Self {
+        let Some(mut prompts) = prompts else {
+            return Self { prompts: None, description: "self-written".into() };
         };
-        let mut prompts = read_prompts(path)?;
         // Files are often sorted by topic, and time may run out before the end.
         fastrand::Rng::with_seed(0).shuffle(&mut prompts);
         let mut hash = Sha256::new();
         prompts.iter().for_each(|prompt| hash.update(format!("{prompt:?}")));
         let description = format!("{} given chats ({:.8x})", prompts.len(), hash.finalize());
-        Ok(Self { prompts: Some(prompts), description })
+        Self { prompts: Some(prompts), description }
     }
 
     /// Opens the store in `folder`, and adds chats to it until the goal is met or they run out.

@@ -23,15 +23,15 @@ use crate::engine::Engine;
 use crate::engine::request::Drafting;
 use crate::sample::top;
 use crate::testing::*;
-use crate::text::prompts::Prompt;
+use crate::text::prompts::{Prompt, read_prompts};
 
 /// Tests end by their token goal and the epoch limit, never by the clock.
 const AMPLE: Duration = Duration::from_secs(3600);
 
 fn data(folder: &Path, lines: impl Iterator<Item = String>) -> Data {
-    let path = folder.join("data.jsonl");
+    let path = folder.join("data");
     std::fs::write(&path, lines.collect::<Vec<_>>().join("\n")).unwrap();
-    Data::read(Some(&path)).unwrap()
+    Data::new(Some(read_prompts(&path).unwrap().prompts))
 }
 
 fn short_chats(folder: &Path) -> Data {
@@ -55,8 +55,7 @@ fn gather(engine: &mut Engine, data: &Data, folder: &Path, tokens: Option<usize>
 #[test]
 fn stored_states_are_the_models_own_for_written_and_for_given_replies() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
-    for (name, data) in [("own", Data::read(None).unwrap()), ("given", short_chats(folder.path()))]
-    {
+    for (name, data) in [("own", Data::new(None)), ("given", short_chats(folder.path()))] {
         let store = gather(&mut engine, &data, &folder.path().join(name), Some(400));
         assert!(store.supervised_tokens(true) > 0 && store.supervised_tokens(false) > 100);
         for record in store.records.iter().step_by(5) {

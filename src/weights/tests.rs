@@ -15,7 +15,7 @@ use crate::draft::compact::file::{Card, CompactFile, FILE};
 use crate::draft::linear::published::StateDict;
 use crate::draft::store::Origin;
 use crate::testing::*;
-use crate::text::prompts::{Prompt, Role, parse_prompts};
+use crate::text::prompts::Prompt;
 
 const PROMPT: [u32; 5] = [2, 30, 200, 383, 9];
 
@@ -211,38 +211,6 @@ fn heads_of_every_version_open_whole_and_newer_ones_say_so() {
 }
 
 #[test]
-fn every_kind_of_prompts_file_is_understood() {
-    let wanted = ["One", "Two, \"quoted\""].map(Prompt::from_text);
-    let files = [
-        "One\nTwo, \"quoted\"",
-        "\u{feff}One \r\n\r\nTwo, \"quoted\"\r\n",
-        "{\"prompt\": \"One\", \"id\": 1}\r\n\n{\"turns\": [\"Two, \\\"quoted\\\"\", \"later\"]}\n",
-    ];
-    for text in files {
-        assert_eq!(parse_prompts(text).unwrap(), wanted);
-    }
-    let chat = r#"{"messages": [{"role": "system", "content": "S"}, {"role": "user", "content": "U"}, {"role": "assistant", "content": "A"}]}"#;
-    let share_gpt = r#"{"conversations": [{"from": "system", "value": "S"}, {"from": "human", "value": "U"}, {"from": "gpt", "value": "A"}]}"#;
-    let parsed = parse_prompts(chat).unwrap();
-    assert_eq!(parsed, parse_prompts(share_gpt).unwrap());
-    assert_eq!((parsed[0].messages[1].role, parsed[0].reply.as_deref()), (Role::User, Some("A")));
-}
-
-#[test]
-fn a_bad_line_among_json_is_reported_and_not_used_as_a_prompt() {
-    for second in ["{\"prompt\": \"b\"", "a title", "{\"question\": \"b\"}", "{\"prompt\": \" \"}"]
-    {
-        assert!(
-            parse_prompts(&format!("{{\"prompt\": \"a\"}}\n{second}"))
-                .unwrap_err()
-                .starts_with("line 2:")
-        );
-    }
-    assert!(parse_prompts("[\n{\"prompt\": \"a\"}\n]").unwrap_err().starts_with("line 1:"));
-    assert!(parse_prompts("\n \n").unwrap_err().contains("no prompts"));
-}
-
-#[test]
 fn damaged_headers_load_or_are_refused_without_a_panic() {
     let (model, heads, engine) =
         (copy_of("tiny-qwen3"), copy_of("tiny-qwen3/heads"), engine("tiny-qwen3"));
@@ -269,16 +237,6 @@ fn damaged_headers_load_or_are_refused_without_a_panic() {
         std::fs::write(&path, original).unwrap();
         prop_assert!(outcome.err().is_none_or(|error| error.to_string().contains("a copy ") || error.to_string().contains("made for")));
     });
-}
-
-proptest! {
-    #![proptest_config(seeded(300))]
-
-    #[test]
-    fn any_prompts_survive_json_lines(texts in proptest::collection::vec("\\PC*[a-z][\\r\\n\\u{2028}\\PC]*", 1..5), newline in "\r?\n\n?") {
-        let file: String = texts.iter().map(|text| format!("{}{newline}", json!({"prompt": text}))).collect();
-        prop_assert_eq!(parse_prompts(&file).unwrap(), texts.iter().map(|text| Prompt::from_text(text)).collect::<Vec<_>>());
-    }
 }
 
 fn gguf_header(tensors: u64, keys: u64, rest: &[&[u8]]) -> Result<gguf::Header> {

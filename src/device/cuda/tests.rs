@@ -105,7 +105,9 @@ fn gpu_writes_the_data_that_heads_are_trained_on() {
         )
     };
     std::fs::write(&prompts, ["One", "Two", "Three"].map(chat).join("\n")).unwrap();
-    let data = crate::train::Data::read(Some(&prompts)).unwrap();
+    let data = crate::train::Data::new(Some(
+        crate::text::prompts::read_prompts(&prompts).unwrap().prompts,
+    ));
     let job = crate::train::Job {
         data,
         out: out.path().into(),

@@ -17,9 +17,9 @@ use crate::base::error::{Result, refuse};
 use crate::base::files::{MIB, read_text};
 use crate::bench::sweep::Sweep;
 use crate::engine::LoadOptions;
-use crate::engine::encoder::PROMPT_LIMIT;
 use crate::hub::Location;
 use crate::report::export::export;
+use crate::text::prompts::PROMPT_LIMIT;
 
 pub enum Action {
     Chat(ChatAction),

@@ -28,7 +28,7 @@ use crate::serve::http::{self, Server};
 use crate::serve::tune;
 use crate::serve::tune::controller::Goal;
 use crate::serve::tune::trial::Workload;
-use crate::text::prompts::{built_in_prompts, read_prompts};
+use crate::text::prompts::{PromptsFile, built_in_prompts, read_prompts};
 use crate::train::recalibrate::recalibrate;
 use crate::train::{self, Data, forecast};
 
@@ -109,7 +109,7 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
         Task::Shortlist => {
             let hub = slot.hub.clone();
             let loaded = slot.require(options, reporter)?;
-            let (out, data) = (loaded.heads_folder(Kept::Shortlisted, &hub)?, Data::read(None)?);
+            let (out, data) = (loaded.heads_folder(Kept::Shortlisted, &hub)?, Data::new(None));
             recalibrate(&mut loaded.engine, &data, SHORTLIST_TIME, true, &out, &reporter.watch)?;
             loaded.use_new_heads(out)
         }
@@ -148,7 +148,7 @@ fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &
     let replaced = std::fs::read(out.join(COMPACT_FILE)).ok();
     let training = train::Job {
         width: train::DEFAULT_WIDTH,
-        data: Data::read(None)?,
+        data: Data::new(None),
         out: out.clone(),
         time,
         tokens: None,
@@ -165,7 +165,14 @@ fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &
 
 fn benchmark(slot: &mut EngineSlot, asked: &Benchmark, job: &Job) -> Result<()> {
     let Benchmark { prompts: file, system, framing, request, sampling, repeats, stock } = asked;
-    let prompts = file.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;
+    let prompts = match file {
+        Some(path) => {
+            let PromptsFile { prompts, summary, warnings } = read_prompts(path)?;
+            job.reporter.send(Update::Notice(format!("Read {summary}. {}", warnings.join(" "))));
+            prompts
+        }
+        None => built_in_prompts(),
+    };
     let engine = &mut slot.require(&job.options, &job.reporter)?.engine;
     let request =
         &Request { sampler: engine.encoder().sampler(*sampling, *framing), ..request.clone() };

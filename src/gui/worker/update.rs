@@ -31,6 +31,7 @@ pub enum Update {
     Lenses(usize, Vec<TokenLens>),
     Swept(Box<Sweep>),
     Saved(PathBuf),
+    Notice(String),
     Described(Box<Description>),
     Listening(SocketAddr),
     Traffic(Traffic),
