@@ -1,11 +1,13 @@
 //! One repository in the cache layout of Python's `huggingface_hub`: contents under `blobs/`,
-//! links to them under `snapshots/COMMIT/`, and the current commit in `refs/main`.
+//! links to them under `snapshots/COMMIT/`, and the current commit in `refs/main`. An empty file under
+//! `.no_exist/COMMIT/` says that the repository has no file of that name.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{IoContext, Result};
-use crate::base::output::write_atomically;
+use crate::base::output::{copy_atomically, write_atomically};
 use crate::base::watch::{Unit, Watch};
 
 pub struct RepoCache {
@@ -19,9 +21,33 @@ impl RepoCache {
         Self { root: cache.join(&name), locks: cache.join(".locks").join(name) }
     }
 
-    pub fn snapshot(&self) -> Option<PathBuf> {
-        let commit = std::fs::read_to_string(self.root.join("refs/main")).ok()?;
-        Some(self.snapshot_at(commit.trim()))
+    /// The current commit's folder, and then the others from the newest on. A repository may have
+    /// gained commits since a file was downloaded.
+    pub fn snapshots(&self) -> Vec<PathBuf> {
+        let commit = std::fs::read_to_string(self.root.join("refs/main")).unwrap_or_default();
+        let current = self.snapshot_at(commit.trim());
+        let entries = self.root.join("snapshots").read_dir().into_iter().flatten().flatten();
+        let mut folders: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        folders.sort_by_cached_key(|folder| {
+            let modified = folder.metadata().and_then(|facts| facts.modified()).ok();
+            Reverse((*folder == current, modified))
+        });
+        folders
+    }
+
+    /// Whether a snapshot lacks a file that its commit may well have.
+    pub fn may_lack(&self, snapshot: &Path, name: &str) -> bool {
+        let marker = self.absence_marker(&commit_of(snapshot), name);
+        !snapshot.join(name).exists() && !marker.exists()
+    }
+
+    /// It only saves a request, so a cache that cannot be written goes without.
+    pub fn note_absent(&self, commit: &str, name: &str) {
+        write_atomically(&self.absence_marker(commit, name), b"").ok();
+    }
+
+    fn absence_marker(&self, commit: &str, name: &str) -> PathBuf {
+        self.root.join(".no_exist").join(commit).join(name)
     }
 
     pub fn snapshot_at(&self, commit: &str) -> PathBuf {
@@ -46,24 +72,34 @@ impl RepoCache {
         Ok(file)
     }
 
-    /// Makes a whole, checked blob the file `name` of `commit`, and that commit the current one.
-    pub fn publish(&self, commit: &str, name: &str, hash: &str) -> Result<()> {
+    /// Makes a whole, checked blob the file `name` of `commit`.
+    pub fn publish(&self, commit: &str, name: &str, hash: &str, is_new: bool) -> Result<()> {
+        #[cfg(unix)]
+        use std::os::unix::fs::symlink;
+        #[cfg(windows)]
+        use std::os::windows::fs::symlink_file as symlink;
+
         let link = self.snapshot_at(commit).join(name);
         link.parent().map_or(Ok(()), std::fs::create_dir_all).writing(&link)?;
-        if !link.exists() {
-            // A link whose blob was deleted does not "exist", but is in the way.
-            std::fs::remove_file(&link).ok();
-            #[cfg(unix)]
-            std::os::unix::fs::symlink(
-                format!("{}blobs/{hash}", "../".repeat(name.split('/').count() + 1)),
-                &link,
-            )
-            .writing(&link)?;
-            #[cfg(not(unix))]
-            std::fs::hard_link(self.blob(hash), &link).writing(&link)?;
-        }
+        // A link whose blob was deleted does not "exist", but is in the way.
+        std::fs::remove_file(&link).ok();
+        let up_to_root = std::iter::repeat_n("..", name.split('/').count() + 1);
+        let target: PathBuf = up_to_root.chain(["blobs", hash]).collect();
+        symlink(target, &link).or_else(|_| place_without_link(&self.blob(hash), &link, is_new))
+    }
+
+    pub fn make_current(&self, commit: &str) -> Result<()> {
         write_atomically(&self.root.join("refs/main"), commit.as_bytes())
     }
+}
+
+/// For a disk that has no links. A blob that was there before may have other users, so it stays.
+pub(super) fn place_without_link(blob: &Path, place: &Path, is_new: bool) -> Result<()> {
+    if is_new { std::fs::rename(blob, place).writing(place) } else { copy_atomically(blob, place) }
+}
+
+pub fn commit_of(snapshot: &Path) -> String {
+    snapshot.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub fn repos_in(cache: &Path) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Models that are already on this machine, in our cache or another program's. Nothing is written.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -86,8 +87,10 @@ impl Hub {
             let in_safetensors =
                 |path| Found { name: repo.clone(), model: repo.clone(), source, path };
             found.extend(self.cached_model(&repo).map(in_safetensors));
-            let snapshot = cache::RepoCache::new(&self.cache, &repo).snapshot();
-            found.extend(snapshot.iter().flat_map(|folder| gguf_files(folder, source)));
+            let (snapshots, mut seen) =
+                (cache::RepoCache::new(&self.cache, &repo).snapshots(), HashSet::new());
+            let files = snapshots.iter().flat_map(|folder| gguf_files(folder, source));
+            found.extend(files.filter(|file| seen.insert(file.name.clone())));
         }
         found.extend(
             self.others.lm_studio.iter().flat_map(|folder| gguf_files(folder, "LM Studio")),

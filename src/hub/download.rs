@@ -1,37 +1,27 @@
 //! Downloads that resume, can be cancelled, and are checked before they enter the cache.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
-use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
-use serde::Deserialize;
 use sha2::Digest;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::Response;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::Body;
 
-use super::Hub;
 use super::cache::RepoCache;
-use super::location::{files_with_tag, starts_a_model};
+use super::client::{Client, header};
+use super::retry::{Contact, Failure};
 use crate::base::error::{Error, IoContext, Result};
-use crate::base::files::SETTINGS_LIMIT;
-use crate::base::watch::{Unit, Watch};
+use crate::base::watch::Unit;
 
-const PATIENCE: Duration = Duration::from_secs(120);
 const CHUNK: u64 = 256 << 10;
+const MOST_REDIRECTS: usize = 8;
 
-/// Fetches files of one repository, all from the commit that the first one came from.
-pub struct Client<'a> {
-    hub: &'a Hub,
-    repo: &'a str,
-    watch: &'a Watch,
+/// Fetches files of one repository, all from one commit.
+pub struct Downloader<'a> {
+    pub client: Client<'a>,
     cache: RepoCache,
-    agent: Agent,
+    /// Absent until the first file has shown which commit is the latest.
     commit: Option<String>,
 }
 
@@ -44,135 +34,63 @@ struct Remote {
     size: Option<u64>,
 }
 
-#[derive(Deserialize)]
-struct Listing {
-    siblings: Vec<Listed>,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    rfilename: String,
-}
-
-impl<'a> Client<'a> {
-    pub fn new(hub: &'a Hub, repo: &'a str, watch: &'a Watch) -> Result<Self> {
-        if hub.offline {
-            return Err(Error::Download(format!(
-                "{repo} is not in the cache at {}, and HF_HUB_OFFLINE is set. Unset it to download.",
-                hub.cache.display()
-            )));
-        }
-        // Proxies come from the environment by default.
-        let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
-            .user_agent(concat!("dssd/", env!("CARGO_PKG_VERSION")));
-        let cache = RepoCache::new(&hub.cache, repo);
-        Ok(Self { hub, repo, watch, cache, agent: config.build().into(), commit: None })
+impl<'a> Downloader<'a> {
+    pub fn new(client: Client<'a>, commit: Option<String>) -> Self {
+        Self { cache: RepoCache::new(&client.hub.cache, client.repo), client, commit }
     }
 
-    /// Like [`Client::fetch`], for a file that must exist.
+    /// Like [`Downloader::fetch`], for a file that must exist.
     pub fn require(&mut self, name: &str) -> Result<PathBuf> {
-        self.fetch(name)?.ok_or_else(|| self.missing(name))
-    }
-
-    pub fn missing(&self, name: &str) -> Error {
-        let (repo, page) = (self.repo, self.page());
-        Error::Download(format!(
-            "{repo} does not exist or has no {name} (HTTP 404). Check the name: {page}"
-        ))
-    }
-
-    fn page(&self) -> String {
-        if self.repo.contains("://") {
-            self.repo.to_owned()
-        } else {
-            format!("{}/{}", self.hub.endpoint, self.repo)
-        }
-    }
-
-    /// `None` if there is no such file, or the range starts past its end.
-    pub fn get(&self, url: &str, range: Option<Range<u64>>) -> Result<Option<Response<Body>>> {
-        let (mut request, name) = (
-            self.agent.get(url),
-            url.split('?').next().and_then(|path| path.rsplit('/').next()).unwrap_or(url),
-        );
-        if let Some(Range { start, end }) = range {
-            request = request.header("Range", format!("bytes={start}-{}", end - 1));
-        }
-        match self.send(name, request)? {
-            response if [404, 416].contains(&response.status().as_u16()) => Ok(None),
-            response => self.check_status(name, &response).map(|()| Some(response)),
-        }
-    }
-
-    /// The parts of the repository's GGUF file with this tag.
-    pub fn files_with_tag(&self, tag: &str) -> Result<Vec<String>> {
-        let what = "list of files";
-        let response =
-            self.get(&format!("{}/api/models/{}", self.hub.endpoint, self.repo), None)?;
-        let body = response
-            .ok_or_else(|| self.missing(what))?
-            .into_body()
-            .into_reader()
-            .take(SETTINGS_LIMIT);
-        let listing: Listing =
-            serde_json::from_reader(std::io::BufReader::new(body)).map_err(|error| {
-                self.failure(what, &format!("{error}. Check HF_ENDPOINT and any proxy"))
-            })?;
-        // The names become paths in the cache.
-        let stays_inside = |name: &String| {
-            Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-        };
-        let names: Vec<String> =
-            listing.siblings.into_iter().map(|file| file.rfilename).filter(stays_inside).collect();
-        files_with_tag(&names, tag).ok_or_else(|| {
-            let offered: Vec<&str> =
-                names.iter().map(String::as_str).filter(|name| starts_a_model(name)).collect();
-            let offered = if offered.is_empty() { "none".to_owned() } else { offered.join(", ") };
-            Error::Download(format!(
-                "{} has no GGUF file that ends in {tag}. It has: {offered}.",
-                self.repo
-            ))
-        })
+        self.fetch(name)?.ok_or_else(|| self.client.missing(name))
     }
 
     /// Puts a file in the cache and returns its folder, or `None` if the Hub has no such file.
     pub fn fetch(&mut self, name: &str) -> Result<Option<PathBuf>> {
-        self.watch.report(&format!("Looking up {name}"), 0, 0, Unit::Bytes)?;
-        let Some(remote) = self.describe(name)? else { return Ok(None) };
-        let _lock = self.cache.lock(&remote.hash, self.watch)?;
-        let blob = self.cache.blob(&remote.hash);
-        if !blob.exists() {
-            let partial = blob.with_extension("incomplete");
-            self.download(name, &remote, &partial)?;
-            self.verify(name, &remote, &partial)?;
-            std::fs::rename(&partial, &blob).writing(&blob)?;
+        let watch = self.client.watch;
+        watch.report(&format!("Looking up {name}"), 0, 0, Unit::Bytes)?;
+        let Some(remote) = self.client.retrying(name, || self.describe(name))? else {
+            if let Some(commit) = &self.commit {
+                self.cache.note_absent(commit, name);
+            }
+            return Ok(None);
+        };
+        let commit = self.commit.as_ref().unwrap_or(&remote.commit);
+        let folder = self.cache.snapshot_at(commit);
+        let _lock = self.cache.lock(&remote.hash, watch)?;
+        if !folder.join(name).exists() {
+            let blob = self.cache.blob(&remote.hash);
+            let is_new = !blob.exists();
+            if is_new {
+                let partial = blob.with_extension("incomplete");
+                self.download_checked(name, &remote, &partial)?;
+                std::fs::rename(&partial, &blob).writing(&blob)?;
+            }
+            self.cache.publish(commit, name, &remote.hash, is_new)?;
         }
-        self.cache.publish(&remote.commit, name, &remote.hash)?;
-        Ok(Some(self.cache.snapshot_at(self.commit.insert(remote.commit))))
+        if self.commit.is_none() {
+            self.cache.make_current(self.commit.insert(remote.commit))?;
+        }
+        Ok(Some(folder))
     }
 
-    fn describe(&self, name: &str) -> Result<Option<Remote>> {
+    fn describe(&self, name: &str) -> Result<Option<Remote>, Failure> {
+        let client = &self.client;
         let revision = self.commit.as_deref().unwrap_or("main");
-        let mut url = format!("{}/{}/resolve/{revision}/{name}", self.hub.endpoint, self.repo);
+        let mut url = format!("{}/{}/resolve/{revision}/{name}", client.hub.endpoint, client.repo);
         // A redirect within the Hub is followed. One to file storage carries the facts itself.
-        for _ in 0..8 {
+        for _ in 0..MOST_REDIRECTS {
             let response =
-                self.send(name, self.agent.head(&url).config().max_redirects(0).build())?;
-            let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+                client.send(name, client.agent.head(&url).config().max_redirects(0).build())?;
+            let header = |name| header(&response, name);
             if let Some(path) = header("location").filter(|location| location.starts_with('/')) {
-                let origin: Vec<&str> = self.hub.endpoint.splitn(4, '/').take(3).collect();
+                let origin: Vec<&str> = client.hub.endpoint.splitn(4, '/').take(3).collect();
                 url = format!("{}{path}", origin.join("/"));
                 continue;
             }
             if response.status() == 404 {
                 return Ok(None);
             }
-            self.check_status(name, &response)?;
+            client.check_status(name, &response)?;
             // These two become file names, so they must be nothing but hex digits.
             let hex = |value: Option<&str>| {
                 let value = value?.trim_start_matches("W/").trim_matches('"');
@@ -187,156 +105,124 @@ impl<'a> Client<'a> {
             let Some((commit, hash)) = facts else { break };
             return Ok(Some(Remote { url, commit, hash, size }));
         }
-        Err(self.failure(
-            name,
-            "the server did not answer as the Hub does. Check HF_ENDPOINT and any proxy",
-        ))
+        let cause = "the server did not answer as the Hub does. Check HF_ENDPOINT and any proxy";
+        Err(Error::Download(client.problem(name, cause)).into())
     }
 
-    /// Appends to `partial` what it lacks.
+    /// A wrong checksum gets one more try, since what an earlier run left may have been damaged.
+    fn download_checked(&self, name: &str, remote: &Remote, partial: &Path) -> Result<()> {
+        for _ in 0..2 {
+            self.download(name, remote, partial)?;
+            if self.checksum(name, remote, partial)? == remote.hash {
+                return Ok(());
+            }
+            std::fs::remove_file(partial).writing(partial)?;
+        }
+        let cause = "what arrived does not match its checksum. Try again";
+        Err(Error::Download(self.client.problem(name, cause)))
+    }
+
+    /// Goes on for as long as the file keeps growing, however often the connection drops.
     fn download(&self, name: &str, remote: &Remote, partial: &Path) -> Result<()> {
+        let length = || partial.metadata().map_or(0, |facts| facts.len());
+        let (mut backoff, mut longest) = (self.client.backoff(), length());
+        while let Err(failure) = self.transfer(name, remote, partial) {
+            if length() > longest && matches!(failure, Failure::Temporary { .. }) {
+                longest = length();
+                self.client.note_contact(Contact::Transferring);
+                backoff.reset();
+            } else {
+                backoff.wait(name, failure, self.client.contact())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One try at appending to `partial` what it lacks.
+    fn transfer(&self, name: &str, remote: &Remote, partial: &Path) -> Result<(), Failure> {
+        let client = &self.client;
         let mut file = File::options()
             .create(true)
             .write(true)
             .truncate(false)
             .open(partial)
             .writing(partial)?;
-        let mut done = file.metadata().reading(partial)?.len();
-        if remote.size == Some(done) {
+        let held = file.metadata().reading(partial)?.len();
+        if remote.size == Some(held) {
             return Ok(());
         }
-        let mut request = self.agent.get(&remote.url);
-        if done > 0 && remote.size.is_some_and(|size| done < size) {
-            request = request.header("Range", format!("bytes={done}-"));
+        let mut request = client.agent.get(&remote.url);
+        let resumes = held > 0 && remote.size.is_some_and(|size| held < size);
+        if resumes {
+            request = request.header("Range", format!("bytes={held}-"));
         }
-        let response = self.send(name, request)?;
-        self.check_status(name, &response)?;
-        // A server may ignore the range and send the whole file.
-        if response.status() != 206 {
-            done = 0;
-        }
-        file.set_len(done).and_then(|()| file.seek(std::io::SeekFrom::End(0))).writing(partial)?;
+        let response = client.send(name, request)?;
+        client.check_status(name, &response)?;
+        // A server may ignore the range and send the whole file, or start earlier than it was asked to.
+        let stated_start = header(&response, "content-range")
+            .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok());
+        let start = if resumes && response.status() == 206 {
+            stated_start.unwrap_or(held).min(held)
+        } else {
+            0
+        };
+        // What is held stays until it is written over, so a try that fails early loses nothing.
+        file.set_len(if resumes { held } else { 0 }).writing(partial)?;
+        file.seek(SeekFrom::Start(start)).writing(partial)?;
 
-        let (sender, chunks) = mpsc::sync_channel(8);
-        let mut body = response.into_body().into_reader();
-        std::thread::spawn(move || {
-            loop {
-                let mut chunk = Vec::new();
-                let outcome = body.by_ref().take(CHUNK).read_to_end(&mut chunk);
-                let more = matches!(outcome, Ok(1..));
-                if sender.send((chunk, outcome)).is_err() || !more {
-                    break;
-                }
-            }
-        });
+        let chunks = read_in_background(response.into_body());
         let (label, total) = (format!("Downloading {name}"), remote.size.unwrap_or(0));
+        let mut done = start;
         let ending = loop {
-            self.watch.report(&label, done, total, Unit::Bytes)?;
-            let (chunk, outcome) = self.wait_for(&chunks)?;
+            client.watch.report(&label, done, total, Unit::Bytes)?;
+            let (chunk, outcome) = client.wait_for(&chunks)?;
             file.write_all(&chunk).writing(partial)?;
             done += chunk.len() as u64;
             match outcome {
+                // The checksum refuses a file that is too long, before it can fill the disk.
+                _ if remote.size.is_some_and(|size| done > size) => return Ok(()),
                 Ok(0) if done < total => break "the server sent too little".to_owned(),
-                Ok(0) => return file.sync_all().writing(partial),
+                Ok(0) => return Ok(file.sync_all().writing(partial)?),
                 Ok(_) => {}
                 Err(error) => break error.to_string(),
             }
         };
-        Err(self.failure(
-            name,
-            &format!("{ending}, after {done} of {total} bytes. Try again to resume"),
-        ))
+        let cause = format!("{ending}, after {done} of {total} bytes. Try again to resume");
+        Err(Failure::temporary(client.problem(name, &cause)))
     }
 
-    fn verify(&self, name: &str, remote: &Remote, partial: &Path) -> Result<()> {
-        let size = partial.metadata().reading(partial)?.len();
-        let hash = match remote.hash.len() {
-            64 => self.digest(name, partial, sha2::Sha256::new())?,
-            _ => {
-                self.digest(name, partial, sha1::Sha1::new_with_prefix(format!("blob {size}\0")))?
-            }
-        };
-        if hash != remote.hash {
-            std::fs::remove_file(partial).writing(partial)?;
-            return Err(self.failure(name, "what arrived does not match its checksum. Try again"));
+    fn checksum(&self, name: &str, remote: &Remote, path: &Path) -> Result<String> {
+        let size = path.metadata().reading(path)?.len();
+        match remote.hash.len() {
+            64 => self.digest(name, path, sha2::Sha256::new()),
+            _ => self.digest(name, path, sha1::Sha1::new_with_prefix(format!("blob {size}\0"))),
         }
-        Ok(())
     }
 
     fn digest(&self, name: &str, path: &Path, mut hash: impl Digest + Write) -> Result<String> {
         let file = File::open(path).reading(path)?;
         let total = file.metadata().reading(path)?.len();
         for done in (0..total).step_by(64 * CHUNK as usize) {
-            self.watch.report(&format!("Checking {name}"), done, total, Unit::Bytes)?;
+            self.client.watch.report(&format!("Checking {name}"), done, total, Unit::Bytes)?;
             std::io::copy(&mut (&file).take(64 * CHUNK), &mut hash).reading(path)?;
         }
         Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
+}
 
-    fn send(&self, name: &str, mut request: RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
-        // The token is for the Hub alone, and `inspect` takes any address.
-        let is_hub = request.uri_ref().is_some_and(|uri| {
-            let origin = format!(
-                "{}://{}/",
-                uri.scheme_str().unwrap_or(""),
-                uri.authority().map_or("", |host| host.as_str())
-            );
-            format!("{}/", self.hub.endpoint).starts_with(&origin)
-        });
-        if let Some(token) = self.hub.token.as_ref().filter(|_| is_hub) {
-            request = request.header("Authorization", format!("Bearer {}", token.trim()));
-        }
-        let (sender, response) = mpsc::sync_channel(1);
-        std::thread::spawn(move || {
-            sender.send(request.header("Accept-Encoding", "identity").call()).ok()
-        });
-        self.wait_for(&response)?.map_err(|error| {
-            let endpoint = if is_hub { &self.hub.endpoint } else { "its server" };
-            self.failure(
-                name,
-                &format!("{endpoint} cannot be reached ({error}). Check the network and any proxy"),
-            )
-        })
-    }
-
-    /// The network is read on another thread, so that Cancel works while a server stalls.
-    fn wait_for<T>(&self, receiver: &mpsc::Receiver<T>) -> Result<T> {
+/// Each chunk comes with the outcome of reading it. The last has no bytes, or an error.
+fn read_in_background(body: Body) -> mpsc::Receiver<(Vec<u8>, std::io::Result<usize>)> {
+    let (sender, chunks) = mpsc::sync_channel(8);
+    let mut body = body.into_reader();
+    std::thread::spawn(move || {
         loop {
-            match receiver.recv_timeout(Duration::from_millis(50)) {
-                Ok(value) => return Ok(value),
-                Err(RecvTimeoutError::Timeout) => self.watch.check()?,
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::Download(
-                        "the download stopped unexpectedly. Try again.".into(),
-                    ));
-                }
+            let mut chunk = Vec::new();
+            let outcome = body.by_ref().take(CHUNK).read_to_end(&mut chunk);
+            let more = matches!(outcome, Ok(1..));
+            if sender.send((chunk, outcome)).is_err() || !more {
+                break;
             }
         }
-    }
-
-    fn check_status(&self, name: &str, response: &Response<Body>) -> Result<()> {
-        let status = response.status().as_u16();
-        let error_code = response.headers().get("x-error-code");
-        let problem = match status {
-            200..=399 => return Ok(()),
-            401 if error_code.is_some_and(|code| code == "RepoNotFound") => {
-                "it does not exist, or is private. Check the name, or set HF_TOKEN"
-            }
-            401 if self.hub.token.is_some() => {
-                "the access token was refused. Set HF_TOKEN to a valid one"
-            }
-            401 => "it needs an access token. Accept its licence and set HF_TOKEN",
-            403 => "access was refused. Accept the licence on its page",
-            _ => "the server failed. Try again later",
-        };
-        let page = self.page();
-        Err(Error::Download(format!(
-            "cannot download {name} of {} (HTTP {status}): {problem}: {page}",
-            self.repo
-        )))
-    }
-
-    fn failure(&self, name: &str, problem: &str) -> Error {
-        Error::Download(format!("cannot download {name} of {}: {problem}.", self.repo))
-    }
+    });
+    chunks
 }

@@ -1,5 +1,6 @@
 //! What a user's `--model` or `--heads` names.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -90,11 +91,24 @@ pub fn starts_a_model(name: &str) -> bool {
         && gguf::part_names(name)[0] == name
 }
 
+fn stem_of_first_part(name: &str) -> &str {
+    let stem = name.strip_suffix(".gguf").unwrap_or(name);
+    stem.rsplit_once("-00001-of-").map_or(stem, |(stem, _)| stem)
+}
+
+/// The tags, such as `Q4_K_M`, that end the names of a repository's models.
+pub fn tags_among(names: &[String]) -> Vec<&str> {
+    let stems =
+        names.iter().filter(|name| starts_a_model(name)).map(|name| stem_of_first_part(name));
+    let tags: BTreeSet<&str> =
+        stems.filter_map(|stem| stem.rsplit(['-', '.', '/']).next()).collect();
+    tags.into_iter().collect()
+}
+
 /// The parts of the model that a tag names: the tag must end the file's name, as `-Q4_K_M.gguf`.
 pub fn files_with_tag(names: &[String], tag: &str) -> Option<Vec<String>> {
     let has_tag = |name: &&String| {
-        let stem = name.strip_suffix(".gguf").unwrap_or(name).to_lowercase();
-        let stem = stem.rsplit_once("-00001-of-").map_or(&*stem, |(stem, _)| stem);
+        let stem = stem_of_first_part(name).to_lowercase();
         let before = stem.strip_suffix(tag.to_lowercase().trim_end_matches(".gguf"));
         before.is_some_and(|before| !before.ends_with(char::is_alphanumeric))
     };

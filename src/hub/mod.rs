@@ -2,24 +2,30 @@
 
 mod cache;
 pub mod catalogue;
+mod client;
 mod discover;
 mod download;
 pub mod heads;
 mod location;
 mod peek;
+mod proxy;
+mod retry;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use self::cache::RepoCache;
+use self::client::Client;
 pub use self::discover::Found;
 #[cfg(feature = "gui")]
 pub use self::discover::gguf_files;
 use self::discover::{OtherCaches, files_under};
-use self::download::Client;
+use self::download::Downloader;
 pub use self::location::Location;
 pub use self::peek::Peek;
+use self::proxy::Proxies;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::expand_home;
 use crate::base::watch::Watch;
@@ -27,12 +33,19 @@ use crate::text::check_tokenizer;
 use crate::weights::config::Config;
 use crate::weights::safetensors;
 
+/// A model runs without these, but not as its makers meant it to.
+const OPTIONAL_FILES: [&str; 3] =
+    ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hub {
     endpoint: String,
     cache: PathBuf,
     token: Option<String>,
     offline: bool,
+    proxies: Proxies,
+    /// Before a failed request is tried again.
+    first_pause: Duration,
     others: OtherCaches,
     /// Where dssd keeps heads and saved runs.
     pub data_home: Option<PathBuf>,
@@ -45,17 +58,25 @@ impl Hub {
 
     /// Reads the variables as Python's `huggingface_hub` does, so that the two share one cache.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let variable = |name| variable(name).filter(|value| !value.is_empty());
+        let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let path = |name| variable(name).map(|value| expand_home(&value));
         let user = path("HOME").unwrap_or_else(|| expand_home("~"));
         let user_cache = path("XDG_CACHE_HOME").unwrap_or_else(|| user.join(".cache"));
         let home = path("HF_HOME").unwrap_or_else(|| user_cache.join("huggingface"));
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let offline = variable("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
+        let token = variable("HF_TOKEN")
+            .or_else(|| variable("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(|| std::fs::read_to_string(token_file).ok());
         Self {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
-            cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
-            token: variable("HF_TOKEN").or_else(|| hf_hub::Cache::new(home.join("hub")).token()),
+            cache: path("HF_HUB_CACHE")
+                .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                .unwrap_or_else(|| home.join("hub")),
+            token: token.filter(|token| !token.trim().is_empty()),
+            proxies: Proxies::from_variables(variable),
+            first_pause: Duration::from_millis(250),
             offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
             data_home: path("DSSD_HOME").or_else(|| Some(dirs::data_dir()?.join("dssd"))),
             others: OtherCaches {
@@ -76,11 +97,14 @@ impl Hub {
 
     /// The folder of a model that can start with no network.
     pub fn cached_model(&self, repo: &str) -> Option<PathBuf> {
-        let folder = RepoCache::new(&self.cache, repo).snapshot()?;
-        let shards = safetensors::shard_names(&folder).ok()?;
-        let needed =
-            ["config.json", "tokenizer.json"].into_iter().chain(shards.iter().map(String::as_str));
-        needed.into_iter().all(|name| folder.join(name).exists()).then_some(folder)
+        let is_whole = |folder: &PathBuf| {
+            let Ok(shards) = safetensors::shard_names(folder) else { return false };
+            let mut needed = ["config.json", "tokenizer.json"]
+                .into_iter()
+                .chain(shards.iter().map(String::as_str));
+            needed.all(|name| folder.join(name).exists())
+        };
+        RepoCache::new(&self.cache, repo).snapshots().into_iter().find(is_whole)
     }
 
     /// The folder or GGUF file of a model, if it is all on this machine.
@@ -89,9 +113,13 @@ impl Hub {
             Location::Path(path) => Some(path.clone()),
             Location::Repo(repo) => self.cached_model(repo),
             Location::Gguf { repo, tag } => {
-                let folder = RepoCache::new(&self.cache, repo).snapshot()?;
-                let parts = location::files_with_tag(&files_under(&folder), tag)?;
-                parts.iter().all(|part| folder.join(part).exists()).then(|| folder.join(&parts[0]))
+                RepoCache::new(&self.cache, repo).snapshots().iter().find_map(|folder| {
+                    let parts = location::files_with_tag(&files_under(folder), tag)?;
+                    parts
+                        .iter()
+                        .all(|part| folder.join(part).exists())
+                        .then(|| folder.join(&parts[0]))
+                })
             }
             Location::Url(_) => None,
         }
@@ -100,17 +128,20 @@ impl Hub {
     /// The model's folder or GGUF file, downloading what the cache lacks.
     pub fn model(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
         match (self.local_model(location), location) {
+            (Some(folder), Location::Repo(repo)) => {
+                self.complete_snapshot(repo, &folder, &OPTIONAL_FILES, watch).map(|()| folder)
+            }
             (Some(path), _) => Ok(path),
             (_, Location::Repo(repo)) => self.download_safetensors(repo, watch),
             (_, Location::Gguf { repo, tag }) => {
-                let mut client = Client::new(self, repo, watch)?;
-                let parts = client.files_with_tag(tag)?;
+                let mut downloader = Downloader::new(Client::new(self, repo, watch)?, None);
+                let parts = downloader.client.files_with_tag(tag)?;
                 // A model that cannot be run is refused before its weights are fetched.
                 let Peek { headers, path, .. } = self.peek(location, watch)?;
                 headers.config(&path)?;
                 headers.tensors.check_types()?;
                 check_tokenizer(&headers)?;
-                let paths = parts.iter().map(|part| Ok(client.require(part)?.join(part)));
+                let paths = parts.iter().map(|part| Ok(downloader.require(part)?.join(part)));
                 Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
             }
             _ => refuse!(
@@ -120,28 +151,41 @@ impl Hub {
         }
     }
 
+    /// Another program may have fetched only some of a commit's files. This fetches the rest of
+    /// `names`, if the Hub is there to be asked: without a network, what is cached must still start.
+    fn complete_snapshot(
+        &self,
+        repo: &str,
+        snapshot: &Path,
+        names: &[&str],
+        watch: &Watch,
+    ) -> Result<()> {
+        let cache = RepoCache::new(&self.cache, repo);
+        let missing: Vec<_> = names.iter().filter(|name| cache.may_lack(snapshot, name)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let fetched = Client::brief(self, repo, watch).and_then(|client| {
+            let mut downloader = Downloader::new(client, Some(cache::commit_of(snapshot)));
+            missing.iter().try_for_each(|name| downloader.fetch(name).map(drop))
+        });
+        if let Err(Error::Cancelled) = fetched { fetched } else { Ok(()) }
+    }
+
     fn download_safetensors(&self, repo: &str, watch: &Watch) -> Result<PathBuf> {
-        let mut client = Client::new(self, repo, watch)?;
-        let Some(folder) = client.fetch("config.json")? else {
-            let missing = client.missing("config.json");
-            return Err(Error::Download(format!(
-                "{missing} For a GGUF file, add its type: {repo}:Q4_K_M."
-            )));
+        let mut downloader = Downloader::new(Client::new(self, repo, watch)?, None);
+        let require = |downloader: &mut Downloader, name: &str| {
+            downloader.fetch(name)?.ok_or_else(|| downloader.client.missing_from_model(name))
         };
+        let folder = require(&mut downloader, "config.json")?;
         // An unsupported model is refused before its weights are fetched.
         Config::read(&folder)?;
-        // The weights come last, so that having them implies having these.
-        for name in [
-            "generation_config.json",
-            "tokenizer_config.json",
-            "chat_template.jinja",
-            safetensors::INDEX_FILE,
-        ] {
-            client.fetch(name)?;
+        for name in OPTIONAL_FILES.into_iter().chain([safetensors::INDEX_FILE]) {
+            downloader.fetch(name)?;
         }
-        client.require("tokenizer.json")?;
+        require(&mut downloader, "tokenizer.json")?;
         for name in safetensors::shard_names(&folder)? {
-            client.require(&name)?;
+            require(&mut downloader, &name)?;
         }
         Ok(folder)
     }

@@ -1,11 +1,12 @@
 //! A model's headers, from the disk or by ranged requests, with none of its weights.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::download::Client;
+use super::client::Client;
+use super::retry::Failure;
 use super::{Hub, Location};
 use crate::base::error::{IoContext, Result};
 use crate::base::files::SETTINGS_LIMIT;
@@ -28,42 +29,60 @@ pub struct Peek {
 /// A remote file, from its first byte on.
 struct Ranged<'a> {
     client: &'a Client<'a>,
+    name: String,
     url: String,
-    offset: u64,
-    body: Box<dyn Read>,
-    /// Where the range that is being read ends, unless the server sent the whole file.
-    end: Option<u64>,
+    /// The latest range, and where in the file it ends.
+    range: Cursor<Vec<u8>>,
+    end: u64,
+    has_more: bool,
 }
 
 impl<'a> Ranged<'a> {
-    fn open(client: &'a Client, url: String) -> Result<Option<Self>> {
-        let mut file = Self { client, url, offset: 0, body: Box::new(std::io::empty()), end: None };
+    fn open(client: &'a Client, name: &str, url: String) -> Result<Option<Self>> {
+        let mut file = Self {
+            client,
+            name: name.into(),
+            url,
+            range: Cursor::default(),
+            end: 0,
+            has_more: true,
+        };
         Ok(file.next_range()?.then_some(file))
     }
 
+    /// Returns false if there is no such file, or no more of it.
     fn next_range(&mut self) -> Result<bool> {
-        let end = self.offset + SMALLEST_RANGE.max(self.offset / 4);
-        let Some(response) = self.client.get(&self.url, Some(self.offset..end))? else {
-            return Ok(false);
-        };
-        let is_range = response.status() == 206;
-        (self.body, self.end) =
-            (Box::new(response.into_body().into_reader()), is_range.then_some(end));
-        if !is_range {
-            let skipped =
-                std::io::copy(&mut self.body.by_ref().take(self.offset), &mut std::io::sink());
-            skipped.reading(Path::new(&self.url))?;
-        }
-        Ok(true)
+        let (client, start) = (self.client, self.end);
+        let wanted = SMALLEST_RANGE.max(start / 4);
+        let bytes = client.retrying(&self.name, || {
+            let Some(response) = client.get(&self.name, &self.url, Some(start..start + wanted))?
+            else {
+                return Ok(None);
+            };
+            // A server may ignore the range and send the whole file.
+            let unwanted = if response.status() == 206 { 0 } else { start };
+            let (mut body, mut bytes) = (response.into_body().into_reader(), Vec::new());
+            std::io::copy(&mut body.by_ref().take(unwanted), &mut std::io::sink())
+                .and_then(|_| body.take(wanted).read_to_end(&mut bytes))
+                .map_err(|error| {
+                    Failure::temporary(client.problem(&self.name, &format!("{error}. Try again")))
+                })?;
+            Ok(Some(bytes))
+        })?;
+        let is_found = bytes.is_some();
+        self.range = Cursor::new(bytes.unwrap_or_default());
+        self.end += self.range.get_ref().len() as u64;
+        self.has_more = self.end == start + wanted;
+        Ok(is_found)
     }
 }
 
 impl Read for Ranged<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        if self.end == Some(self.offset) && !self.next_range().map_err(std::io::Error::other)? {
-            return Ok(0);
+        if self.has_more && self.range.position() == self.range.get_ref().len() as u64 {
+            self.next_range().map_err(std::io::Error::other)?;
         }
-        self.body.read(buffer).inspect(|&count| self.offset += count as u64)
+        self.range.read(buffer)
     }
 }
 
@@ -118,7 +137,7 @@ impl Peek {
             safetensors::INDEX_FILE,
         ];
         for name in small_files.into_iter().filter(|_| !is_gguf) {
-            if let Some(file) = Ranged::open(client, url(name))? {
+            if let Some(file) = Ranged::open(client, name, url(name))? {
                 let mut bytes = Vec::new();
                 file.take(SETTINGS_LIMIT).read_to_end(&mut bytes).reading(Path::new(&url(name)))?;
                 write_atomically(&folder.path().join(name), &bytes)?;
@@ -129,7 +148,8 @@ impl Peek {
             None => safetensors::shard_names(folder.path())?.into_iter().collect(),
         };
         let open = |name: &String| {
-            let file = Ranged::open(client, url(name))?.ok_or_else(|| client.missing(name))?;
+            let file = Ranged::open(client, name, url(name))?
+                .ok_or_else(|| client.missing_from_model(name))?;
             Ok((PathBuf::from(format!("{base}/{name}")), file))
         };
         let headers = Headers::read(Path::new(base), is_gguf, names.iter().map(open))?;

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use sha2::Digest;
 use tempfile::TempDir;
@@ -29,6 +30,9 @@ enum Fault {
     Stall,
     IgnoreRange,
     Corrupt,
+    /// Every transfer drops after a few kilobytes, with a 429 and a 503 between any two requests.
+    Poor,
+    AskForAnHour,
 }
 
 #[derive(Default)]
@@ -37,6 +41,8 @@ struct Script {
     /// Each request's line and headers, in lower case.
     requests: Vec<String>,
     bytes_sent: usize,
+    /// Files that the repository does not have.
+    hidden: &'static [&'static str],
 }
 
 struct Mock {
@@ -54,11 +60,12 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
     let (name, is_get) =
         (target.rsplit('/').next().unwrap_or_default(), request.starts_with("get"));
     let fault = script.lock().unwrap().fault;
-    let fault = if matches!(fault, Fault::Everything(_)) || (is_get && name == WEIGHTS) {
-        fault
-    } else {
-        Fault::None
-    };
+    let fault =
+        if matches!(fault, Fault::Everything(_) | Fault::Poor) || (is_get && name == WEIGHTS) {
+            fault
+        } else {
+            Fault::None
+        };
     let mut head = |status: u16, length: usize, headers: String| {
         write!(
             stream,
@@ -66,6 +73,15 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
         )
     };
 
+    let tries = script.lock().unwrap().requests.len();
+    match fault {
+        Fault::Poor if tries % 8 == 1 => return head(429, 0, "Retry-After: 0\r\n".into()),
+        Fault::Poor if tries % 8 == 2 => return head(503, 0, String::new()),
+        Fault::Poor if tries % 8 == 3 => return Ok(()),
+        Fault::AskForAnHour => return head(429, 0, "Retry-After: 3600\r\n".into()),
+        _ if script.lock().unwrap().hidden.contains(&name) => return head(404, 0, String::new()),
+        _ => {}
+    }
     if target.starts_with("/api/models/") {
         let names = [1, 2].map(|part| serde_json::json!({"rfilename": format!("tiny-llama3-0000{part}-of-00002.gguf")}));
         let listing = serde_json::json!({"siblings": names}).to_string();
@@ -117,11 +133,12 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
     match fault {
         Fault::Corrupt => bytes[CUT] ^= 1,
         Fault::Drop | Fault::Stall => bytes.truncate(CUT),
+        Fault::Poor if name == WEIGHTS => bytes.truncate(start + 9_000),
         _ => {}
     }
     stream.write_all(if is_get { &bytes[start..] } else { &[] })?;
     if fault == Fault::Stall {
-        std::thread::sleep(std::time::Duration::from_secs(200));
+        std::thread::sleep(Duration::from_secs(200));
     }
     Ok(())
 }
@@ -148,13 +165,14 @@ impl Mock {
             ("HF_ENDPOINT", self.endpoint.as_str()),
             ("HF_HOME", self.home.path().to_str().unwrap()),
         ];
-        Hub::from_variables(|name| {
+        let hub = Hub::from_variables(|name| {
             variables
                 .iter()
                 .chain(&own)
                 .find(|(key, _)| *key == name)
                 .map(|(_, value)| value.to_string())
-        })
+        });
+        Hub { first_pause: Duration::from_micros(100), ..hub }
     }
 
     fn download_watched(&self, fault: Fault, watch: &Watch) -> Result<PathBuf> {
@@ -245,7 +263,7 @@ fn cancel_works_while_the_server_stalls_and_the_next_try_resumes() {
                 // From outside and later, as a user would.
                 let watch = canceller.get().unwrap().clone();
                 std::thread::spawn(move || {
-                    std::thread::sleep(std::time::Duration::from_millis(100));
+                    std::thread::sleep(Duration::from_millis(100));
                     watch.cancel();
                 });
             }
@@ -266,12 +284,9 @@ fn what_a_killed_process_or_a_full_disk_leaves_is_resumed_and_checked() {
         crate::base::output::write_atomically(&mock.home.path().join(blob), bytes).unwrap();
         mock
     };
-    for kept in [&whole[..777], &whole, &whole.repeat(2)] {
+    for kept in [&whole[..777], &whole, &whole.repeat(2), &[0; 777]] {
         leave(kept).assert_completes(Fault::None);
     }
-    let zeroed = leave(&[0; 777]);
-    assert_refused(zeroed.download(Fault::None), &["checksum"]);
-    zeroed.assert_completes(Fault::None);
 }
 
 #[test]
@@ -291,6 +306,13 @@ fn variables_are_honoured() {
     std::fs::write(mock.home.path().join("token"), "saved\n").unwrap();
     mock.assert_completes(Fault::None);
     assert!(mock.saw("authorization: bearer saved"));
+
+    let token_file = mock.home.path().join("other-token");
+    std::fs::write(&token_file, "elsewhere").unwrap();
+    let hub = mock
+        .hub(&[("HUGGINGFACE_HUB_CACHE", "old"), ("HF_TOKEN_PATH", token_file.to_str().unwrap())]);
+    assert_eq!((hub.cache, hub.token), ("old".into(), Some("elsewhere".into())));
+    assert_eq!(mock.hub(&[("HUGGING_FACE_HUB_TOKEN", "old")]).token.unwrap(), "old");
 }
 
 #[test]
@@ -380,4 +402,99 @@ fn models_are_found_in_other_programs_caches() {
             ("cached.gguf", "llama.cpp")
         ]
     );
+}
+
+#[test]
+fn a_poor_connection_ends_in_the_whole_file_in_one_go() {
+    let mock = Mock::new();
+    mock.assert_completes(Fault::Poor);
+    assert!(mock.saw("range: bytes=9000-") && mock.saw("range: bytes=396000-"));
+    let split = Location::parse(&format!("{REPO}:llama3")).unwrap();
+    assert!(mock.hub(&[]).model(&split, &Watch::default()).is_ok());
+}
+
+#[test]
+fn a_wait_that_the_server_asks_for_is_read_in_both_forms_and_has_a_limit() {
+    use super::retry::parse_retry_after;
+    assert_eq!(parse_retry_after("7"), Some(Duration::from_secs(7)));
+    assert!(parse_retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap().as_secs() > 1 << 28);
+    assert_refused(Mock::new().download(Fault::AskForAnHour), &["HTTP 429", "60 minutes"]);
+}
+
+#[test]
+fn what_another_program_left_out_is_fetched_once_and_never_needed() {
+    let mock = Mock::new();
+    let folder = mock.download(Fault::None).unwrap();
+    let template = folder.join("chat_template.jinja");
+    std::fs::remove_file(&template).unwrap();
+    assert!(mock.download(Fault::Everything(503)).is_ok() && !template.exists());
+    assert!(mock.download(Fault::None).is_ok() && template.exists());
+
+    std::fs::remove_file(&template).unwrap();
+    mock.script.lock().unwrap().hidden = &["chat_template.jinja"];
+    mock.hub(&[]).model(&Location::Repo(REPO.into()), &Watch::default()).unwrap();
+    assert!(mock.download(Fault::None).is_ok() && !mock.saw("http"), "it asked a second time");
+
+    let heads = || mock.hub(&[]).heads(&Location::Repo("owner/heads".into()), &Watch::default());
+    for name in ["calibration.json", "config.json"] {
+        std::fs::remove_file(heads().unwrap().join(name)).unwrap();
+        assert!(heads().unwrap().join(name).exists());
+    }
+}
+
+#[test]
+fn what_was_downloaded_starts_offline_after_the_repository_gains_a_commit() {
+    let (mock, watch) = (Mock::new(), Watch::default());
+    let names =
+        [REPO.to_owned(), format!("{REPO}:llama3")].map(|name| Location::parse(&name).unwrap());
+    let paths = names.each_ref().map(|name| mock.hub(&[]).model(name, &watch).unwrap());
+    let cache = super::cache::RepoCache::new(&mock.hub(&[]).cache, REPO);
+    std::fs::create_dir(cache.snapshot_at("newer")).unwrap();
+    cache.make_current("newer").unwrap();
+    let offline = mock.hub(&[("HF_HUB_OFFLINE", "1")]);
+    assert_eq!(names.map(|name| offline.model(&name, &watch).unwrap()), paths);
+}
+
+#[test]
+fn a_cache_without_links_holds_each_file_once_and_is_not_downloaded_again() {
+    let mock = Mock::new();
+    let folder = mock.download(Fault::None).unwrap();
+    let (weights, blob) = (folder.join(WEIGHTS), folder.join(WEIGHTS).canonicalize().unwrap());
+    std::fs::remove_file(&weights).unwrap();
+    super::cache::place_without_link(&blob, &weights, true).unwrap();
+    std::fs::remove_file(folder.join("tokenizer.json")).unwrap();
+    mock.download(Fault::Status(500)).unwrap();
+    assert!(weights.is_file() && !blob.exists());
+}
+
+#[test]
+fn a_gguf_repository_named_without_a_tag_lists_its_tags() {
+    let mock = Mock::new();
+    for hidden in [&["config.json", WEIGHTS], &["tokenizer.json", WEIGHTS]] {
+        mock.script.lock().unwrap().hidden = hidden;
+        let (hub, location, watch) = (mock.hub(&[]), Location::Repo(REPO.into()), Watch::default());
+        assert_refused(hub.model(&location, &watch), &["as in owner/tiny:llama3"]);
+        assert_refused(hub.peek(&location, &watch).map(drop), &["as in owner/tiny:llama3"]);
+    }
+}
+
+#[test]
+fn the_schemes_own_proxy_comes_before_all_proxy_and_a_bad_one_is_an_error() {
+    let mock = Mock::new();
+    let proxy = |variables| mock.hub(variables).proxies.for_address("https://hub.example");
+    let socks = ("ALL_PROXY", "socks5://socks.example:1080");
+    let both = [
+        socks,
+        ("HTTPS_PROXY", "http://me:p%40ss@web.example:3128"),
+        ("no_proxy", "a.example, b.example"),
+    ];
+    let chosen = proxy(&both).unwrap().unwrap();
+    assert_eq!(
+        (chosen.host(), chosen.port(), chosen.password()),
+        ("web.example", 3128, Some("p@ss"))
+    );
+    let is_exempt = |address: &str| chosen.is_no_proxy(&address.parse().unwrap());
+    assert_eq!(["https://cdn.b.example", "https://hub.example"].map(is_exempt), [true, false]);
+    assert_eq!(proxy(&both[..1]).unwrap().unwrap().host(), "socks.example");
+    assert_refused(proxy(&[("https_proxy", "ftp://x")]), &["not an address"]);
 }
