@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use super::state::Tab;
 use crate::hub::Location;
+use crate::text::prompts::read_prompts;
 
 /// What a file is wanted for.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +65,7 @@ impl Browse {
         let is_json = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("json"));
         match (Location::parse(&path.to_string_lossy()), tab) {
             (Ok(Location::Path(_)), _) => Self::ModelFile,
-            (_, Tab::Benchmark) if is_json => Self::SavedRun,
+            (_, Tab::Benchmark) if is_json && read_prompts(path).is_err() => Self::SavedRun,
             (_, Tab::Benchmark) => Self::Prompts,
             _ => Self::Document,
         }
