@@ -9,6 +9,7 @@ use super::stock::Stock;
 use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::{Source, StopReason};
+use crate::draft::store::HeadsUsed;
 use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::reply::{DrafterReport, Reply, per};
@@ -87,6 +88,7 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stock: Option<Totals>,
     pub heads: Vec<DrafterReport>,
+    pub heads_used: Option<HeadsUsed>,
     pub draft_model: Option<DrafterReport>,
     pub accuracy: Option<f32>,
     pub seed: Option<u64>,
@@ -281,6 +283,7 @@ impl Comparison {
             early_exit: Totals::default(),
             stock: with_stock.then(Totals::default),
             heads: Vec::new(),
+            heads_used: None,
             draft_model: None,
             accuracy: None,
             seed: None,
@@ -314,6 +317,7 @@ impl Comparison {
         self.gains.add(early_exit, full.stats.decode_seconds);
         self.sources = self.gains.split();
         (self.accuracy, self.seed) = (early_exit.accuracy, early_exit.seed);
+        self.heads_used.clone_from(&early_exit.heads_used);
         for (index, head) in early_exit.heads.iter().enumerate() {
             match self.heads.get_mut(index) {
                 None => self.heads.push(head.clone()),

@@ -4,7 +4,7 @@ use clap::{Args, Parser, Subcommand};
 
 pub use super::reply_args::ReplyArgs;
 use super::values::{accuracy, count, size};
-use super::{compare, hardware, inspect, sweep, train, tune};
+use super::{compare, hardware, heads, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
 use crate::engine::request::{Accuracy, Drafting, Request};
@@ -44,6 +44,8 @@ pub enum Command {
     Train(train::TrainArgs),
     /// Find thresholds for existing heads
     Calibrate(train::CalibrateArgs),
+    /// List each model's heads, and switch or remove them
+    Heads(heads::Args),
     /// Describe a model and plan its memory, or report on this machine
     Inspect(inspect::Args),
     /// Serve the OpenAI API
@@ -70,7 +72,7 @@ pub struct LoadArgs {
     /// A catalogue name, Hub id, HUB_ID:Q4_K_M, folder or GGUF file [default: HuggingFaceTB/SmolLM2-360M-Instruct]
     #[arg(long, global = true, value_name = "M")]
     pub model: Option<String>,
-    /// A folder, a Hub id, `bundled`, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
+    /// A folder, a Hub id, an id from `dssd heads`, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
     #[arg(long, global = true, value_name = "H")]
     heads: Option<String>,
     /// A small model that drafts for the large one: `auto`, `none`, or anything that --model takes [default: auto, which is SmolLM2-135M-Instruct wherever it can pay]

@@ -4,6 +4,7 @@ pub mod args;
 mod compare;
 mod generate;
 mod hardware;
+mod heads;
 mod inspect;
 mod lens;
 mod mixer;
@@ -53,6 +54,7 @@ pub fn run(command: &Command, load: &LoadArgs, json: bool) -> Result<()> {
         Command::Compare(args) => compare::run(args, &context),
         Command::Train(args) => train::train(args, &context),
         Command::Calibrate(args) => train::calibrate(args, &context),
+        Command::Heads(args) => heads::run(args, &context),
         Command::Sweep(args) => sweep::run(args, &context),
         Command::Lens(args) => lens::run(args, &context),
         Command::Inspect(args) => inspect::run(args, &context),

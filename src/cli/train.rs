@@ -7,14 +7,11 @@ use super::terminal::{note, print, print_json};
 use super::values::{count, minutes};
 use super::{Context, read_prompts};
 use crate::base::error::{Error, Result};
-use crate::base::output::copy_atomically;
-use crate::draft::compact;
-use crate::draft::store::Kept;
 use crate::engine::reply::describe_depth;
 use crate::engine::request::Drafting;
 use crate::hub::Hub;
 use crate::train::recalibrate::recalibrate;
-use crate::train::{self, Data, Job};
+use crate::train::{self, Coverage, Data, Job, Trained};
 
 #[derive(clap::Args)]
 pub struct TrainArgs {
@@ -56,6 +53,7 @@ pub struct CalibrateArgs {
 
 pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
     let data = Data::new(args.data.as_deref().map(read_prompts).transpose()?);
+    let mut engine = context.load(None)?;
     let job = Job {
         data,
         out: args.out.clone(),
@@ -63,26 +61,16 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
         tokens: args.tokens,
         keep_data: args.keep_data,
         width: args.width,
+        store: context.options.heads_store(engine.identity(), &Hub::from_env()),
     };
-    let mut engine = context.load(None)?;
     let outcome = train::train(&mut engine, &job, &context.terminal.watch);
     context.terminal.clear_progress();
     if let Err(Error::Cancelled) = outcome {
         note("The work so far is saved. Run the same command to resume.");
     }
     let trained = outcome?;
-    if let Some(folder) =
-        Hub::from_env().data_home.map(|home| Kept::Trained.folder(&home, engine.identity()))
-    {
-        match copy_atomically(&trained.path, &folder.join(compact::file::FILE)) {
-            Ok(()) => {
-                note(&format!("A copy in {} is now this model's default heads.", folder.display()))
-            }
-            Err(error) => {
-                note(&format!("warning: {error} Meanwhile, pass --heads to use the new heads."))
-            }
-        }
-    }
+    warn_of(trained.coverage);
+    note(&advice(&trained));
     if context.json {
         return print_json(&trained);
     }
@@ -108,12 +96,32 @@ pub fn calibrate(args: &CalibrateArgs, context: &Context) -> Result<()> {
         &context.terminal.watch,
     )?;
     context.terminal.clear_progress();
+    warn_of(result.coverage);
     if context.json {
         return print_json(&result);
     }
     print(&format!("Calibrated on {} held-out tokens.\n", result.held_out_tokens))?;
     print_agreements(result.depths.into_iter().zip(result.agreements))?;
     print(&format!("Use the new thresholds with --heads {}\n", result.path.display()))
+}
+
+fn warn_of(coverage: Option<Coverage>) {
+    for warning in coverage.iter().flat_map(Coverage::warnings) {
+        note(&format!("warning: {warning}"));
+    }
+}
+
+fn advice(trained: &Trained) -> String {
+    let verdict = trained.verdict();
+    match (trained.is_default, &trained.store_error) {
+        (true, _) => {
+            format!("{verdict} `dssd heads` lists the others, and `dssd heads use ID` switches.")
+        }
+        (false, None) => {
+            format!("warning: {verdict} `dssd heads use {}` switches all the same.", trained.id)
+        }
+        (false, Some(_)) => format!("warning: {verdict} Meanwhile, pass --heads to use them."),
+    }
 }
 
 fn print_agreements(mut heads: impl Iterator<Item = (usize, f32)>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::calibration::Calibration;
+use super::store::HeadsUsed;
 use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
 use crate::base::error::Result;
 use crate::base::isa::Isa;
@@ -53,6 +54,7 @@ pub struct Heads {
     depths: Vec<usize>,
     calibration: Calibration,
     networks: Option<Box<dyn HeadNetworks>>,
+    name: HeadsUsed,
 }
 
 impl Heads {
@@ -61,12 +63,25 @@ impl Heads {
         calibration: Calibration,
         networks: impl HeadNetworks + 'static,
     ) -> Self {
-        Self { depths, calibration, networks: Some(Box::new(networks)) }
+        Self { depths, calibration, networks: Some(Box::new(networks)), name: HeadsUsed::default() }
+    }
+
+    pub(super) fn named(self, name: HeadsUsed) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn name(&self) -> &HeadsUsed {
+        &self.name
     }
 
     /// How many layers have run when each head reads, rising.
     pub fn depths(&self) -> &[usize] {
         &self.depths
+    }
+
+    /// The depths at which a head reads a layer's output, which is all but 0.
+    pub fn inner_depths(&self) -> Vec<usize> {
+        self.depths.iter().copied().filter(|&depth| depth > 0).collect()
     }
 
     pub fn calibration(&self) -> &Calibration {
@@ -89,6 +104,7 @@ impl Heads {
     pub fn restricted(&self, shortlist: Vec<u32>, model: &Model) -> Result<Option<Self>> {
         let Some(networks) = &self.networks else { return Ok(None) };
         Ok(networks.restricted(&shortlist, model)?.map(|networks| Self {
+            name: self.name.clone(),
             depths: self.depths.clone(),
             calibration: Calibration { shortlist, ..self.calibration.clone() },
             networks: Some(networks),

@@ -232,7 +232,8 @@ impl<'a> Batch<'a> {
     pub fn retire(&mut self) {
         for sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
             self.vacant.push(sequence.slot.sequence);
-            sequence.finish(self.runner.model.describe_devices());
+            sequence
+                .finish(self.runner.model.describe_devices(), self.runner.drafters.heads.name());
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::LoadOptions;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
-use crate::draft::store::{Identity, Kept, Origin, bundled};
+use crate::draft::store::{HeadsStore, Identity, Origin, bundled};
 use crate::hub::catalogue::{self, KnownHeads};
 use crate::hub::heads::{CALIBRATION_FILE, EXITS_FILE, holds_heads};
 use crate::hub::{Hub, Location};
@@ -35,46 +35,74 @@ impl LoadOptions {
         files
     }
 
-    /// The heads to use, unless they must be downloaded first. Unless some are named, those trained
-    /// for these very weights come first, then bundled ones, then a variant's, then published ones.
+    /// Whether the model was named by the catalogue entry that stands for it with its published
+    /// heads. They are large, so a model that is named by its Hub id never brings them along.
+    pub fn asks_for_published_heads(&self) -> bool {
+        self.catalogue_entry().is_some_and(|entry| {
+            matches!(entry.heads, KnownHeads::Published { .. }) && entry.repo != self.model.trim()
+        })
+    }
+
+    fn published_heads_at_hand(&self, hub: &Hub) -> Option<PathBuf> {
+        match self.catalogue_entry()?.heads {
+            KnownHeads::Published { folder, .. } if holds_heads(Path::new(folder)) => {
+                Some(folder.into())
+            }
+            KnownHeads::Published { repo, .. } => hub.heads_snapshot(repo),
+            _ => None,
+        }
+    }
+
+    /// Absent if there is no home folder to keep one in.
+    pub fn heads_store(&self, identity: &Identity, hub: &Hub) -> Option<HeadsStore> {
+        let (home, published) = (hub.data_home.clone()?, self.published_heads_at_hand(hub));
+        Some(HeadsStore { home, identity: identity.clone(), published })
+    }
+
+    /// The heads to use, unless they must be downloaded first: those that are named, or else the
+    /// default of the model's store, or else published ones.
     pub fn heads_at_hand(
         &self,
         config: &Config,
         identity: &Identity,
         hub: &Hub,
     ) -> Result<Option<Origin>> {
-        let has_bundled = bundled::size(&identity.fingerprint)? > 0;
-        let trained = hub.data_home.as_deref().and_then(|home| {
-            let own = Kept::Trained.own(home, identity);
-            if has_bundled {
-                return own;
-            }
-            let any = |kind: Kept| {
-                kind.own(home, identity).or_else(|| kind.of_any_variant(home, identity))
+        let (store, has_bundled) =
+            (self.heads_store(identity, hub), bundled::size(&identity.fingerprint)? > 0);
+        let Some(name) = self.heads.as_deref() else {
+            let default = match &store {
+                Some(store) => store.default_origin()?,
+                None => has_bundled.then_some(Origin::Bundled),
             };
-            any(Kept::Trained).or_else(|| any(Kept::Shortlisted))
-        });
-        let name = match (
-            self.heads.as_deref(),
-            trained,
-            self.catalogue_entry().map(|entry| &entry.heads),
-        ) {
-            (Some("none"), ..) => return Ok(Some(Origin::None)),
-            (Some("bundled"), ..) if has_bundled && !Path::new("bundled").is_dir() => {
+            return Ok(default.or_else(|| self.published_origin(hub)));
+        };
+        if name == "none" {
+            return Ok(Some(Origin::None));
+        }
+        if !Path::new(name).is_dir() && !name.contains(['/', ':']) {
+            if name == "bundled" && has_bundled {
                 return Ok(Some(Origin::Bundled));
             }
-            (Some(name), ..) => name,
-            (None, Some(folder), _) => return Ok(Some(Origin::Folder(folder))),
-            _ if has_bundled => return Ok(Some(Origin::Bundled)),
-            (.., Some(KnownHeads::Published { folder, .. })) if holds_heads(Path::new(folder)) => {
-                folder
+            if let Some(set) = store.and_then(|store| store.find(name).ok()) {
+                return Ok(Some(set.origin));
             }
-            (.., Some(KnownHeads::Published { repo, .. })) => repo,
-            _ => return Ok(Some(Origin::None)),
-        };
+        }
         match Origin::parse_own(name, config).filter(|_| !Path::new(name).is_dir()) {
             Some(own) => own.map(Some),
             None => Ok(hub.cached_heads(&Location::parse(name)?).map(Origin::Folder)),
+        }
+    }
+
+    /// Absent if they should be downloaded, wholly or in part.
+    fn published_origin(&self, hub: &Hub) -> Option<Origin> {
+        let at_hand = self.published_heads_at_hand(hub);
+        match self.catalogue_entry().map(|entry| &entry.heads) {
+            Some(&KnownHeads::Published { folder, repo, .. })
+                if self.asks_for_published_heads() && !holds_heads(Path::new(folder)) =>
+            {
+                hub.cached_heads(&Location::Repo(repo.into())).map(Origin::Folder)
+            }
+            _ => Some(at_hand.map_or(Origin::None, Origin::Folder)),
         }
     }
 
@@ -114,4 +142,20 @@ fn is_part_of_model(file: &Path) -> bool {
         EXITS_FILE,
     ];
     endings.iter().any(|ending| file.to_string_lossy().ends_with(ending))
+}
+
+#[test]
+fn published_heads_are_downloaded_only_for_the_entry_that_names_them() {
+    let engine = crate::testing::engine("tiny-qwen3");
+    let heads = |model: &str| {
+        let options = LoadOptions { model: model.into(), ..LoadOptions::default() };
+        options
+            .heads_at_hand(
+                engine.model().config(),
+                engine.identity(),
+                &crate::testing::offline_hub(),
+            )
+            .unwrap()
+    };
+    assert_eq!(["DSSD-Qwen3-0.6B", "Qwen/Qwen3-0.6B"].map(heads), [None, Some(Origin::None)]);
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::decode::account::Account;
 use crate::decode::mixer::Example;
 use crate::decode::{Exit, Look, Source, StopReason};
+use crate::draft::store::HeadsUsed;
 use crate::logits::logprobs::Logprobs;
 
 /// What happens to a reply, in order. Each event is an increment.
@@ -64,6 +65,9 @@ pub struct Reply {
     pub tokens: Vec<Token>,
     pub stats: Stats,
     pub heads: Vec<DrafterReport>,
+    /// Absent if no heads could draft.
+    #[serde(default)]
+    pub heads_used: Option<HeadsUsed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft_model: Option<DrafterReport>,
     /// The calibrated level that was used. Absent on Auto and for the full model.

@@ -10,6 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::round::Decoder;
 use crate::decode::{Source, StopReason};
+use crate::draft::store::HeadsUsed;
 use crate::logits::LogitProcessor;
 use crate::text::Tokenizer;
 
@@ -126,7 +127,7 @@ impl<'a> Sequence<'a> {
         (self.on_end)(Err(error));
     }
 
-    pub fn finish(self, device: String) {
+    pub fn finish(self, device: String, heads_used: &HeadsUsed) {
         let Self { slot, decoder, transcript, prompt_length, on_end, ending, .. } = self;
         let reply = || {
             let stop_reason = ending.unwrap_or(Ok(StopReason::Cancelled))?;
@@ -149,12 +150,14 @@ impl<'a> Sequence<'a> {
                     .get(&account.exit.source)
                     .map_or(0.0, Duration::as_secs_f64),
             });
+            let heads = reports(|source| source.head().is_some());
             Ok(Reply {
                 work: work.collect(),
                 text: tokens.iter().map(|token| token.text.as_str()).collect(),
                 prompt_ids: decoder.tokens[..prompt_length].to_vec(),
                 stop_reason,
-                heads: reports(|source| source.head().is_some()),
+                heads_used: (!heads.is_empty()).then(|| heads_used.clone()),
+                heads,
                 draft_model: reports(|source| source == Source::DraftModel).pop(),
                 tokens,
                 stats,

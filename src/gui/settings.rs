@@ -1,8 +1,5 @@
 //! What the user has chosen. It is saved as JSON between runs.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 
 use super::files::typed_name;
@@ -12,7 +9,6 @@ use crate::engine::LoadOptions;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
 use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
-use crate::hub::catalogue::KnownHeads;
 use crate::logits::LogitRules;
 use crate::logits::penalties::Penalties;
 use crate::sample::SamplingOptions;
@@ -34,8 +30,6 @@ pub struct Settings {
     pub load: LoadOptions,
     /// Latest first.
     pub recent_models: Vec<String>,
-    /// For each model, the heads that were picked in place of its usual ones.
-    pub heads: BTreeMap<String, String>,
     /// What is in the composer.
     pub prompt: String,
     pub early_exit: bool,
@@ -87,7 +81,6 @@ impl Default for Settings {
             version: VERSION,
             load: LoadOptions::default(),
             recent_models: Vec::new(),
-            heads: BTreeMap::new(),
             prompt: String::new(),
             early_exit: true,
             compare: false,
@@ -154,11 +147,10 @@ impl Settings {
     pub fn remember(&mut self, model: &ModelInfo) {
         let name = &model.options.model;
         if *name != self.load.model {
-            let heads = model.options.catalogue_entry().map(|entry| &entry.heads);
             if model.author.head_depths.is_empty() && !self.lookup {
                 self.set_method(Method::Fastest);
             } else if !model.author.head_depths.is_empty()
-                && matches!(heads, Some(KnownHeads::Published { .. }))
+                && model.options.asks_for_published_heads()
             {
                 self.set_method(Method::HeadsOnly);
             }
@@ -167,14 +159,6 @@ impl Settings {
         self.recent_models.retain(|other| other != name);
         self.recent_models.insert(0, name.clone());
         self.recent_models.truncate(RECENT_MODELS);
-    }
-
-    /// Nothing, if their folder has gone.
-    pub fn picked_heads(&self, model: &str) -> Option<String> {
-        let exists = |name: &&String| {
-            matches!(name.as_str(), "none" | "bundled") || Path::new(name).is_dir()
-        };
-        self.heads.get(model).filter(exists).cloned()
     }
 
     pub fn drafting(&self) -> Drafting {

@@ -1,7 +1,7 @@
 //! Thresholds from held-out replies, read by the very heads that will draft.
 
 use super::pack::Packed;
-use super::store::Store;
+use super::store::{Record, Store};
 use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
 use crate::draft::calibration::{Calibration, LEVELS, Level};
@@ -37,7 +37,7 @@ pub fn calibrate(
     model: &Model,
     watch: &Watch,
 ) -> Result<Calibrated> {
-    let readings = read_held_out(heads, store, model, watch)?;
+    let readings = read(heads, store, &store.split(true), model, watch)?;
     let count = heads.depths().len();
     let levels = LEVELS.iter().map(|&accuracy| level(accuracy, &readings, count)).collect();
     let calibration = Calibration { levels, ..heads.calibration().clone() };
@@ -48,15 +48,33 @@ pub fn calibrate(
     Ok(Calibrated { calibration, agreements: agreements.collect() })
 }
 
-/// `[token][head]`
-fn read_held_out(
+/// The share of all layers that would not have to run, if each token left at its first right head.
+/// One number thus ranks sets of heads that stand at different depths.
+pub fn layers_saved(
     heads: &mut Heads,
     store: &Store,
+    records: &[&Record],
+    model: &Model,
+    watch: &Watch,
+) -> Result<f32> {
+    let (readings, layers) = (read(heads, store, records, model, watch)?, model.config().layers);
+    let saved = |token: &Vec<Option<Reading>>| {
+        let first_right =
+            token.iter().position(|reading| reading.is_some_and(|reading| reading.right));
+        first_right.map_or(0, |head| layers - heads.depths()[head])
+    };
+    Ok(readings.iter().map(saved).sum::<usize>() as f32 / (layers * readings.len().max(1)) as f32)
+}
+
+/// `[token][head]`
+fn read(
+    heads: &mut Heads,
+    store: &Store,
+    records: &[&Record],
     model: &Model,
     watch: &Watch,
 ) -> Result<Vec<Vec<Option<Reading>>>> {
     let (width, depths) = (model.config().hidden_size, heads.depths().to_vec());
-    let records = store.split(true);
     let packed = Packed::new(&records.iter().map(|record| &record.example).collect::<Vec<_>>());
     let (mut readings, total) = (Vec::new(), packed.supervised_count() as u64);
     for (index, record) in records.iter().enumerate() {

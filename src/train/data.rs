@@ -3,22 +3,74 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::harvest::{Given, Harvest};
+use super::harvest::{CONTEXT, Given, Harvest};
+use super::pack::Example;
 use super::store::Store;
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::engine::{Engine, Parts};
+use crate::text::Tokenizer;
 use crate::text::prompts::Prompt;
 
 /// A run cannot go on without a few replies, so its time limit waits for this many of each kind.
 const FEWEST_REPLIES: usize = 1;
 
+/// No tokenizer fits a text of more bytes than this into the context, so it is not tokenised.
+const MOST_BYTES: usize = 64 * CONTEXT;
+
 pub struct Data {
-    /// Absent when the model writes its own.
-    prompts: Option<Vec<Prompt>>,
+    chats: Chats,
     pub description: String,
+}
+
+enum Chats {
+    SelfWritten,
+    Given(Vec<Prompt>),
+    Encoded(Vec<Example>),
+}
+
+pub struct Gathered {
+    pub store: Store,
+    /// Absent when the model wrote its own chats.
+    pub coverage: Option<Coverage>,
+}
+
+/// What became of the user's chats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Coverage {
+    pub given: usize,
+    pub used: usize,
+    /// Left out, because the prompt fills the context.
+    pub too_long: usize,
+    /// Used, with the reply cut off where the context ends.
+    pub cut: usize,
+    pub context: usize,
+}
+
+impl Coverage {
+    pub fn warnings(&self) -> Vec<String> {
+        let Self { given, used, too_long, cut, context } = *self;
+        let unreached = given.saturating_sub(used + too_long);
+        let warnings = [
+            (
+                too_long,
+                format!(
+                    "were left out as too long: a prompt must be under {context} tokens. Shorten them"
+                ),
+            ),
+            (cut, format!("had their reply cut off, where the chat reached {context} tokens")),
+            (
+                unreached,
+                "were left out, because the time or the tokens ran out. Allow more to use them"
+                    .into(),
+            ),
+        ];
+        let sentence = |(count, what)| format!("{count} of the {given} chats {what}.");
+        warnings.into_iter().filter(|&(count, _)| count > 0).map(sentence).collect()
+    }
 }
 
 pub struct Goal {
@@ -34,14 +86,40 @@ impl Data {
     /// Without prompts, the model writes its own.
     pub fn new(prompts: Option<Vec<Prompt>>) -> Self {
         let Some(mut prompts) = prompts else {
-            return Self { prompts: None, description: "self-written".into() };
+            return Self { chats: Chats::SelfWritten, description: "self-written".into() };
         };
         // Files are often sorted by topic, and time may run out before the end.
         fastrand::Rng::with_seed(0).shuffle(&mut prompts);
         let mut hash = Sha256::new();
         prompts.iter().for_each(|prompt| hash.update(format!("{prompt:?}")));
         let description = format!("{} given chats ({:.8x})", prompts.len(), hash.finalize());
-        Self { prompts: Some(prompts), description }
+        Self { chats: Chats::Given(prompts), description }
+    }
+
+    pub fn from_examples(examples: Vec<Example>) -> Self {
+        Self { chats: Chats::Encoded(examples), description: "held-out replies".into() }
+    }
+
+    /// Absent when the model writes as many as it is asked for.
+    fn count(&self) -> Option<usize> {
+        match &self.chats {
+            Chats::SelfWritten => None,
+            Chats::Given(prompts) => Some(prompts.len()),
+            Chats::Encoded(examples) => Some(examples.len()),
+        }
+    }
+
+    fn encode(&self, number: usize, tokenizer: &Tokenizer) -> Result<Option<Given>> {
+        match &self.chats {
+            Chats::SelfWritten => Ok(None),
+            Chats::Given(prompts) => {
+                prompts.get(number).map(|prompt| encode(prompt, tokenizer)).transpose()
+            }
+            Chats::Encoded(examples) => Ok(examples.get(number).map(|example| {
+                let (prompt, reply) = example.tokens.split_at(example.prompt_length);
+                Given { prompt: prompt.to_vec(), reply: reply.to_vec() }
+            })),
+        }
     }
 
     /// Opens the store in `folder`, and adds chats to it until the goal is met or they run out.
@@ -52,7 +130,7 @@ impl Data {
         folder: &Path,
         goal: &Goal,
         watch: &Watch,
-    ) -> Result<Store> {
+    ) -> Result<Gathered> {
         let fingerprint = engine.identity().fingerprint.clone();
         let Parts { model, tokenizer, plan, .. } = engine.parts();
         let depths = [exit_depths, &[model.config().layers]].concat();
@@ -62,20 +140,12 @@ impl Data {
             &folder.join("harvest.bin"),
             &identity,
             depths.len() * model.config().hidden_size,
+            model.config().vocab_size,
         )?;
 
-        let given = |number: usize| {
-            let Some(prompt) = self.prompts.as_ref().and_then(|prompts| prompts.get(number)) else {
-                return Ok(None);
-            };
-            let mut reply = Vec::new();
-            if let Some(text) = &prompt.reply {
-                reply = tokenizer.encode(text, false)?;
-                reply.extend(tokenizer.end_tokens().first());
-            }
-            Ok(Some(Given { prompt: tokenizer.encode_chat(&prompt.messages, false)?, reply }))
-        };
-        let source = self.prompts.is_some().then_some(&given as &dyn Fn(usize) -> _);
+        // A long run of prompts that do not fit must not keep Ctrl+C waiting.
+        let given = |number| watch.check().and_then(|()| self.encode(number, tokenizer));
+        let source = self.count().is_some().then_some(&given as &dyn Fn(usize) -> _);
         let mut harvest = Harvest::new(model, tokenizer, source, exit_depths, &store, plan)?;
         if goal.for_calibration {
             harvest.for_calibration();
@@ -98,8 +168,22 @@ impl Data {
                 break reported;
             }
         };
-        harvest.finish(&mut store)?;
-
-        outcome.map(|()| store)
+        let counted = harvest.finish(&mut store)?;
+        let coverage =
+            self.count().map(|given| Coverage { given, used: store.records.len(), ..counted });
+        outcome.map(|()| Gathered { store, coverage })
     }
+}
+
+/// A prompt that is far too long comes back empty, which the harvest counts as not fitting.
+fn encode(prompt: &Prompt, tokenizer: &Tokenizer) -> Result<Given> {
+    if prompt.messages.iter().map(|message| message.content.len()).sum::<usize>() > MOST_BYTES {
+        return Ok(Given { prompt: Vec::new(), reply: Vec::new() });
+    }
+    let mut reply = Vec::new();
+    if let Some(text) = &prompt.reply {
+        reply = tokenizer.encode(&text[..text.floor_char_boundary(MOST_BYTES)], false)?;
+        reply.extend(tokenizer.end_tokens().first());
+    }
+    Ok(Given { prompt: tokenizer.encode_chat(&prompt.messages, false)?, reply })
 }

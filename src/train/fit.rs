@@ -242,7 +242,12 @@ fn restore(network: &Network, path: &Path) -> Result<f32> {
             .variables()
             .enumerate()
             .try_for_each(|(index, variable)| variable.set(get(&index.to_string())?))?;
-        get("done")?.to_scalar()
+        let done: f32 = get("done")?.to_scalar()?;
+        let sums = tensors.values().map(|tensor| tensor.sum_all()?.to_scalar::<f32>());
+        if done < 0.0 || !sums.sum::<candle_core::Result<f32>>()?.is_finite() {
+            candle_core::bail!("it holds impossible numbers");
+        }
+        Ok(done.min(1.0))
     };
     if !path.exists() {
         return Ok(0.0);

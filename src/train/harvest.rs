@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
+use super::data::Coverage;
 use super::openers;
 use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
@@ -17,7 +18,7 @@ use crate::text::prompts::{Message, Role};
 
 /// Enough rows for arithmetic, not memory, to be the limit.
 const MOST_CHATS_AT_ONCE: usize = 30;
-const CONTEXT: usize = 1024;
+pub const CONTEXT: usize = 1024;
 const LONGEST_PROMPT: usize = 80;
 const LONGEST_REPLY: usize = 160;
 /// Replies that wander a little cover more contexts than greedy ones, for the same labels.
@@ -50,6 +51,8 @@ pub struct Harvest<'a> {
     /// The prompts that an earlier run has dealt with.
     stored_earlier: HashSet<Vec<u32>>,
     last_saved: Instant,
+    /// Of the user's chats, those that did not fit.
+    coverage: Coverage,
 }
 
 struct Chat {
@@ -102,6 +105,7 @@ impl<'a> Harvest<'a> {
                 .map(|record| record.example.prompt().to_vec())
                 .collect(),
             last_saved: Instant::now(),
+            coverage: Coverage { context, ..Coverage::default() },
         })
     }
 
@@ -157,14 +161,20 @@ impl<'a> Harvest<'a> {
     }
 
     /// Stores the replies that are under way, as far as they have come.
-    pub fn finish(mut self, store: &mut Store) -> Result<()> {
-        (0..self.chats.len()).try_for_each(|sequence| self.save(sequence, store))
+    pub fn finish(mut self, store: &mut Store) -> Result<Coverage> {
+        (0..self.chats.len()).try_for_each(|sequence| self.save(sequence, store))?;
+        Ok(self.coverage)
     }
 
     fn start_chats(&mut self) -> Result<()> {
         for sequence in 0..self.chats.len() {
             while self.chats[sequence].is_none() {
                 let Some(chat) = self.next_chat()? else { return Ok(()) };
+                if !chat.fits(self.model.context()) {
+                    self.coverage.too_long += 1;
+                    continue;
+                }
+                self.coverage.cut += usize::from(chat.tokens.len() > self.model.context());
                 if chat
                     .prompt_length
                     .is_some_and(|length| self.stored_earlier.contains(&chat.tokens[..length]))
@@ -174,7 +184,7 @@ impl<'a> Harvest<'a> {
                 // The cache keeps what this chat shares with the last: the system prompt, at least.
                 let reusable = chat.prompt_length.unwrap_or(chat.tokens.len()).saturating_sub(2);
                 self.model.keep_shared(sequence, &chat.tokens[..reusable]);
-                self.chats[sequence] = Some(chat).filter(|chat| chat.fits(self.model.context()));
+                self.chats[sequence] = Some(chat);
             }
         }
         Ok(())

@@ -1,9 +1,11 @@
 //! Making heads: the model writes data, heads are fitted to it, and held-out replies calibrate them.
 
 mod adam;
+mod adopt;
 mod calibrate;
 mod data;
 mod fit;
+mod folder;
 #[cfg(feature = "gui")]
 pub mod forecast;
 mod harvest;
@@ -23,8 +25,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-pub use self::data::Data;
-use self::data::Goal;
+use self::adopt::Comparison;
+pub use self::data::{Coverage, Data};
+use self::data::{Gathered, Goal};
 use self::fit::Fit;
 use self::network::Network;
 use self::objective::Objective;
@@ -38,6 +41,7 @@ use crate::draft::compact;
 use crate::draft::compact::file::{Card, CompactFile, CompactWriter, DataCard, HeadCard};
 use crate::draft::compact::input_count;
 use crate::draft::compact::shortlist::{Shortlist, Spread};
+use crate::draft::store::{HeadsStore, Origin, id_of};
 use crate::engine::Engine;
 use crate::weights::config::Config;
 
@@ -62,6 +66,8 @@ pub struct Job {
     pub keep_data: bool,
     /// The most that a head's state may be wide.
     pub width: usize,
+    /// The new heads are kept here, and become its default if they beat the present one.
+    pub store: Option<HeadsStore>,
 }
 
 #[derive(Serialize)]
@@ -69,6 +75,14 @@ pub struct Trained {
     pub path: PathBuf,
     #[serde(flatten)]
     pub card: Card,
+    pub id: String,
+    pub is_default: bool,
+    /// Absent if the model had no default heads.
+    pub comparison: Option<Comparison>,
+    pub coverage: Option<Coverage>,
+    /// Why the store could not take the heads.
+    #[serde(skip)]
+    pub store_error: Option<String>,
 }
 
 /// Heads at depths 0, L/2 and 3L/4, so that a hard token gets a second and a third look.
@@ -87,18 +101,23 @@ fn plan_heads(config: &Config, most_width: usize) -> Vec<HeadCard> {
 }
 
 pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
+    folder::check_for_training(&job.out, &engine.identity().fingerprint, job.store.as_ref())?;
     let heads = plan_heads(engine.model().config(), job.width);
     let exit_depths: Vec<usize> = heads[1..].iter().map(|head| head.depth).collect();
     let work = job.out.join(WORK_FOLDER);
     let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
     let goal = Goal { time, tokens: job.tokens, for_calibration: false, whole_job: job.time };
-    let store = job.data.gather(engine, &exit_depths, &work, &goal, watch)?;
+    let Gathered { store, coverage } =
+        job.data.gather(engine, &exit_depths, &work, &goal, watch)?;
     let [training_tokens, held_out_tokens] =
         [false, true].map(|held_out| store.supervised_tokens(held_out));
     if training_tokens == 0 || held_out_tokens == 0 {
-        refuse!(
-            "the data gave too few replies to train on. Give more prompts, each under 1,000 tokens."
-        );
+        let reasons: String =
+            coverage.iter().flat_map(Coverage::warnings).map(|line| format!(" {line}")).collect();
+        drop(store);
+        // Nothing of worth was written, and it would stand in the way of a run on other data.
+        clear_work(&work, false)?;
+        refuse!("the data gave too few replies to train on. Give more prompts.{reasons}");
     }
 
     let tensors = engine
@@ -120,10 +139,49 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let mut heads = engine.heads_loader().compact(&file)?;
     let calibrated = calibrate::calibrate(&mut heads, &store, engine.model(), watch)?;
     card.record_calibration(&calibrated.calibration, &calibrated.agreements);
-    write_atomically(&path, &file.with_card(&card)?)?;
+    let mut sets = job.store.iter().flat_map(|store| store.sets().unwrap_or_default());
+    let default = sets.find(|set| set.is_default).map_or(Origin::None, |set| set.origin);
+    let comparison = Comparison::make(engine, &mut heads, &default, &store, &work, watch)?;
+    let bytes = file.with_card(&card)?;
+    write_atomically(&path, &bytes)?;
     drop(store);
-    clear_work(&work, job.keep_data)?;
-    Ok(Trained { path, card })
+
+    let mut trained = Trained {
+        path,
+        card,
+        id: id_of(&bytes),
+        is_default: false,
+        comparison,
+        coverage,
+        store_error: None,
+    };
+    if let Some(store) = &job.store {
+        trained.store_error = trained.keep_in(store, &bytes).err().map(|error| error.to_string());
+    }
+    clear_work(&work, job.keep_data).map(|()| trained)
+}
+
+impl Trained {
+    fn keep_in(&mut self, store: &HeadsStore, bytes: &[u8]) -> Result<()> {
+        store.save(bytes)?;
+        if self.comparison.as_ref().is_none_or(Comparison::is_won) {
+            store.choose(&self.id)?;
+            self.is_default = true;
+        }
+        Ok(())
+    }
+
+    /// Whether the new heads became the default, and why.
+    pub fn verdict(&self) -> String {
+        let evidence = self.comparison.as_ref().map_or(String::new(), |own| own.describe() + " ");
+        match &self.store_error {
+            Some(error) => format!("The new heads could not be stored: {error}"),
+            None if self.is_default => {
+                format!("{evidence}The new heads, `{}`, are now this model's default.", self.id)
+            }
+            None => format!("{evidence}The default stays as it was."),
+        }
+    }
 }
 
 fn fit_heads(

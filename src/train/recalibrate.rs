@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::calibrate::{Calibrated, calibrate};
-use super::data::{Data, Goal};
+use super::data::{Coverage, Data, Gathered, Goal};
+use super::folder;
 use super::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
 use crate::base::output::{copy_atomically, write_atomically, write_json};
@@ -31,6 +32,7 @@ pub struct Recalibrated {
     pub depths: Vec<usize>,
     pub agreements: Vec<f32>,
     pub calibration: StoredCalibration,
+    pub coverage: Option<Coverage>,
 }
 
 /// `shortlist` first cuts whole-vocabulary heads down to the commonest tokens.
@@ -48,16 +50,18 @@ pub fn recalibrate(
             Remedy::NameHeads => "{} has no heads to calibrate.", engine.identity().name
         );
     }
-    let exit_depths: Vec<usize> = depths.iter().copied().filter(|&depth| depth > 0).collect();
-    std::fs::create_dir_all(out).writing(out)?;
-    let work = tempfile::tempdir_in(out).writing(out)?;
+    let original = Original::of(engine)?;
+    original.check(out)?;
+    let work = WorkFolder(out.join("dssd-calibration"));
+    std::fs::remove_dir_all(&work.0).ok();
     let goal = Goal {
         time: time.mul_f32(0.7),
         tokens: Some(ENOUGH_TOKENS),
         for_calibration: true,
         whole_job: time,
     };
-    let store = data.gather(engine, &exit_depths, work.path(), &goal, watch)?;
+    let exit_depths = engine.heads().inner_depths();
+    let Gathered { store, coverage } = data.gather(engine, &exit_depths, &work.0, &goal, watch)?;
     let held_out_tokens = store.supervised_tokens(true);
     if held_out_tokens == 0 {
         refuse!("the data gave no replies to calibrate on. Give prompts of under 1,000 tokens.");
@@ -69,58 +73,97 @@ pub fn recalibrate(
     }
     let Parts { model, heads, .. } = engine.parts();
     let calibrated = calibrate(restricted.as_mut().unwrap_or(heads), &store, model, watch)?;
-    save(engine, &calibrated, held_out_tokens, out)?;
+    original.save(&calibrated, held_out_tokens, out)?;
     let (calibration, agreements) = (calibrated.calibration.to_stored(), calibrated.agreements);
-    Ok(Recalibrated { path: out.to_owned(), held_out_tokens, depths, agreements, calibration })
+    Ok(Recalibrated {
+        path: out.to_owned(),
+        held_out_tokens,
+        depths,
+        agreements,
+        calibration,
+        coverage,
+    })
 }
 
-fn save(
-    engine: &Engine,
-    calibrated: &Calibrated,
-    held_out_tokens: usize,
-    out: &Path,
-) -> Result<()> {
-    let save_compact = |file: CompactFile| {
-        let mut card = file.card.clone();
-        card.record_calibration(&calibrated.calibration, &calibrated.agreements);
-        card.data.held_out_tokens = held_out_tokens;
-        write_atomically(&out.join(compact::file::FILE), &file.with_card(&card)?)
-    };
-    let folder = match engine.heads_origin() {
-        Origin::Folder(folder) => Some(folder),
-        Origin::Own(_) => None,
-        _ => return bundled::find(&engine.identity().fingerprint)?.map_or(Ok(()), save_compact),
-    };
-    if let Some(path) =
-        folder.map(|folder| folder.join(compact::file::FILE)).filter(|path| path.exists())
-    {
-        return save_compact(CompactFile::parse(&std::fs::read(&path).reading(&path)?, &path)?);
-    }
-    let published = folder.filter(|folder| folder.join(published::WEIGHTS_FILE).exists());
-    // Other heads in `out` would be loaded in place of these, or lose their thresholds.
-    let foreign = match published {
-        Some(_) if published::PublishedConfig::read(out).is_ok() => {
-            vec![compact::file::FILE, exits::FILE]
+/// What is written beside the new thresholds, so that the folder holds whole heads.
+enum Original {
+    /// The file's bytes.
+    Compact(Vec<u8>),
+    Published(PathBuf),
+    Own(Exits),
+}
+
+impl Original {
+    fn of(engine: &Engine) -> Result<Self> {
+        let identity = engine.identity();
+        match engine.heads_origin() {
+            Origin::Bundled => {
+                if let Some(file) = bundled::find(&identity.fingerprint)? {
+                    return Ok(Self::Compact(file.with_card(&file.card)?));
+                }
+            }
+            Origin::Folder(folder) if folder.join(compact::file::FILE).exists() => {
+                return Ok(Self::Compact(
+                    std::fs::read(folder.join(compact::file::FILE)).reading(folder)?,
+                ));
+            }
+            Origin::Folder(folder) if folder.join(published::WEIGHTS_FILE).exists() => {
+                return Ok(Self::Published(folder.clone()));
+            }
+            _ => {}
         }
-        Some(_) => vec![compact::file::FILE, exits::FILE, published::CONFIG_FILE],
-        None => vec![compact::file::FILE, published::WEIGHTS_FILE],
-    };
-    if let Some(path) = foreign.iter().map(|name| out.join(name)).find(|path| path.exists()) {
-        refuse!(Remedy::OtherFolder => "{} belongs to something else. Move it away.", path.display());
+        Ok(Self::Own(Exits {
+            version: exits::VERSION,
+            base_model: identity.name.clone(),
+            fingerprint: identity.fingerprint.clone(),
+            depths: engine.heads().depths().to_vec(),
+        }))
     }
-    match published {
-        Some(folder) => [published::WEIGHTS_FILE, published::CONFIG_FILE]
-            .iter()
-            .try_for_each(|name| copy_atomically(&folder.join(name), &out.join(name)))?,
-        None => {
-            let exits = Exits {
-                version: exits::VERSION,
-                base_model: engine.identity().name.clone(),
-                fingerprint: engine.identity().fingerprint.clone(),
-                depths: engine.heads().depths().to_vec(),
-            };
-            write_json(&out.join(exits::FILE), &exits)?;
+
+    fn check(&self, out: &Path) -> Result<()> {
+        match self {
+            Self::Compact(bytes) => {
+                folder::check_for_compact(out, &CompactFile::parse(bytes, out)?)
+            }
+            Self::Published(source) => folder::check_for_published(out, source),
+            Self::Own(own) => {
+                let is_same = Exits::read(out).is_ok_and(|other| {
+                    other.fingerprint == own.fingerprint && other.depths == own.depths
+                });
+                folder::check_free(
+                    out,
+                    if is_same { &[exits::FILE, calibration::FILE] } else { &[] },
+                )
+            }
         }
     }
-    write_json(&out.join(calibration::FILE), &calibrated.calibration.to_stored())
+
+    fn save(&self, calibrated: &Calibrated, held_out_tokens: usize, out: &Path) -> Result<()> {
+        match self {
+            Self::Compact(bytes) => {
+                let file = CompactFile::parse(bytes, out)?;
+                let mut card = file.card.clone();
+                card.record_calibration(&calibrated.calibration, &calibrated.agreements);
+                card.data.held_out_tokens = held_out_tokens;
+                return write_atomically(&out.join(compact::file::FILE), &file.with_card(&card)?);
+            }
+            Self::Published(source) => {
+                let names = [published::WEIGHTS_FILE, published::CONFIG_FILE];
+                for name in names.into_iter().filter(|name| !out.join(name).exists()) {
+                    copy_atomically(&source.join(name), &out.join(name))?;
+                }
+            }
+            Self::Own(own) => write_json(&out.join(exits::FILE), own)?,
+        }
+        write_json(&out.join(calibration::FILE), &calibrated.calibration.to_stored())
+    }
+}
+
+/// Removed when it is dropped. What a killed run left there is removed by the next run.
+struct WorkFolder(PathBuf);
+
+impl Drop for WorkFolder {
+    fn drop(&mut self) {
+        std::fs::remove_dir_all(&self.0).ok();
+    }
 }

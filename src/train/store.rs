@@ -15,6 +15,7 @@ use std::time::Duration;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::harvest::CONTEXT;
 use super::pack::Example;
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::remedy::Remedy;
@@ -45,6 +46,7 @@ pub struct Store {
     cursor: Mutex<()>,
     end: u64,
     hidden_values: usize,
+    vocab_size: usize,
     pub records: Vec<Record>,
     /// How long the records took to write, over all runs.
     pub time_spent: Duration,
@@ -63,9 +65,20 @@ impl State {
 
 impl Store {
     /// Opens or creates the store. `identity` says whose states it holds, and must match.
-    pub fn open(path: &Path, identity: &str, hidden_values: usize) -> Result<Self> {
-        let mut file =
-            File::options().read(true).append(true).create(true).open(path).writing(path)?;
+    pub fn open(
+        path: &Path,
+        identity: &str,
+        hidden_values: usize,
+        vocab_size: usize,
+    ) -> Result<Self> {
+        // Not opened to append, because Windows would then refuse to cut off a torn record.
+        let mut file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .writing(path)?;
         if let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
             return Err(Error::file(path, "another run is using it. Wait for it.")
                 .with(Remedy::OtherFolder));
@@ -84,6 +97,7 @@ impl Store {
             cursor: Mutex::new(()),
             end: header.len() as u64,
             hidden_values,
+            vocab_size,
             records: Vec::new(),
             time_spent: Duration::ZERO,
         };
@@ -117,13 +131,23 @@ impl Store {
         }
         let header: Vec<u32> = self.read(self.end, 4)?;
         let (prompt_length, length) = (header[0] as usize, header[1] as usize);
+        // A crash can leave zeros where the last record should be.
+        if header == [0; 4] {
+            return Ok(false);
+        }
+        if prompt_length < 2 || length <= prompt_length || length > CONTEXT || header[2] > 1 {
+            return Err(self.damaged());
+        }
         let states_offset = tokens_offset + 4 * length as u64;
-        let states = length.saturating_sub(prompt_length) as u64 + 1;
+        let states = (length - prompt_length) as u64 + 1;
         let end = states_offset + states * self.state_bytes() as u64;
-        if prompt_length < 2 || length <= prompt_length || end > file_length {
+        if end > file_length {
             return Ok(false);
         }
         let example = Example { tokens: self.read(tokens_offset, length)?, prompt_length };
+        if example.tokens.iter().any(|&token| token as usize >= self.vocab_size) {
+            return Err(self.damaged());
+        }
         self.records.push(Record { example, held_out: header[2] != 0, states_offset });
         self.time_spent += Duration::from_millis(header[3].into());
         self.end = end;
@@ -147,6 +171,7 @@ impl Store {
         ];
         let words = [&header.map(|word| word as u32)[..], &example.tokens].concat();
         let record = [bytemuck::cast_slice(&words), states].concat();
+        self.file.seek(SeekFrom::Start(self.end)).writing(&self.path)?;
         self.file.write_all(&record).writing(&self.path)?;
         self.index_next_record(self.end + record.len() as u64).map(drop)
     }
@@ -158,10 +183,18 @@ impl Store {
         let halves: Vec<f16> = self.read(offset, self.state_bytes() / size_of::<f16>())?;
         let (top, hidden) = halves.split_at(halves.len() - self.hidden_values);
         let top: Vec<[u32; 2]> = bytemuck::pod_collect_to_vec(top);
-        Ok(State {
-            top: top.into_iter().map(|[token, logit]| (token, f32::from_bits(logit))).collect(),
-            hidden: hidden.to_f32_vec(),
-        })
+        let top: Vec<_> =
+            top.into_iter().map(|[token, logit]| (token, f32::from_bits(logit))).collect();
+        let is_possible =
+            |&(token, logit): &(u32, f32)| (token as usize) < self.vocab_size && logit.is_finite();
+        if !top.iter().all(is_possible) || !hidden.iter().all(|value| value.is_finite()) {
+            return Err(self.damaged());
+        }
+        Ok(State { top, hidden: hidden.to_f32_vec() })
+    }
+
+    fn damaged(&self) -> Error {
+        Error::file(&self.path, "these saved replies are damaged. Delete the file to start afresh.")
     }
 
     pub fn split(&self, held_out: bool) -> Vec<&Record> {

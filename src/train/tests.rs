@@ -12,13 +12,14 @@ use super::objective::{Objective, Sample};
 use super::recalibrate::recalibrate;
 use super::store::Store;
 use super::survey::Survey;
-use super::{Data, Job, openers, train};
+use super::{Coverage, Data, Job, openers, train};
 use crate::base::error::Error;
 use crate::base::math::dot;
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::draft::compact::file::HeadCard;
 use crate::draft::compact::shortlist::{Shortlist, Spread, context_cues};
+use crate::draft::store::{HeadsStore, Origin};
 use crate::engine::Engine;
 use crate::engine::request::Drafting;
 use crate::sample::top;
@@ -49,7 +50,7 @@ fn narrow_head() -> HeadCard {
 
 fn gather(engine: &mut Engine, data: &Data, folder: &Path, tokens: Option<usize>) -> Store {
     let goal = Goal { time: AMPLE, tokens, for_calibration: false, whole_job: AMPLE };
-    data.gather(engine, &[3], folder, &goal, &Watch::default()).unwrap()
+    data.gather(engine, &[3], folder, &goal, &Watch::default()).unwrap().store
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn a_torn_record_is_written_again_and_other_data_is_refused() {
     assert_eq!(gather(&mut engine, &data, folder.path(), Some(1)).records.len(), 23);
     assert_eq!(gather(&mut engine, &data, folder.path(), None).records.len(), 24);
     assert_refused(
-        Store::open(&folder.path().join("harvest.bin"), "another", 128),
+        Store::open(&folder.path().join("harvest.bin"), "another", 128, 384),
         &["another model or other data"],
     );
 }
@@ -137,9 +138,17 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         tokens: None,
         keep_data: false,
         width: 48,
+        store: None,
     };
     let path = job.out.join("heads.safetensors");
-    crate::base::output::write_atomically(&path, b"earlier").unwrap();
+    let earlier = std::fs::read(fixture("heads-v1/heads.safetensors")).unwrap();
+    crate::base::output::write_atomically(&path, &earlier).unwrap();
+    assert_refused(
+        train(&mut engine, &job, &Watch::default()).map(drop),
+        &["belongs to other heads"],
+    );
+    // As an earlier run with `--keep-data` leaves the folder.
+    std::fs::create_dir(job.out.join(super::WORK_FOLDER)).unwrap();
 
     let own = Arc::new(OnceLock::<Watch>::new());
     let canceller = Arc::clone(&own);
@@ -152,7 +161,7 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         train(&mut engine, &job, own.get_or_init(|| Watch::new(at_second_head))),
         Err(Error::Cancelled)
     ));
-    assert_eq!(std::fs::read(&path).unwrap(), b"earlier");
+    assert!(std::fs::read(&path).unwrap() == earlier);
 
     let (sender, labels) = std::sync::mpsc::channel();
     let trained =
@@ -272,4 +281,94 @@ fn the_written_out_gradient_is_the_slope_of_the_loss() {
         let slope = (ahead - behind) / (2.0 * step);
         assert!((slope / length - 1.0).abs() < 0.01, "{slope}, not {length}");
     }
+}
+
+#[test]
+fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    // These stand at other depths, so the held-out replies are read a second time for them.
+    let published = Some(fixture("tiny-qwen3/heads"));
+    let store = HeadsStore {
+        home: folder.path().join("home"),
+        identity: engine.identity().clone(),
+        published,
+    };
+    let mut run = |name: &str, chats: usize, time: Duration| {
+        let reply = "The full model then checks every draft. ".repeat(3);
+        let data = data(
+            folder.path(),
+            (0..chats).map(|number| format!(r#"{{"prompt": "Q{number}", "output": "{reply}"}}"#)),
+        );
+        let out = folder.path().join(name);
+        let job = Job {
+            data,
+            out,
+            time,
+            tokens: None,
+            keep_data: false,
+            width: 48,
+            store: Some(store.clone()),
+        };
+        train(&mut engine, &job, &Watch::default()).unwrap()
+    };
+    let default = || store.sets().unwrap().into_iter().find(|set| set.is_default).unwrap().id;
+
+    let good = run("good", 32, AMPLE);
+    let comparison = good.comparison.unwrap();
+    assert!(comparison.against == "published" && comparison.replies == 4, "{comparison:?}");
+    assert!(comparison.new_score > comparison.old_score && default() == good.id, "{comparison:?}");
+
+    let poor = run("poor", 2, AMPLE);
+    assert!(!poor.is_default && poor.verdict().starts_with("Too few replies"));
+    assert_eq!(default(), good.id);
+    let worse = super::Comparison { new_score: comparison.old_score / 2.0, ..comparison };
+    assert!(!worse.is_won());
+    assert!(
+        matches!(store.choose(&poor.id).unwrap().origin, Origin::Folder(_)) && default() == poor.id
+    );
+}
+
+#[test]
+fn calibration_refuses_a_folder_of_other_heads_before_any_work() {
+    let (compact, published) = (copy_of("heads-v1"), copy_of("tiny-llama3/heads"));
+    let busy = Watch::new(|progress| panic!("work began: {progress:?}"));
+    for heads in ["heads-v1", "tiny-qwen3/heads"] {
+        let mut engine = load(&options(&fixture("tiny-qwen3"), Some(&fixture(heads)))).unwrap();
+        let taken = if heads == "heads-v1" { published.path() } else { compact.path() };
+        for out in [taken, published.path()] {
+            let outcome = recalibrate(&mut engine, &Data::new(None), AMPLE, false, out, &busy);
+            assert_refused(outcome.map(drop), &["belongs to other heads"]);
+        }
+    }
+}
+
+#[test]
+fn chats_that_do_not_fit_are_counted() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let (long, huge) = ("\u{1}".repeat(1100), "\u{1}".repeat(100_000));
+    let chats = [("a", "b"), ("c", "d"), ("e", &long), (&long, "f"), (&huge, "g")];
+    let lines = chats.map(|(prompt, output)| {
+        serde_json::json!({"prompt": prompt, "output": output}).to_string()
+    });
+    let goal = Goal { time: AMPLE, tokens: None, for_calibration: false, whole_job: AMPLE };
+    let data = data(folder.path(), lines.into_iter());
+    let gathered = data.gather(&mut engine, &[3], folder.path(), &goal, &Watch::default()).unwrap();
+    let coverage = gathered.coverage.unwrap();
+    assert_eq!(coverage, Coverage { given: 5, used: 3, too_long: 2, cut: 1, ..coverage });
+    assert!(coverage.warnings()[0].starts_with("2 of the 5 chats were left out as too long"));
+}
+
+#[test]
+fn a_damaged_token_in_a_harvest_is_a_clear_error() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let data = short_chats(folder.path());
+    drop(gather(&mut engine, &data, folder.path(), Some(1)));
+    let path = folder.path().join("harvest.bin");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let first_token = bytes.iter().position(|&byte| byte == b'\n').unwrap() + 17;
+    bytes[first_token + 3] = 0x7f;
+    std::fs::write(&path, bytes).unwrap();
+    let goal = Goal { time: AMPLE, tokens: None, for_calibration: false, whole_job: AMPLE };
+    let outcome = data.gather(&mut engine, &[3], folder.path(), &goal, &Watch::default());
+    assert_refused(outcome.map(drop), &["harvest.bin", "damaged. Delete"]);
 }

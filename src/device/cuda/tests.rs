@@ -115,6 +115,7 @@ fn gpu_writes_the_data_that_heads_are_trained_on() {
         tokens: None,
         keep_data: false,
         width: 32,
+        store: None,
     };
     assert!(
         crate::train::train(&mut engine, &job, &Watch::default())

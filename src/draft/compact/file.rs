@@ -125,6 +125,13 @@ impl<'a> CompactFile<'a> {
         serialise(self.tensors.tensors(), card)
     }
 
+    pub fn has_same_weights(&self, other: &Self) -> bool {
+        let is_shared = |(name, tensor): (&str, TensorView)| {
+            other.tensors.tensor(name).is_ok_and(|own| own == tensor)
+        };
+        self.tensors.len() == other.tensors.len() && self.tensors.iter().all(is_shared)
+    }
+
     pub fn damaged(&self, problem: &str) -> Error {
         damaged(&self.path, &problem)
     }

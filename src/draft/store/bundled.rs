@@ -27,6 +27,10 @@ pub fn fingerprint_of(repo: &str) -> Result<Option<String>> {
         .map(|(file, _)| file.card.fingerprint))
 }
 
+pub fn fingerprints() -> Result<Vec<String>> {
+    Ok(all()?.into_iter().map(|(file, _)| file.card.fingerprint).collect())
+}
+
 fn all() -> Result<Vec<(CompactFile<'static>, usize)>> {
     BUNDLED
         .iter()

@@ -16,13 +16,21 @@ pub enum Kept {
 }
 
 impl Kept {
-    fn root(self, home: &Path) -> PathBuf {
+    pub(super) fn root(self, home: &Path) -> PathBuf {
         home.join(if self == Self::Trained { "heads" } else { "shortlisted" })
+    }
+
+    /// Whether `folder` stands where heads of this kind are kept.
+    pub fn is_kind_of(self, folder: &Path) -> bool {
+        folder.parent().is_some_and(|parent| parent.ends_with(self.root(Path::new(""))))
     }
 
     /// Where this model's new heads go.
     pub fn folder(self, home: &Path, identity: &Identity) -> PathBuf {
-        self.root(home).join(format!("{}-{}", identity.fingerprint, identity.variant))
+        let Identity { fingerprint, variant, .. } = identity;
+        let name =
+            if variant.is_empty() { fingerprint } else { &format!("{fingerprint}-{variant}") };
+        self.root(home).join(name)
     }
 
     pub fn own(self, home: &Path, identity: &Identity) -> Option<PathBuf> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Identity, Origin, bundled, check_own_depths};
+use super::{HeadsUsed, Identity, Kept, Kind, Origin, bundled, check_own_depths, id_of};
 use crate::base::error::{Error, IoContext, Result, refuse};
 use crate::base::remedy::Remedy;
 use crate::draft::Heads;
@@ -25,25 +25,37 @@ pub struct Loader<'a> {
 
 impl Loader<'_> {
     pub fn load(&self, origin: &Origin) -> Result<Heads> {
+        let (heads, id) = self.load_with_id(origin)?;
+        Ok(heads.named(HeadsUsed { id, origin: origin.to_string() }))
+    }
+
+    fn load_with_id(&self, origin: &Origin) -> Result<(Heads, String)> {
         let config = self.model.config();
         let folder = match origin {
-            Origin::None => return Ok(Heads::default()),
+            Origin::None => return Ok((Heads::default(), Kind::None.name().into())),
             Origin::Bundled => {
                 let file = bundled::find(&self.identity.fingerprint)?;
-                return file.map_or_else(|| Ok(Heads::default()), |file| self.compact(&file));
+                let heads =
+                    file.map_or_else(|| Ok(Heads::default()), |file| self.compact(&file))?;
+                return Ok((heads, Kind::Bundled.name().into()));
             }
             Origin::Own(depths) => {
                 let heads = LinearHeads::own(depths.len(), self.model)?;
-                return self.linear(depths.clone(), heads, Calibration::default());
+                return Ok((
+                    self.linear(depths.clone(), heads, Calibration::default())?,
+                    "own".into(),
+                ));
             }
             Origin::Folder(folder) => folder,
         };
         let compact_path = folder.join(compact::file::FILE);
         if compact_path.exists() {
             let bytes = std::fs::read(&compact_path).reading(&compact_path)?;
-            self.compact(&CompactFile::parse(&bytes, &compact_path)?)
+            Ok((self.compact(&CompactFile::parse(&bytes, &compact_path)?)?, id_of(&bytes)))
         } else if folder.join(published::WEIGHTS_FILE).exists() {
-            self.published(folder)
+            let is_calibrated_here = Kept::Shortlisted.is_kind_of(folder);
+            let kind = if is_calibrated_here { Kind::Calibrated } else { Kind::Published };
+            Ok((self.published(folder)?, kind.name().into()))
         } else if folder.join(exits::FILE).exists() {
             let Exits { base_model, fingerprint, depths, .. } = Exits::read(folder)?;
             if fingerprint != self.identity.fingerprint {
@@ -54,7 +66,7 @@ impl Loader<'_> {
                 LinearHeads::own(depths.len(), self.model)?,
                 Calibration::read(folder, depths.len())?,
             );
-            self.linear(depths, heads, calibration)
+            Ok((self.linear(depths, heads, calibration)?, Kind::Calibrated.name().into()))
         } else {
             let (compact, published) = (compact::file::FILE, published::WEIGHTS_FILE);
             Err(Error::file(

@@ -3,11 +3,15 @@
 pub mod bundled;
 mod kept;
 mod loader;
+mod user;
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::kept::Kept;
 pub use self::loader::Loader;
+pub use self::user::{HeadsSet, HeadsStore, Kind, id_of};
 use super::compact;
 use super::linear;
 use super::linear::exits::{self, Exits};
@@ -53,6 +57,15 @@ pub enum Origin {
     /// The model's own output head, at these depths.
     Own(Vec<usize>),
     Folder(PathBuf),
+}
+
+/// Which heads drafted a reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeadsUsed {
+    /// As `dssd heads` lists them, or `own`.
+    pub id: String,
+    /// Their folder, or what they are if they have none.
+    pub origin: String,
 }
 
 impl Origin {

@@ -68,11 +68,7 @@ impl App {
                 return self.load(options);
             }
             Action::Load(options) => return self.load(options),
-            Action::UseHeads(name) => {
-                let options = LoadOptions { heads: Some(name.clone()), ..state.options() };
-                settings.heads.insert(options.model.clone(), name);
-                return self.load(options);
-            }
+            Action::UseHeads(id) => Task::UseHeads(id),
             Action::Describe(Some(model)) => {
                 let options = on_this_machine(model);
                 state.error = None;
@@ -132,7 +128,7 @@ impl App {
     }
 
     fn load(&mut self, mut options: LoadOptions) -> Result<()> {
-        let Self { settings, state, .. } = self;
+        let state = &mut self.state;
         if !state.can_change_model() {
             refuse!(
                 "the model is busy with a long job. Stop that first, and then choose the model."
@@ -142,7 +138,6 @@ impl App {
         if let Ok(Location::Path(path)) = options.location() {
             options.model = std::path::absolute(&path).unwrap_or(path).to_string_lossy().into();
         }
-        options.heads = options.heads.or_else(|| settings.picked_heads(&options.model));
         (state.wanted, state.dialog, state.focus) = (options.clone(), None, Some(Field::Composer));
         self.start_with(options, Task::Load);
         Ok(())
@@ -151,12 +146,7 @@ impl App {
     pub fn hear(&mut self, update: Update) {
         let activity = self.state.activity;
         match &update {
-            Update::Model(Some(model)) => {
-                self.settings.remember(model);
-                if model.options.heads.is_none() {
-                    self.settings.heads.remove(&model.options.model);
-                }
-            }
+            Update::Model(Some(model)) => self.settings.remember(model),
             Update::Crashed => return self.recover(activity),
             _ => {}
         }

@@ -111,20 +111,21 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     assert!(
         window.shows("6 layers and 3 exit heads") && window.shows("Plot: How often the new heads")
     );
-    let in_use = |window: &mut Window| {
-        let choices = &window.app().state.model.as_ref().unwrap().heads;
-        let name = &choices.iter().find(|choice| choice.is_in_use).unwrap().name;
-        std::fs::read(Path::new(name).join("heads.safetensors")).ok()
+    assert!(window.shows("are now this model's default"));
+    let ids = |window: &mut Window| {
+        let choices = window.app().state.model.clone().unwrap().heads;
+        let in_use = choices.iter().find(|choice| choice.is_in_use).unwrap().id.clone();
+        (in_use, choices.into_iter().map(|choice| choice.id).collect::<Vec<_>>())
     };
-    let first = in_use(&mut window);
     window.click("Start training");
-    assert_ne!(in_use(&mut window), first);
-    window.click("Trained here, the time before");
-    assert!(first.is_some() && in_use(&mut window) == first);
+    let (in_use, all) = ids(&mut window);
+    assert!(all.len() == 3 && in_use == all[0] && window.shows("new heads"));
+    window.click_containing(&format!("Trained here, {}", all[1]));
+    assert_eq!(ids(&mut window).0, all[1]);
 
     window.click("No exit heads");
     let saved = Settings::from_json(Some(window.app().settings.to_json()));
-    assert_eq!(in_use(&mut Window::open_at(saved, home.path())), None);
+    assert_eq!(ids(&mut Window::open_at(saved, home.path())).0, "none");
 }
 
 #[test]

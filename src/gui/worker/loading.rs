@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{ModelInfo, Reporter, Update, heads_list, model_list};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
-use crate::draft::store::{Kept, Origin};
+use crate::draft::store::HeadsStore;
 use crate::engine::{Engine, LoadOptions};
 use crate::gui::chat::Author;
 use crate::hub::Hub;
@@ -87,6 +87,11 @@ impl EngineSlot {
     }
 }
 
+/// Where the window trains. The heads themselves end in the store.
+pub fn training_folder(store: &HeadsStore) -> PathBuf {
+    store.folder().join("training")
+}
+
 pub fn author_of(engine: &Engine) -> Author {
     Author {
         model: engine.identity().name.clone(),
@@ -97,23 +102,24 @@ pub fn author_of(engine: &Engine) -> Author {
 }
 
 impl Loaded {
-    pub fn heads_folder(&self, kind: Kept, hub: &Hub) -> Result<PathBuf> {
-        match &hub.data_home {
-            Some(home) => Ok(kind.folder(home, self.engine.identity())),
+    pub fn heads_store(&self, hub: &Hub) -> Result<HeadsStore> {
+        match self.options.heads_store(self.engine.identity(), hub) {
+            Some(store) => Ok(store),
             None => refuse!("there is no home folder to keep heads in. Set DSSD_HOME to one."),
         }
     }
 
-    /// They are now the model's default, so its options need name none.
-    pub fn use_new_heads(&mut self, folder: PathBuf) -> Result<()> {
-        self.engine.use_heads(Origin::Folder(folder))?;
+    /// Loads a set from the store and makes it the default, so that the options need name none.
+    pub fn use_heads(&mut self, id: &str, hub: &Hub) -> Result<()> {
+        let store = self.heads_store(hub)?;
+        self.engine.use_heads(store.choose(id)?.origin)?;
         self.options.heads = None;
         Ok(())
     }
 
     fn describe(&self, hub: &Hub) -> ModelInfo {
         let Self { options, engine } = self;
-        let trained = self.heads_folder(Kept::Trained, hub);
+        let store = self.heads_store(hub).ok();
         ModelInfo {
             options: options.clone(),
             author: author_of(engine),
@@ -121,11 +127,12 @@ impl Loaded {
             context: engine.context(),
             most_context: engine.model().config().max_positions,
             can_think: engine.encoder().can_think(),
-            heads: heads_list::choices(options, engine, hub),
+            heads: heads_list::choices(store.as_ref(), engine),
             draft_model: engine.draft_model().clone(),
             heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
             calibration: engine.heads().calibration().clone(),
-            can_resume_training: trained.is_ok_and(|folder| forecast::can_resume(&folder)),
+            can_resume_training: store
+                .is_some_and(|store| forecast::can_resume(&training_folder(&store))),
             notes: engine.notes(),
         }
     }

@@ -5,22 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::heads_list::previous_folder;
-use super::loading::EngineSlot;
+use super::loading::{EngineSlot, training_folder};
 use super::reply::{self, Question};
 use super::{Description, Job, Update, model_list};
 use crate::base::error::Result;
-use crate::base::output::{write_atomically, write_json};
+use crate::base::output::write_json;
 use crate::bench::compare::Case;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
-use crate::draft::store::Kept;
+use crate::draft::store::{Kept, Kind};
 use crate::engine::LoadOptions;
 use crate::engine::encoder::Framing;
 use crate::engine::request::{Drafting, Request};
 use crate::gui::chat::{Answer, Turn};
 use crate::hub::catalogue::DRAFT_MODEL;
-use crate::hub::heads::COMPACT_FILE;
 use crate::inspect::lens;
 use crate::inspect::report::Machine;
 use crate::sample::SamplingOptions;
@@ -48,6 +46,8 @@ pub enum Task {
     Describe,
     Train(Duration),
     Shortlist,
+    /// Makes the set with this id the model's default.
+    UseHeads(String),
     Serve(u16, http::Settings),
     Tune(Goal, Drafting),
     #[cfg(test)]
@@ -109,9 +109,17 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
         Task::Shortlist => {
             let hub = slot.hub.clone();
             let loaded = slot.require(options, reporter)?;
-            let (out, data) = (loaded.heads_folder(Kept::Shortlisted, &hub)?, Data::new(None));
+            let store = loaded.heads_store(&hub)?;
+            let (out, data) =
+                (Kept::Shortlisted.folder(&store.home, &store.identity), Data::new(None));
             recalibrate(&mut loaded.engine, &data, SHORTLIST_TIME, true, &out, &reporter.watch)?;
-            loaded.use_new_heads(out)
+            loaded.use_heads(Kind::Calibrated.name(), &hub)
+        }
+        Task::UseHeads(id) => {
+            let hub = slot.hub.clone();
+            slot.require(options, reporter)?.use_heads(id, &hub)?;
+            slot.list_models(options, reporter);
+            Ok(())
         }
         Task::Serve(port, settings) => {
             let server = Server::bind(None, *port, settings.clone())?;
@@ -144,21 +152,24 @@ fn describe(slot: &mut EngineSlot, Job { options, reporter, .. }: &Job) -> Resul
 fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &Job) -> Result<()> {
     let hub = slot.hub.clone();
     let loaded = slot.require(options, reporter)?;
-    let out = loaded.heads_folder(Kept::Trained, &hub)?;
-    let replaced = std::fs::read(out.join(COMPACT_FILE)).ok();
+    let store = loaded.heads_store(&hub)?;
     let training = train::Job {
         width: train::DEFAULT_WIDTH,
         data: Data::new(None),
-        out: out.clone(),
+        out: training_folder(&store),
+        store: Some(store),
         time,
         tokens: None,
         keep_data: false,
     };
-    train::train(&mut loaded.engine, &training, &reporter.watch)?;
-    if let Some(bytes) = replaced {
-        write_atomically(&previous_folder(&out).join(COMPACT_FILE), &bytes)?;
+    let trained = train::train(&mut loaded.engine, &training, &reporter.watch)?;
+    if trained.store_error.is_none() {
+        std::fs::remove_dir_all(&training.out).ok();
     }
-    loaded.use_new_heads(out)?;
+    if trained.is_default {
+        loaded.use_heads(&trained.id, &hub)?;
+    }
+    reporter.send(Update::Notice(trained.verdict()));
     slot.list_models(options, reporter);
     Ok(())
 }

@@ -43,6 +43,8 @@ struct Answer {
     choices: Vec<Choice>,
     unfinished: usize,
     usage: Usage,
+    /// The id of the heads that drafted, once a reply has ended. Their folder is not the client's to see.
+    heads_used: Option<String>,
     notices: UnboundedReceiver<Notice>,
     watch: Watch,
 }
@@ -139,6 +141,7 @@ impl Answer {
             choices: (0..count).map(|index| Choice::new(index, &asked)).collect(),
             unfinished: count,
             usage: Usage::default(),
+            heads_used: None,
             notices,
             watch,
         }
@@ -151,6 +154,7 @@ impl Answer {
 
     fn count_ended(&mut self, index: usize, reply: &Reply) {
         self.usage.add(reply, &self.choices[index], index.is_multiple_of(self.replies_per_prompt));
+        self.heads_used = reply.heads_used.as_ref().map(|heads| heads.id.clone());
         self.unfinished -= 1;
     }
 
@@ -162,6 +166,9 @@ impl Answer {
         };
         let mut body = json!({"id": self.id, "object": object, "created": self.created, "model": self.shared.model});
         body["choices"] = choices.into();
+        if let Some(id) = &self.heads_used {
+            body["heads_used"] = json!({"id": id});
+        }
         body
     }
 
@@ -225,8 +232,8 @@ impl Answer {
             }
             Notice::End(index, reply) => {
                 let choice = self.choices[index].last_chunk(&reply);
-                chunks.push(self.chunk(choice));
                 self.count_ended(index, &reply);
+                chunks.push(self.chunk(choice));
                 if self.unfinished == 0 && self.include_usage {
                     let mut totals = self.envelope(true, Vec::new());
                     totals["usage"] = self.usage.to_json();
