@@ -56,7 +56,18 @@ impl Recording {
 
     #[cfg(any(test, feature = "gui"))]
     pub fn open(path: &std::path::Path) -> Result<Self> {
-        crate::base::files::read_versioned(path, "recording", VERSION)
+        let recording: Self = crate::base::files::read_versioned(path, "recording", VERSION)?;
+        let is_possible = |take: &Take| {
+            take.reply.heads.len() <= recording.layers
+                && take.events.iter().all(|(seconds, _)| (0.0..1e7).contains(seconds))
+        };
+        if recording.layers > crate::weights::config::MOST_LAYERS
+            || !recording.takes.iter().all(is_possible)
+        {
+            let problem = "this recording holds a number that no run gives. Make it again.";
+            return Err(crate::base::error::Error::file(path, problem));
+        }
+        Ok(recording)
     }
 }
 

@@ -78,8 +78,9 @@ impl Chart {
         let marks = || self.series.iter().flat_map(|series| &series.marks);
         let extent = |values: &mut dyn Iterator<Item = f64>| {
             let [low, high] = values
+                .filter(|value| value.is_finite())
                 .fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)]);
-            if low > high { [0.0, 1.0] } else { [low, high.max(low + 0.01)] }
+            if low > high { [0.0, 1.0] } else { [low, high.max(low + 0.01 * low.abs().max(1.0))] }
         };
         let [left, right] = extent(&mut marks().map(|mark| mark.x));
         let [low, high] = extent(&mut marks().flat_map(|mark| mark.span.unwrap_or([mark.y; 2])));

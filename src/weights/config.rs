@@ -11,6 +11,9 @@ use super::rope::{RopeScaling, StoredRope};
 use crate::base::error::{Error, Result};
 use crate::base::files::{read_json, read_optional_json};
 
+/// No model is deeper.
+pub const MOST_LAYERS: usize = 1024;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub architecture: Architecture,
@@ -188,7 +191,7 @@ impl Config {
         let kv_heads = stored.num_key_value_heads.unwrap_or(stored.num_attention_heads);
         let head_dim = stored.head_dim.or(architecture.defaults.head_dim);
         let head_dim = head_dim.unwrap_or(stored.hidden_size / stored.num_attention_heads);
-        let layers = size("num_hidden_layers", stored.num_hidden_layers, 1024)?;
+        let layers = size("num_hidden_layers", stored.num_hidden_layers, MOST_LAYERS as u32)?;
         let uses_rope = stored.uses_rope(architecture, layers)?;
         let attention_bias = stored.attention_bias == Some(true) && !architecture.has_qkv_biases;
         let recommended_sampling = generation.recommended_sampling();

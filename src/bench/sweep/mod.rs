@@ -7,9 +7,10 @@ mod verdict;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::gain::SourceGain;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::files::read_versioned;
 
 /// Version 2 allows null for a speedup that could not be timed. A run with none stays at version 1.
@@ -112,7 +113,18 @@ pub struct TimeShares {
 
 impl Sweep {
     pub fn open(path: &Path) -> Result<Self> {
-        read_versioned(path, "saved run", VERSION)
+        let sweep: Self = read_versioned(path, "saved run", VERSION)?;
+        let is_share = |share: f32| (0.0..=1.0).contains(&share);
+        let is_possible = |setting: &Setting| {
+            setting.accuracy.is_none_or(is_share) && has_only_plausible_numbers(&json!(setting))
+        };
+        if !sweep.settings.iter().all(is_possible) {
+            return Err(Error::file(
+                path,
+                "this saved run holds a number that no run gives. Make it again.",
+            ));
+        }
+        Ok(sweep)
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Setting> {
@@ -146,6 +158,16 @@ impl Sweep {
     fn lowest_version(&self) -> u64 {
         let is_whole = self.settings.iter().all(|setting| !setting.by_prompt.contains(&None));
         if is_whole { 1 } else { VERSION }
+    }
+}
+
+/// A plot cannot lay out an axis whose ends are too far apart.
+fn has_only_plausible_numbers(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.as_f64().is_some_and(|number| number.abs() <= 1e12),
+        Value::Array(items) => items.iter().all(has_only_plausible_numbers),
+        Value::Object(fields) => fields.values().all(has_only_plausible_numbers),
+        _ => true,
     }
 }
 

@@ -13,12 +13,11 @@ use super::saved::{Chat, Turn};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{MIB, read_text};
 use crate::base::output::write_atomically_with;
+use crate::weights::config::MOST_LAYERS;
 
 const VERSION: u64 = 1;
 const FILE_LIMIT: u64 = 512 * MIB;
 const HEADER_LIMIT: u64 = MIB;
-/// No model is deeper, and the views size themselves by these counts.
-const MOST_LAYERS: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
