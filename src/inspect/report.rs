@@ -100,6 +100,9 @@ impl ModelReport {
     }
 }
 
+/// Small, because people inspect a model when memory is short.
+const RAM_TEST_BYTES: usize = 64 << 20;
+
 impl Machine {
     /// `--vram` is taken as given, so that one can plan for a GPU that is not here.
     pub fn survey(options: &LoadOptions) -> Result<Self> {
@@ -108,9 +111,8 @@ impl Machine {
         let room = options.room(&gpu);
         // The test needs memory of its own, and must not be what runs the machine out of it.
         let mut of_ram = None;
-        if memory.free > 2 * BANDWIDTH_TEST_BYTES as u64 {
-            of_ram =
-                Some(DeviceChoice::Cpu.host(&processor)?.read_bandwidth(BANDWIDTH_TEST_BYTES)?);
+        if memory.free > 2 * RAM_TEST_BYTES as u64 {
+            of_ram = Some(DeviceChoice::Cpu.host(&processor)?.read_bandwidth(RAM_TEST_BYTES)?);
         }
         Ok(Self {
             dssd: env!("CARGO_PKG_VERSION"),
