@@ -187,6 +187,32 @@ fn trained_heads_are_found_again_without_a_flag() {
 }
 
 #[test]
+fn heads_are_listed_switched_and_removed_and_each_reply_names_its_own() {
+    let home = tempfile::tempdir().unwrap();
+    let out = home.path().join("out");
+    let ask = |flags: &str, rest: &[&str]| {
+        json(dssd(&format!("{flags} --json"), rest, home.path()).output().unwrap())
+    };
+    let model = ["--model", "tests/fixtures/tiny-qwen3"];
+    let drafted_by = || ask("generate Hello --max-tokens 2", &model)["heads_used"]["id"].clone();
+    let id = ask(&format!("train --minutes 0.01 --out {}", out.display()), &model)["id"].clone();
+    assert_eq!(drafted_by(), id);
+
+    let listed = ask("heads use none", &model);
+    let sets = &listed["models"][0]["sets"];
+    assert!(
+        sets[0]["id"] == id
+            && sets[0]["heads"][0]["agreement"].is_number()
+            && sets[1]["in_use"] == true
+    );
+    assert_eq!(drafted_by(), "none");
+    ask("heads use", &[id.as_str().unwrap()]);
+    assert_eq!(drafted_by(), id);
+    ask("heads remove", &[id.as_str().unwrap()]);
+    assert!(drafted_by() == "none" && out.join("heads.safetensors").exists());
+}
+
+#[test]
 fn failures_exit_1_and_bad_usage_exits_2() {
     assert_fails(run("generate --model no-such-model Hello", &[]), 1, "no-such-model");
     assert_fails(run("generate --json Hello", &[]), 1, "HF_HUB_OFFLINE");

@@ -65,8 +65,8 @@ pub struct Reply {
     pub tokens: Vec<Token>,
     pub stats: Stats,
     pub heads: Vec<DrafterReport>,
-    /// Absent if no heads could draft.
-    #[serde(default)]
+    /// Only a recording from an earlier release lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heads_used: Option<HeadsUsed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft_model: Option<DrafterReport>,

@@ -156,7 +156,11 @@ impl<'a> Sequence<'a> {
                 text: tokens.iter().map(|token| token.text.as_str()).collect(),
                 prompt_ids: decoder.tokens[..prompt_length].to_vec(),
                 stop_reason,
-                heads_used: (!heads.is_empty()).then(|| heads_used.clone()),
+                heads_used: Some(if heads.is_empty() {
+                    HeadsUsed::default()
+                } else {
+                    heads_used.clone()
+                }),
                 heads,
                 draft_model: reports(|source| source == Source::DraftModel).pop(),
                 tokens,

@@ -82,7 +82,7 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
         _ if script.lock().unwrap().hidden.contains(&name) => return head(404, 0, String::new()),
         _ => {}
     }
-    if target.starts_with("/api/models/") {
+    if target.starts_with("/api/models/") && !matches!(fault, Fault::Everything(_)) {
         let names = [1, 2].map(|part| serde_json::json!({"rfilename": format!("tiny-llama3-0000{part}-of-00002.gguf")}));
         let listing = serde_json::json!({"siblings": names}).to_string();
         head(200, listing.len(), String::new())?;

@@ -294,7 +294,7 @@ fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
         published,
     };
     let mut run = |name: &str, chats: usize, time: Duration| {
-        let reply = "The full model then checks every draft. ".repeat(3);
+        let reply = "The full model then checks every draft. ".repeat(5);
         let data = data(
             folder.path(),
             (0..chats).map(|number| format!(r#"{{"prompt": "Q{number}", "output": "{reply}"}}"#)),

@@ -60,12 +60,18 @@ pub enum Origin {
 }
 
 /// Which heads drafted a reply.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeadsUsed {
     /// As `dssd heads` lists them, or `own`.
     pub id: String,
     /// Their folder, or what they are if they have none.
     pub origin: String,
+}
+
+impl Default for HeadsUsed {
+    fn default() -> Self {
+        Self { id: Kind::None.name().into(), origin: Origin::None.to_string() }
+    }
 }
 
 impl Origin {
