@@ -57,6 +57,10 @@ mod cli;
 mod gui;
 
 #[cfg(test)]
+mod parsers;
+#[cfg(fuzzing)]
+pub mod parsers;
+#[cfg(test)]
 mod testing;
 
 use std::process::ExitCode;

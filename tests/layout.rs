@@ -9,7 +9,7 @@ fn sources() -> impl Iterator<Item = (PathBuf, String, String)> {
         let path = file.into_path();
         let module = Path::new(path.iter().nth(1)?).file_stem()?.to_str()?.to_owned();
         let is_test = path.iter().any(|part| part == "tests" || part == "tests.rs");
-        let is_root = ["lib", "main", "testing"].contains(&module.as_str());
+        let is_root = ["lib", "main", "parsers", "testing"].contains(&module.as_str());
         let source = std::fs::read_to_string(&path).ok().filter(|_| !is_test && !is_root)?;
         Some((path, module, source))
     })

@@ -24,6 +24,8 @@ use egui::{CentralPanel, Event, Popup, Ui};
 
 use self::actions::Action;
 use self::chat::{Conversation, Store};
+#[cfg(any(test, fuzzing))]
+pub use self::chat::{read_chat, read_recording};
 use self::files::{Browse, Picker};
 pub use self::frame_time::time_frames;
 use self::settings::Settings;

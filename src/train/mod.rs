@@ -270,3 +270,11 @@ fn clear_work(work: &Path, keep_data: bool) -> Result<()> {
         paths.filter(|path| path.extension().is_some_and(|kind| kind == "safetensors"));
     checkpoints.try_for_each(|path| std::fs::remove_file(&path).writing(&path))
 }
+
+/// Reads all of a harvest that holds the final state alone.
+#[cfg(any(test, fuzzing))]
+pub fn survey_harvest(path: &Path, model: &crate::model::Model) -> Result<()> {
+    let Config { hidden_size, vocab_size, .. } = *model.config();
+    let store = Store::open(path, "sample", hidden_size, vocab_size)?;
+    [false, true].iter().try_for_each(|&held_out| Survey::new(&store, held_out, model).map(drop))
+}

@@ -18,3 +18,19 @@ pub use self::reply_view::{Fate, ReplyView, Row};
 pub use self::saved::{Answer, Author, Chat, Figures, Setup, Turn};
 pub use self::store::{Command, News, Store};
 pub use self::turn_view::{Pane, Run, SideLayout, TurnView};
+
+/// Opens a chat as the window does, and exports it.
+#[cfg(any(test, fuzzing))]
+pub fn read_chat(path: &std::path::Path) -> crate::base::error::Result<()> {
+    file::Header::read(path)?;
+    Conversation::new(CopyId::default(), None, file::read(path)?).snapshot().to_markdown();
+    Ok(())
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn read_recording(path: &std::path::Path) -> crate::base::error::Result<()> {
+    Conversation::of_recording(crate::bench::recording::Recording::open(path)?)
+        .snapshot()
+        .to_markdown();
+    Ok(())
+}
