@@ -72,6 +72,17 @@ pub trait Device: Send + Sync {
         Ok(())
     }
 
+    /// The seconds that the device takes over `work`.
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+        let start = std::time::Instant::now();
+        work().map(|()| start.elapsed().as_secs_f64())
+    }
+
+    /// Changes whenever the device's results could: with the card, the driver or the kernels.
+    fn signature(&self) -> String {
+        self.describe()
+    }
+
     /// Measures how many bytes a second the device can read, which is the ceiling on decoding. The
     /// test takes about `bytes` of memory.
     fn read_bandwidth(&self, bytes: usize) -> Result<f64>;

@@ -43,6 +43,8 @@ inline std::map<std::string, Kernel> kernels;
       threads, sizeof(Arguments), [](const void* args) { name(*static_cast<const Arguments*>(args)); }}; \
   static void name(const Arguments args)
 
+#define KERNEL_FITTING(name, threads, blocks, Arguments) KERNEL(name, threads, Arguments)
+
 inline void __syncthreads() { threads::stop(threads::AT_BARRIER); }
 inline void __threadfence() {}
 
@@ -63,6 +65,9 @@ inline uint32_t atomicInc(uint32_t* counter, uint32_t most) {
   return old;
 }
 
+inline uint32_t atomicAdd(uint32_t* counter, uint32_t more) { return (*counter += more) - more; }
+
+inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {

@@ -12,7 +12,7 @@ use super::kernel::{Element, GROUP, Line, Product};
 use super::lanes::LANES;
 use super::lines::{Arena, Lines};
 use super::pool::Disjoint;
-use super::tiles::Tiling;
+use super::tiles::{TILE, Tiling};
 use super::window::{Merge, Window};
 use crate::base::error::Result;
 use crate::base::math::{add_scaled, sigmoid};
@@ -216,8 +216,9 @@ impl Matrix {
     }
 
     /// Plain weights as a GPU takes them: f16, in lines of `[output][2 inputs]`, less any scales.
+    /// Zeros fill the last tile.
     pub fn to_f16_pairs(&self, processor: &Processor) -> Vec<f16> {
-        let per_panel = self.inputs.next_multiple_of(2) * LANES;
+        let per_panel = self.inputs.next_multiple_of(TILE) * LANES;
         let mut halves = vec![f16::ZERO; 2 * self.groups() * per_panel];
         let targets = Disjoint::new(&mut halves);
         processor.pool.run(2 * self.groups(), &|panel| {

@@ -10,6 +10,7 @@ use crate::weights::rope::Rope;
 /// As `kernels/attention.cuh` has them.
 const SEGMENT: usize = 128;
 pub const MOST_HEAD_DIM: usize = 256;
+const MOST_QUERIES: usize = 8;
 /// How many blocks share one query's context.
 const MOST_SPLITS: usize = 16;
 
@@ -64,6 +65,11 @@ impl Attention for GpuAttention {
         }
         let segments = self.size.positions.div_ceil(SEGMENT);
         let splits = segments.min(MOST_SPLITS);
+        let (rows, sharing) = (step.rows.len(), query_heads / kv_heads);
+        let block_heads = sharing.min(MOST_QUERIES);
+        let is_one_run = step.places[step.rows.clone()]
+            .is_sorted_by(|a, b| a.sequence == b.sequence && a.position < b.position);
+        let block_rows = if is_one_run { MOST_QUERIES / block_heads } else { 1 };
         let arguments = launch::Attention {
             qkv: qkv.address(),
             places: self.places.at(step.rows.start),
@@ -80,15 +86,19 @@ impl Attention for GpuAttention {
             segments: segments as u32,
             splits: splits as u32,
             eps: norm_eps,
+            rows: rows as u32,
+            block_rows: block_rows as u32,
+            block_heads: block_heads as u32,
+            padding: 0,
         };
-        let rows = step.rows.len();
         self.gpu.push(Launch::new(
             "rotate_and_store",
             rows * (query_heads + kv_heads),
             WARP,
             arguments,
         ));
-        self.gpu.push(Launch::new("attend", rows * query_heads * splits, SEGMENT, arguments));
+        let blocks = rows.div_ceil(block_rows) * kv_heads * sharing.div_ceil(block_heads) * splits;
+        self.gpu.push(Launch::new("attend", blocks, SEGMENT, arguments));
         Ok(())
     }
 }

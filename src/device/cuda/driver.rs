@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use serde::Serialize;
 
+use super::api::{Api, Handle, Status};
 use super::launch::Launch;
 use crate::base::error::{Error, Result};
 
-const PTX: &str = concat!(include_str!("kernels/kernels.ptx"), "\0");
+pub const PTX: &str = concat!(include_str!("kernels/kernels.ptx"), "\0");
 /// The CUDA version of the compiler that made the PTX, as the driver counts them.
 const OLDEST_DRIVER: i32 = 12_040;
 const OLDEST_CAPABILITY: [i32; 2] = [7, 5];
-pub const NO_DRIVER: &str = "no NVIDIA driver is installed";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GpuInfo {
@@ -36,45 +36,29 @@ impl GpuInfo {
 /// The first GPU, with our kernels and one stream.
 pub struct Driver {
     pub info: GpuInfo,
-    device: sys::CUdevice,
-    context: sys::CUcontext,
-    module: sys::CUmodule,
-    stream: sys::CUstream,
-    functions: HashMap<&'static str, sys::CUfunction>,
-    graphs: Vec<sys::CUgraphExec>,
+    api: Api,
+    device: i32,
+    context: Handle,
+    module: Handle,
+    stream: Handle,
+    functions: HashMap<&'static str, Handle>,
+    graphs: Vec<Handle>,
+    /// They mark the start and the end of what is timed.
+    events: [Handle; 2],
 }
 
 // SAFETY: handles belong to the context, not to a thread, and `call` makes the context current.
 unsafe impl Send for Driver {}
 
-fn check(status: CUresult) -> Result<()> {
-    let problem = match status {
-        CUresult::CUDA_SUCCESS => return Ok(()),
-        CUresult::CUDA_ERROR_NO_DEVICE => "the NVIDIA driver finds no GPU",
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            "the GPU is out of memory. Close other programs on it, or use a smaller context or \
-             precision"
-        }
-        _ => &format!(
-            "the GPU failed or was lost ({status:?}). Check it with nvidia-smi, and restart dssd"
-        ),
-    };
-    Err(Error::Gpu(problem.to_owned()))
-}
-
 impl Driver {
     pub fn open() -> Result<Self> {
+        let api = Api::load()?;
         let unusable = |problem: String| Err(Error::Gpu(problem));
         let (mut version, mut device, mut name, mut capability) = (0, 0, [0u8; 256], [0; 2]);
+        let mut events = [null_mut(); 2];
         let (mut context, mut stream, mut free, mut total) = (null_mut(), null_mut(), 0, 0);
-        // SAFETY: the library is present before anything in it is called, and new enough before
-        // any recent function is. Every pointer is to a local of the type that the call fills.
-        unsafe {
-            if !sys::is_culib_present() {
-                return unusable(NO_DRIVER.into());
-            }
-            check(sys::cuDriverGetVersion(&mut version))?;
-        }
+        // SAFETY: every pointer here is to a local of the type that the call fills.
+        unsafe { (api.cuDriverGetVersion)(&mut version) }.check()?;
         let driver = format!("{}.{}", version / 1000, version % 1000 / 10);
         if version < OLDEST_DRIVER {
             return unusable(format!(
@@ -83,20 +67,22 @@ impl Driver {
         }
         // SAFETY: as above.
         unsafe {
-            check(sys::cuInit(0))?;
-            check(sys::cuDeviceGet(&mut device, 0))?;
-            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+            (api.cuInit)(0).check()?;
+            (api.cuDeviceGet)(&mut device, 0).check()?;
+            (api.cuDeviceGetName)(name.as_mut_ptr().cast(), name.len() as i32, device).check()?;
             let [major, minor] = &mut capability;
-            check(sys::cuDeviceGetAttribute(
+            (api.cuDeviceGetAttribute)(
                 major,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32,
                 device,
-            ))?;
-            check(sys::cuDeviceGetAttribute(
+            )
+            .check()?;
+            (api.cuDeviceGetAttribute)(
                 minor,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as u32,
                 device,
-            ))?;
+            )
+            .check()?;
         }
         let name =
             CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
@@ -108,17 +94,18 @@ impl Driver {
         }
         // SAFETY: as above.
         unsafe {
-            check(sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
-            check(sys::cuCtxSetCurrent(context))?;
-            check(sys::cuStreamCreate(
-                &mut stream,
-                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32,
-            ))?;
-            check(sys::cuMemGetInfo_v2(&mut free, &mut total))?;
+            (api.cuDevicePrimaryCtxRetain)(&mut context, device).check()?;
+            (api.cuCtxSetCurrent)(context).check()?;
+            (api.cuStreamCreate)(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)
+                .check()?;
+            events.iter_mut().try_for_each(|event| (api.cuEventCreate)(event, 0).check())?;
+            (api.cuMemGetInfo_v2)(&mut free, &mut total).check()?;
         }
         let (vram_free_bytes, vram_total_bytes) = (free as u64, total as u64);
         Ok(Self {
             info: GpuInfo { name, driver, compute_capability, vram_free_bytes, vram_total_bytes },
+            api,
+            events,
             device,
             context,
             module: null_mut(),
@@ -128,9 +115,9 @@ impl Driver {
         })
     }
 
-    fn call(&self, call: impl FnOnce() -> CUresult) -> Result<()> {
+    fn call(&self, call: impl FnOnce() -> Status) -> Result<()> {
         // SAFETY: the context is retained for as long as `self` lives.
-        check(unsafe { sys::cuCtxSetCurrent(self.context) }).and_then(|()| check(call()))
+        unsafe { (self.api.cuCtxSetCurrent)(self.context) }.check().and_then(|()| call().check())
     }
 
     /// Zeroed memory.
@@ -138,39 +125,66 @@ impl Driver {
         let mut address = 0;
         // SAFETY: the first call fills a local, and the second covers what the first allocated.
         unsafe {
-            self.call(|| sys::cuMemAlloc_v2(&mut address, bytes.max(1)))?;
-            self.call(|| sys::cuMemsetD8Async(address, 0, bytes, self.stream))?;
+            self.call(|| (self.api.cuMemAlloc_v2)(&mut address, bytes.max(1)))?;
+            self.call(|| (self.api.cuMemsetD8Async)(address, 0, bytes, self.stream))?;
         }
         Ok(address)
     }
 
     pub fn free(&self, address: u64) -> Result<()> {
         // SAFETY: the driver checks the address, and nothing on the stream still uses it.
-        self.wait().and(self.call(|| unsafe { sys::cuMemFree_v2(address) }))
+        self.wait().and(self.call(|| unsafe { (self.api.cuMemFree_v2)(address) }))
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the driver has staged pageable memory by the time that it returns.
         self.call(|| unsafe {
-            sys::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.stream)
+            (self.api.cuMemcpyHtoDAsync_v2)(
+                address,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                self.stream,
+            )
         })
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the copy has ended before `bytes` is given back.
         self.call(|| unsafe {
-            sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), self.stream)
+            (self.api.cuMemcpyDtoHAsync_v2)(
+                bytes.as_mut_ptr().cast(),
+                address,
+                bytes.len(),
+                self.stream,
+            )
         })
         .and(self.wait())
     }
 
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
-        self.call(|| unsafe { sys::cuStreamSynchronize(self.stream) })
+        self.call(|| unsafe { (self.api.cuStreamSynchronize)(self.stream) })
+    }
+
+    /// `event` is 0 for the start of what is timed, and 1 for its end.
+    pub fn mark(&self, event: usize) -> Result<()> {
+        // SAFETY: the event and the stream live as long as `self`.
+        self.call(|| unsafe { (self.api.cuEventRecord)(self.events[event], self.stream) })
+    }
+
+    /// By the GPU's own clock, between the two marks.
+    pub fn marked_seconds(&self) -> Result<f64> {
+        let mut milliseconds = 0.0;
+        self.wait()?;
+        // SAFETY: as above, and the call fills a local.
+        self.call(|| unsafe {
+            (self.api.cuEventElapsedTime)(&mut milliseconds, self.events[0], self.events[1])
+        })?;
+        Ok(f64::from(milliseconds) / 1e3)
     }
 
     /// The driver compiles the PTX on first use, which a mere look at the GPU should not pay for.
-    fn function(&mut self, name: &'static str) -> Result<sys::CUfunction> {
+    fn function(&mut self, name: &'static str) -> Result<Handle> {
         if let Some(&function) = self.functions.get(name) {
             return Ok(function);
         }
@@ -179,10 +193,10 @@ impl Driver {
         // SAFETY: both strings end in a zero, and the calls fill locals.
         unsafe {
             if module.is_null() {
-                self.call(|| sys::cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+                self.call(|| (self.api.cuModuleLoadData)(&mut module, PTX.as_ptr().cast()))?;
                 self.module = module;
             }
-            self.call(|| sys::cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
+            self.call(|| (self.api.cuModuleGetFunction)(&mut function, module, symbol.as_ptr()))?;
         }
         Ok(*self.functions.entry(name).or_insert(function))
     }
@@ -196,7 +210,7 @@ impl Driver {
         let Launch { blocks, threads, .. } = *launch;
         // SAFETY: the driver copies the arguments. A kernel can touch device memory only.
         self.call(|| unsafe {
-            sys::cuLaunchKernel(
+            (self.api.cuLaunchKernel)(
                 function,
                 blocks,
                 1,
@@ -215,14 +229,15 @@ impl Driver {
     /// Captures launches that have run before, and returns the number to replay them by.
     pub fn record(&mut self, launches: &[Launch]) -> Result<usize> {
         let (mut graph, mut runnable) = (null_mut(), null_mut());
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL as u32;
         // SAFETY: capture is ended on every path, and the calls fill locals.
         unsafe {
-            self.call(|| sys::cuStreamBeginCapture_v2(self.stream, mode))?;
+            self.call(|| (self.api.cuStreamBeginCapture_v2)(self.stream, mode))?;
             let captured = launches.iter().try_for_each(|launch| self.launch(launch));
-            captured.and(self.call(|| sys::cuStreamEndCapture(self.stream, &mut graph)))?;
-            let made = self.call(|| sys::cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
-            made.and(self.call(|| sys::cuGraphDestroy(graph)))?;
+            captured.and(self.call(|| (self.api.cuStreamEndCapture)(self.stream, &mut graph)))?;
+            let made =
+                self.call(|| (self.api.cuGraphInstantiateWithFlags)(&mut runnable, graph, 0));
+            made.and(self.call(|| (self.api.cuGraphDestroy)(graph)))?;
         }
         self.graphs.push(runnable);
         Ok(self.graphs.len() - 1)
@@ -230,15 +245,14 @@ impl Driver {
 
     pub fn replay(&self, graph: usize) -> Result<()> {
         // SAFETY: a graph lives as long as it is in the list.
-        self.call(|| unsafe { sys::cuGraphLaunch(self.graphs[graph], self.stream) })
+        self.call(|| unsafe { (self.api.cuGraphLaunch)(self.graphs[graph], self.stream) })
     }
 
     pub fn forget_graphs(&mut self) -> Result<()> {
-        // SAFETY: each graph leaves the list, and the driver lets a running one finish first.
-        let destroy = |graph| unsafe { sys::cuGraphExecDestroy(graph) };
-        std::mem::take(&mut self.graphs)
-            .into_iter()
-            .try_for_each(|graph| self.call(|| destroy(graph)))
+        let graphs = std::mem::take(&mut self.graphs);
+        // SAFETY: each graph has left the list, and the driver lets a running one finish first.
+        let destroy = |graph| self.call(|| unsafe { (self.api.cuGraphExecDestroy)(graph) });
+        graphs.into_iter().try_for_each(destroy)
     }
 }
 
@@ -249,10 +263,11 @@ impl Drop for Driver {
         // SAFETY: nothing uses these handles afterwards.
         unsafe {
             if !self.module.is_null() {
-                sys::cuModuleUnload(self.module);
+                _ = (self.api.cuModuleUnload)(self.module);
             }
-            sys::cuStreamDestroy_v2(self.stream);
-            sys::cuDevicePrimaryCtxRelease_v2(self.device);
+            _ = self.events.map(|event| (self.api.cuEventDestroy_v2)(event));
+            _ = (self.api.cuStreamDestroy_v2)(self.stream);
+            _ = (self.api.cuDevicePrimaryCtxRelease_v2)(self.device);
         }
     }
 }

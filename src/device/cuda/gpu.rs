@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use bytemuck::Pod;
 
@@ -15,8 +14,11 @@ use super::driver::{Driver, GpuInfo};
 use super::launch::{Launch, ReadAll};
 use crate::base::error::{Error, Result};
 
-/// Batches come in many shapes, and their graphs must not pile up.
-const MOST_KNOWN_RUNS: usize = 1024;
+/// Batches come in many shapes, and their graphs must not pile up. A graph's memory grows with its
+/// launches, by a few kilobytes for each, so this many stay well within the plan's reserve.
+const MOST_KNOWN_LAUNCHES: usize = 24_000;
+/// The test of bandwidth has to fit in that reserve too, and is still five times an H100's cache.
+const MOST_TEST_BYTES: usize = 256 << 20;
 
 /// Clones share the queue.
 #[derive(Clone)]
@@ -56,7 +58,7 @@ impl Queue {
             return self.driver.replay(graph);
         }
         run.iter().try_for_each(|launch| self.driver.launch(launch))?;
-        if self.known.len() == MOST_KNOWN_RUNS {
+        if self.known.keys().map(Vec::len).sum::<usize>() + run.len() > MOST_KNOWN_LAUNCHES {
             self.known.clear();
             self.driver.forget_graphs()?;
         }
@@ -95,6 +97,15 @@ impl Gpu {
         self.queue().then(Driver::wait)
     }
 
+    /// The seconds that the launches of `work` take.
+    pub fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+        self.queue().then(|driver| driver.mark(0))?;
+        work()?;
+        let mut queue = self.queue();
+        queue.then(|driver| driver.mark(1))?;
+        queue.driver.marked_seconds()
+    }
+
     pub fn zeroed<T: Pod>(&self, length: usize) -> Result<GpuBuffer<T>> {
         let address = self.queue().driver.allocate(length.saturating_mul(size_of::<T>()))?;
         Ok(GpuBuffer { gpu: self.clone(), address, length, element: PhantomData })
@@ -107,13 +118,14 @@ impl Gpu {
 
     /// Bytes a second.
     pub fn read_bandwidth(&self, bytes: usize) -> Result<f64> {
-        let words = bytes / size_of::<[u32; 4]>();
+        let words = bytes.min(MOST_TEST_BYTES) / size_of::<[u32; 4]>();
         let (memory, sink) = (self.zeroed::<[u32; 4]>(words)?, self.zeroed::<u32>(1)?);
         let read = ReadAll { words: memory.at(0), sink: sink.at(0), count: words as u64 };
         let time = || {
-            let start = Instant::now();
-            (0..4).for_each(|_| self.push(Launch::new("read_all", 8192, 256, read)));
-            self.wait().map(|()| start.elapsed().as_secs_f64())
+            self.time(&mut || {
+                (0..4).for_each(|_| self.push(Launch::new("read_all", 8192, 256, read)));
+                Ok(())
+            })
         };
         // The first pass waits for the zeroing, and the second for the capture.
         let seconds = time().and(time()).and(time())?;

@@ -7,7 +7,7 @@ use crate::sample::Sampler;
 
 pub const WARP: usize = 32;
 pub const SAMPLING_THREADS: usize = 512;
-const MOST_ARGUMENT_BYTES: usize = 96;
+const MOST_ARGUMENT_BYTES: usize = 112;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Launch {
@@ -43,15 +43,19 @@ macro_rules! mirrored {
 }
 
 mirrored! {
+    Prepare {
+        rows: u64, gains: u64, prepared: u64, factors: u64, inputs: u32, count: u32, eps: f32, padding: u32
+    }
     Product {
-        weights: u64, rows: u64, gains: u64, scales: u64, biases: u64, results: u64,
-        outputs: u32, inputs: u32, panel_bytes: u32, count: u32, first: u32, width: u32, write: u32,
-        tiles_per_block: u32, has_minimums: u32, is_normed: u32, eps: f32, padding: u32
+        weights: u64, prepared: u64, factors: u64, scales: u64, biases: u64, results: u64,
+        partials: u64, arrivals: u64, outputs: u32, groups: u32, tiles: u32, panel_bytes: u32,
+        splits: u32, slices: u32, count: u32, first: u32, width: u32, write: u32
     }
     Attention {
         qkv: u64, places: u64, angles: u64, q_norm: u64, k_norm: u64, cache: u64,
         partials: u64, arrivals: u64, mixed: u64,
-        query_heads: u32, kv_heads: u32, head_dim: u32, segments: u32, splits: u32, eps: f32
+        query_heads: u32, kv_heads: u32, head_dim: u32, segments: u32, splits: u32, eps: f32,
+        rows: u32, block_rows: u32, block_heads: u32, padding: u32
     }
     Choice { key: u64, temperature: f32, top_p: f32, top_k: u32, padding: u32 }
     Pick { logits: u64, choices: u64, tokens: u64, vocab: u32, padding: u32 }

@@ -1,5 +1,6 @@
 //! The CUDA device: our own kernels, embedded as PTX, on whatever driver the machine has.
 
+mod api;
 mod attention;
 mod driver;
 mod gpu;
@@ -8,15 +9,18 @@ mod matrix;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use sha2::{Digest, Sha256};
+
+pub use self::api::NO_DRIVER;
 use self::attention::{GpuAttention, MOST_HEAD_DIM};
-pub use self::driver::{GpuInfo, NO_DRIVER};
+pub use self::driver::GpuInfo;
 use self::gpu::Gpu;
 pub use self::gpu::GpuBuffer;
 use self::launch::{Choice, Launch, Pick, SAMPLING_THREADS};
 pub use self::matrix::layout_of;
-use self::matrix::{GpuLinear, GpuMatrix, GpuTable};
+use self::matrix::{GpuLinear, GpuMatrix, GpuTable, Workspace};
 use super::cpu::{Arena, Layout, Matrix};
 use super::{
     Attention, Buffer, CacheSize, Device, Draw, Linear, MAX_ROWS, Part, Processor, Slice, Table,
@@ -30,13 +34,14 @@ pub struct Cuda {
     processor: Processor,
     choices: GpuBuffer<Choice>,
     tokens: GpuBuffer<u32>,
+    workspace: Arc<Mutex<Workspace>>,
 }
 
 impl Cuda {
     pub fn open(processor: &Processor) -> Result<Self> {
         let gpu = Gpu::open()?;
         let (choices, tokens) = (gpu.zeroed(MAX_ROWS)?, gpu.zeroed(MAX_ROWS)?);
-        Ok(Self { gpu, processor: processor.clone(), choices, tokens })
+        Ok(Self { gpu, processor: processor.clone(), choices, tokens, workspace: Arc::default() })
     }
 
     /// Matrices go up one at a time, so RAM never holds the model.
@@ -46,7 +51,10 @@ impl Cuda {
                 Matrix::pack(parts, layout_of(parts[0].held), &Arena::default(), &self.processor)?;
             GpuMatrix::upload(&self.gpu, &matrix, &self.processor)
         };
-        parts.chunk_by(|a, b| a.held == b.held).map(upload).collect::<Result<_>>().map(GpuLinear)
+        let matrices =
+            parts.chunk_by(|a, b| a.held == b.held).map(upload).collect::<Result<_>>()?;
+        let (gpu, workspace) = (self.gpu.clone(), Arc::clone(&self.workspace));
+        Ok(GpuLinear { gpu, inputs: parts[0].inputs, matrices, workspace })
     }
 }
 
@@ -107,6 +115,14 @@ impl Device for Cuda {
 
     fn wait(&self) -> Result<()> {
         self.gpu.wait()
+    }
+
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+        self.gpu.time(work)
+    }
+
+    fn signature(&self) -> String {
+        format!("{} {:x}", self.gpu.info().describe(), Sha256::digest(driver::PTX))
     }
 
     fn read_bandwidth(&self, bytes: usize) -> Result<f64> {

@@ -1,13 +1,20 @@
 //! These need a GPU, or the emulated one: see `docs/gpu.md`.
 
+use std::sync::Arc;
+
 use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
-use crate::device::DeviceChoice;
+use crate::device::{
+    AttentionStep, CacheSize, Device, DeviceChoice, Draw, MAX_ROWS, Norm, Part, Place, Processor,
+    Write,
+};
 use crate::engine::request::Request;
 use crate::engine::{Engine, LoadOptions};
 use crate::model::tests::{all_logits, random_tokens, reference_model};
 use crate::sample::Sampler;
 use crate::testing::*;
+use crate::weights::config::Config;
+use crate::weights::encoding::Encoding;
 
 fn on_gpu(name: &str, heads: &str, vram: Option<u64>) -> Engine {
     let options = options(&fixture(name), Some(&fixture(heads)));
@@ -125,4 +132,111 @@ fn gpu_writes_the_data_that_heads_are_trained_on() {
             .training_tokens
             > 0
     );
+}
+
+fn both_devices() -> [Arc<dyn Device>; 2] {
+    let processor = Processor::new(1).unwrap();
+    [Arc::new(super::Cuda::open(&processor).unwrap()), DeviceChoice::Cpu.host(&processor).unwrap()]
+}
+
+fn random_values(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
+    (0..count).map(|_| 2.0 * random.f32() - 1.0).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_products_hold_for_a_massive_activation_a_split_matrix_and_over_512_groups() {
+    let mut random = fastrand::Rng::with_seed(0);
+    for (outputs, inputs, count) in [(70, 1600, 34), (16_500, 32, 9)] {
+        let weights = Encoding::F16.encode(random_values(&mut random, outputs * inputs)).unwrap();
+        let (mut rows, gains) = (random_values(&mut random, count * inputs), vec![20.0; inputs]);
+        rows[(count - 1) * inputs] = 3e7;
+        let product = |device: &Arc<dyn Device>, rows: &[f32]| {
+            let linear =
+                device.linear(&[Part::new(&weights, Encoding::F16, outputs, inputs)]).unwrap();
+            let mut results = device.zeros(rows.len() / inputs * outputs).unwrap();
+            let (rows, weight) = (device.upload(rows).unwrap(), device.upload(&gains).unwrap());
+            let norm = Some(Norm { weight: &weight, eps: 1e-6 });
+            linear.apply(rows.all(), norm, Write::Replace, results.all_mut()).unwrap();
+            results.all().read().unwrap().into_owned()
+        };
+        let [gpu, cpu] = both_devices();
+        let together = product(&gpu, &rows);
+        assert_close(&together, &product(&cpu, &rows), 0.01);
+        assert!(product(&gpu, &rows[(count - 2) * inputs..]) == together[(count - 2) * outputs..]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_attention_holds_past_2048_positions_in_any_sequence_and_beside_any_rows() {
+    let config = Config {
+        query_heads: 2,
+        kv_heads: 1,
+        head_dim: 4,
+        ..reference_model("tiny-llama3").config().clone()
+    };
+    let (width, length) = (16, 2200);
+    let qkv: Vec<f32> = random_values(&mut fastrand::Rng::with_seed(0), length * width)
+        .iter()
+        .map(|value| 3.0 * value)
+        .collect();
+    let [mut gpu, mut cpu] = both_devices().map(|device| {
+        let qkv = &qkv;
+        let mut cache = device
+            .attention(&config, CacheSize { layers: 1, sequences: 2, positions: length })
+            .unwrap();
+        move |places: &[Place]| {
+            let rows = places.iter().flat_map(|place| &qkv[place.position * width..][..width]);
+            let mut rows = device.upload(&rows.copied().collect::<Vec<_>>()).unwrap();
+            let mut mixed = device.zeros(places.len() * 8).unwrap();
+            let step = AttentionStep {
+                layer: 0,
+                rows: 0..places.len(),
+                places,
+                head_norms: None,
+                uses_rope: true,
+            };
+            cache.attend(&step, rows.all_mut(), mixed.all_mut()).unwrap();
+            mixed.all().read().unwrap().into_owned()
+        }
+    });
+    let places: Vec<Place> = (0..length).map(|position| Place { sequence: 1, position }).collect();
+    let mut all = Vec::new();
+    for chunk in places.chunks(MAX_ROWS - 1) {
+        let mixed = gpu(chunk);
+        assert_close(&mixed, &cpu(chunk), 0.01);
+        all.extend(mixed);
+    }
+    for position in [127, 128, 2047, 2048, length - 1] {
+        let beside_another = gpu(&[Place { sequence: 0, position: 0 }, places[position]]);
+        assert_eq!(beside_another[8..], all[position * 8..][..8]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_sampling_follows_the_cpus_on_peaked_flat_and_tied_logits() {
+    let (mut random, vocab) = (fastrand::Rng::with_seed(0), 9000);
+    let [gpu, cpu] = both_devices();
+    let cuts = [(40, 1.0), (0, 0.9), (20, 0.8), (3000, 0.99)];
+    for spread in [30.0, 0.5, 0.0] {
+        let logits: Vec<f32> = random_values(&mut random, cuts.len() * vocab)
+            .iter()
+            .map(|value| spread * value.powi(9))
+            .collect();
+        let draw = |(row, &(top_k, top_p)): (usize, &(usize, f32))| {
+            // The CPU breaks a tie at the cut by id, where the GPU keeps all of it.
+            let (top_k, top_p) = if spread == 0.0 { (vocab, 1.0) } else { (top_k, top_p) };
+            Draw {
+                row,
+                position: row,
+                sampler: Sampler { temperature: 1.0, top_k, top_p, seed: 3 },
+            }
+        };
+        let draws: Vec<Draw> = cuts.iter().enumerate().map(draw).collect();
+        let [own, wanted] = [&gpu, &cpu]
+            .map(|device| device.draw(device.upload(&logits).unwrap().all(), &draws).unwrap());
+        assert_eq!(own, wanted, "{spread}");
+    }
 }

@@ -20,9 +20,11 @@ struct Attention {
   float* mixed;        // [rows, query heads, head_dim]
   uint32_t query_heads, kv_heads, head_dim, segments, splits;
   float eps;
+  // A block takes this many rows, which must be of one sequence, and this many of a KV head's queries.
+  uint32_t rows, block_rows, block_heads, padding;
 };
 
-constexpr int SEGMENT = 128, MOST_HEAD_DIM = 256;
+constexpr int SEGMENT = 128, MOST_HEAD_DIM = 256, MOST_QUERIES = 8;
 
 __device__ __forceinline__ uint32_t* segment_of(const Attention& args, uint32_t sequence, uint32_t kv_head, uint32_t segment) {
   return args.cache + (size_t(sequence * args.kv_heads + kv_head) * args.segments + segment) * SEGMENT * args.head_dim;
@@ -70,13 +72,7 @@ KERNEL(rotate_and_store, WARP, Attention) {
 
 // The last block to finish joins the splits, in their own order.
 __device__ __forceinline__ void join_splits(const Attention& args, uint32_t query, uint32_t used) {
-  __shared__ bool is_last;
-  __threadfence();
-  __syncthreads();
-  if (threadIdx.x == 0) is_last = atomicInc(args.arrivals + query, used - 1) == used - 1;
-  __syncthreads();
-  if (!is_last) return;
-  __threadfence();
+  if (!is_last_to_arrive(args.arrivals + query, used)) return;
   const uint32_t width = args.head_dim + 2;
   const volatile float* partials = args.partials + size_t(query) * args.splits * width;
   float best = -INFINITY;
@@ -93,67 +89,130 @@ __device__ __forceinline__ void join_splits(const Attention& args, uint32_t quer
   }
 }
 
-// A block for each split of each query head of each row, and a thread for each position of a segment.
+// What a block keeps of each of its queries.
+struct Query {
+  uint32_t index;  // in [rows, query heads]
+  uint32_t length;  // how many positions it sees, or 0 if the block has fewer queries
+  // The running softmax, and the factor by which the latest segment lowered what came before it.
+  float best, total, fade;
+
+  __device__ __forceinline__ uint32_t sees_of(uint32_t segment) const {
+    return min(length - min(length, segment * SEGMENT), uint32_t(SEGMENT));
+  }
+};
+
+// A warp turns one query's scores for a segment into weights.
+__device__ __forceinline__ void weigh(Query& query, float* scores, uint32_t seen) {
+  const uint32_t lane = threadIdx.x % WARP;
+  const float old_best = query.best, old_total = query.total;
+  float best = old_best, total = 0;
+  for (uint32_t slot = lane; slot < seen; slot += WARP) best = fmaxf(best, scores[slot]);
+  best = over_warp(best, Max{});
+  for (uint32_t slot = lane; slot < seen; slot += WARP) total += scores[slot] = expf(scores[slot] - best);
+  total = over_warp(total, Sum{});
+  if (lane == 0) {
+    query.fade = seen > 0 ? expf(old_best - best) : 1;
+    query.total = fmaf(old_total, query.fade, total);
+    query.best = best;
+  }
+}
+
+// A block for each split of some queries that share a KV head, so that they share each read of the
+// cache. A thread takes a position of a segment for the scores, and then dimensions for the values.
+// A position that a query does not see is skipped, because it may hold anything.
 KERNEL(attend, SEGMENT, Attention) {
   constexpr int WARPS = SEGMENT / WARP, PAIRS_PER_LANE = MOST_HEAD_DIM / 2 / WARP;
-  __shared__ float asked[MOST_HEAD_DIM], weights[SEGMENT], of_warp[WARPS][MOST_HEAD_DIM];
-  const uint32_t query = blockIdx.x / args.splits, split = blockIdx.x % args.splits;
-  const uint32_t row = query / args.query_heads, head = query % args.query_heads;
-  const Place place = args.places[row];
-  const uint32_t segments = place.position / SEGMENT + 1, used = min(segments, args.splits);
-  if (split >= used) return;
-  const uint32_t pairs = args.head_dim / 2, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  for (uint32_t at = threadIdx.x; at < args.head_dim; at += SEGMENT) asked[at] = head_of(args, row, head)[at];
-  __syncthreads();
+  __shared__ float2 asked[MOST_QUERIES][MOST_HEAD_DIM / 2], of_warp[WARPS][MOST_HEAD_DIM / 2];
+  __shared__ float weights[MOST_QUERIES][SEGMENT];
+  __shared__ Query queries[MOST_QUERIES];
+  const uint32_t sharing = args.query_heads / args.kv_heads, head_blocks = (sharing + args.block_heads - 1) / args.block_heads;
+  const uint32_t split = blockIdx.x % args.splits, of_split = blockIdx.x / args.splits;
+  const uint32_t first_head = of_split % head_blocks * args.block_heads, kv_head = of_split / head_blocks % args.kv_heads;
+  const uint32_t first_row = of_split / head_blocks / args.kv_heads * args.block_rows;
+  const uint32_t rows = min(args.block_rows, args.rows - first_row), heads = min(args.block_heads, sharing - first_head);
+  const uint32_t count = rows * heads, pairs = args.head_dim / 2, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  // A sequence's rows rise, so the last sees all that any does.
+  const Place last = args.places[first_row + rows - 1];
+  if (split * SEGMENT > last.position) return;
 
-  float best = -INFINITY, total = 0;
-  float2 sums[PAIRS_PER_LANE] = {};
-  for (uint32_t segment = split; segment < segments; segment += args.splits) {
-    const uint32_t* keys = segment_of(args, place.sequence, head / (args.query_heads / args.kv_heads), segment);
+  for (uint32_t own = 0; own < MOST_QUERIES; own++) {
+    const uint32_t row = first_row + min(own, count - 1) / heads, head = kv_head * sharing + first_head + own % heads;
+    const float* vector = head_of(args, row, head);
+    if (threadIdx.x < pairs) asked[own][threadIdx.x] = make_float2(vector[2 * threadIdx.x], vector[2 * threadIdx.x + 1]);
+    if (threadIdx.x == 0) {
+      queries[own] = {row * args.query_heads + head, own < count ? args.places[row].position + 1 : 0, -INFINITY, 0, 1};
+    }
+  }
+  float2 sums[MOST_QUERIES][PAIRS_PER_LANE] = {};
+  for (uint32_t segment = split; segment * SEGMENT <= last.position; segment += args.splits) {
+    const uint32_t* keys = segment_of(args, last.sequence, kv_head, segment);
     const uint32_t* values = keys + SEGMENT * pairs;
-    const uint32_t filled = min(place.position + 1 - segment * SEGMENT, uint32_t(SEGMENT));
-    float score = threadIdx.x < filled ? 0 : -INFINITY;
+    const uint32_t filled = min(last.position + 1 - segment * SEGMENT, uint32_t(SEGMENT));
+    __syncthreads();
     if (threadIdx.x < filled) {
-#pragma unroll 16
+      float scores[MOST_QUERIES] = {};
+#pragma unroll 8
       for (uint32_t pair = 0; pair < pairs; pair++) {
         const float2 key = unpack_halves(keys[pair * SEGMENT + threadIdx.x]);
-        score = fmaf(key.y, asked[2 * pair + 1], fmaf(key.x, asked[2 * pair], score));
-      }
-    }
-    const float new_best = fmaxf(best, over_block(score, Max{})), fade = expf(best - new_best);
-    best = new_best;
-    weights[threadIdx.x] = expf(score - best);
-    total = fmaf(total, fade, over_block(weights[threadIdx.x], Sum{}));
 #pragma unroll
-    for (int own = 0; own < PAIRS_PER_LANE; own++) {
-      const uint32_t pair = own * WARP + lane;
-      sums[own] = make_float2(sums[own].x * fade, sums[own].y * fade);
+        for (int own = 0; own < MOST_QUERIES; own++) {
+          scores[own] = fmaf(key.y, asked[own][pair].y, fmaf(key.x, asked[own][pair].x, scores[own]));
+        }
+      }
+#pragma unroll
+      for (int own = 0; own < MOST_QUERIES; own++) weights[own][threadIdx.x] = scores[own];
+    }
+    __syncthreads();
+    for (uint32_t own = warp; own < count; own += WARPS) weigh(queries[own], weights[own], queries[own].sees_of(segment));
+    __syncthreads();
+
+    uint32_t seen[MOST_QUERIES];
+#pragma unroll
+    for (int own = 0; own < MOST_QUERIES; own++) seen[own] = queries[own].sees_of(segment);
+#pragma unroll
+    for (int turn = 0; turn < PAIRS_PER_LANE; turn++) {
+      const uint32_t pair = turn * WARP + lane;
       if (pair >= pairs) continue;
-#pragma unroll 8
+#pragma unroll
+      for (int own = 0; own < MOST_QUERIES; own++) {
+        sums[own][turn] = make_float2(sums[own][turn].x * queries[own].fade, sums[own][turn].y * queries[own].fade);
+      }
+#pragma unroll 4
       for (uint32_t slot = warp; slot < filled; slot += WARPS) {
         const float2 value = unpack_halves(values[slot * pairs + pair]);
-        sums[own] = make_float2(fmaf(weights[slot], value.x, sums[own].x), fmaf(weights[slot], value.y, sums[own].y));
+#pragma unroll
+        for (int own = 0; own < MOST_QUERIES; own++) {
+          float2& sum = sums[own][turn];
+          const float weight = weights[own][slot];
+          if (slot < seen[own]) sum = make_float2(fmaf(weight, value.x, sum.x), fmaf(weight, value.y, sum.y));
+        }
       }
     }
   }
-#pragma unroll
-  for (int own = 0; own < PAIRS_PER_LANE; own++) {
-    of_warp[warp][2 * (own * WARP + lane)] = sums[own].x;
-    of_warp[warp][2 * (own * WARP + lane) + 1] = sums[own].y;
-  }
-  __syncthreads();
 
-  float* partial = args.partials + size_t(blockIdx.x) * (args.head_dim + 2);
-  for (uint32_t at = threadIdx.x; at < args.head_dim; at += SEGMENT) {
-    float sum = 0;
-    for (int from = 0; from < WARPS; from++) sum += of_warp[from][at];
-    if (used == 1) {
-      args.mixed[size_t(query) * args.head_dim + at] = sum / total;
-    } else {
-      partial[at] = sum;
+#pragma unroll
+  for (int own = 0; own < MOST_QUERIES; own++) {
+    const Query query = queries[own];
+    const uint32_t used = min((query.length + SEGMENT - 1) / SEGMENT, args.splits);
+    if (split >= used) continue;
+    __syncthreads();
+#pragma unroll
+    for (int turn = 0; turn < PAIRS_PER_LANE; turn++) of_warp[warp][turn * WARP + lane] = sums[own][turn];
+    __syncthreads();
+    float* partial = args.partials + (size_t(query.index) * args.splits + split) * (args.head_dim + 2);
+    for (uint32_t at = threadIdx.x; at < args.head_dim; at += SEGMENT) {
+      float sum = 0;
+      for (int from = 0; from < WARPS; from++) sum += at % 2 ? of_warp[from][at / 2].y : of_warp[from][at / 2].x;
+      if (used == 1) {
+        args.mixed[size_t(query.index) * args.head_dim + at] = sum / query.total;
+      } else {
+        partial[at] = sum;
+      }
     }
+    if (threadIdx.x == 0) partial[args.head_dim] = query.best, partial[args.head_dim + 1] = query.total;
   }
-  if (used == 1) return;
-  if (threadIdx.x == 0) partial[args.head_dim] = best, partial[args.head_dim + 1] = total;
-  join_splits(args, query, used);
+  for (uint32_t own = 0; own < count; own++) {
+    const uint32_t used = min((queries[own].length + SEGMENT - 1) / SEGMENT, args.splits);
+    if (used > 1 && split < used) join_splits(args, queries[own].index, used);
+  }
 }

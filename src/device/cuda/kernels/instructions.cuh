@@ -3,8 +3,10 @@
 
 #include <stdint.h>
 
-#define KERNEL(name, threads, Arguments) \
-  extern "C" __global__ __launch_bounds__(threads) void name(const Arguments args)
+// The compiler may use as many registers as let `blocks` run on one multiprocessor together.
+#define KERNEL_FITTING(name, threads, blocks, Arguments) \
+  extern "C" __global__ __launch_bounds__(threads, blocks) void name(const Arguments args)
+#define KERNEL(name, threads, Arguments) KERNEL_FITTING(name, threads, 1, Arguments)
 
 // Two f16 in a word, the first in its low half.
 __device__ __forceinline__ uint32_t pack_halves(float first, float second) {

@@ -9,6 +9,9 @@
 
 #include "reduce.cuh"
 
+#include "prepare.cuh"
+#include "weights.cuh"
+
 #include "attention.cuh"
 #include "bandwidth.cuh"
 #include "copy.cuh"

@@ -33,3 +33,15 @@ __device__ T over_block(T value, Combine combine) {
   for (unsigned warp = 1; warp < blockDim.x / WARP; warp++) value = combine(value, of_warp[warp]);
   return value;
 }
+
+// Whether this block is the last of `blocks` to get here, and so sees what they all wrote. The counter
+// is left at zero for the next launch.
+__device__ __forceinline__ bool is_last_to_arrive(uint32_t* arrivals, uint32_t blocks) {
+  __shared__ bool is_last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) is_last = atomicInc(arrivals, blocks - 1) == blocks - 1;
+  __syncthreads();
+  __threadfence();
+  return is_last;
+}
