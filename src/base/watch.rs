@@ -27,11 +27,25 @@ pub enum Unit {
 pub struct Watch {
     cancelled: Arc<AtomicBool>,
     on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+    on_note: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Watch {
     pub fn new(on_progress: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { cancelled: Arc::default(), on_progress: Arc::new(on_progress) }
+        Self {
+            cancelled: Arc::default(),
+            on_progress: Arc::new(on_progress),
+            on_note: Arc::new(|_| {}),
+        }
+    }
+
+    pub fn with_notes(self, on_note: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { on_note: Arc::new(on_note), ..self }
+    }
+
+    /// Tells the user of something that happened in the middle of the job.
+    pub fn note(&self, text: &str) {
+        (self.on_note)(text);
     }
 
     pub fn cancel(&self) {

@@ -24,7 +24,8 @@ impl Terminal {
     pub fn new() -> Self {
         let bar = ProgressBar::no_length();
         let (shown, logged) = (bar.clone(), Mutex::new(Instant::now()));
-        let watch = Watch::new(move |progress| show(&shown, &logged, progress));
+        let watch = Watch::new(move |progress| show(&shown, &logged, progress))
+            .with_notes(|text| note(&format!("note: {text}")));
         Self { bar, watch }
     }
 

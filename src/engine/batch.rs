@@ -20,6 +20,7 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::decode::Exit;
 use crate::device::{MAX_ROWS, Place};
+use crate::draft::store::Origin;
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::shared_length;
 use crate::text::Tokenizer;
@@ -28,6 +29,7 @@ use crate::text::prompts::EncodedPrompt;
 pub struct Batch<'a> {
     runner: Runner<'a>,
     tokenizer: &'a Tokenizer,
+    heads_origin: &'a Origin,
     context: usize,
     /// Oldest first.
     running: Vec<Sequence<'a>>,
@@ -84,13 +86,24 @@ impl Engine {
 impl<'a> Batch<'a> {
     /// `watch` stops a step in its middle.
     pub fn new(engine: &'a mut Engine, sequences: usize, watch: &'a Watch) -> Result<Self> {
-        let Engine { model, drafters, costs, tokenizer, plan, draft_model, .. } = engine;
+        let Engine {
+            model,
+            drafters,
+            costs,
+            tokenizer,
+            plan,
+            draft_model,
+            fallback,
+            heads_origin,
+            ..
+        } = engine;
         drafters.resize(sequences);
         let model = model.borrow_cache(sequences, plan.context + SPARE_POSITIONS)?;
         Ok(Self {
-            runner: Runner { model, drafters, draft_model, costs, plan, watch },
-            tokenizer,
             context: plan.context,
+            runner: Runner { model, drafters, draft_model, costs, plan, fallback, watch },
+            tokenizer,
+            heads_origin,
             running: Vec::new(),
             vacant: (0..sequences).collect(),
         })
@@ -128,6 +141,27 @@ impl<'a> Batch<'a> {
 
     /// Takes every reply at least one token further, or reads more of its prompt.
     pub fn step(&mut self) -> Result<()> {
+        match self.try_step() {
+            Err(Error::Gpu(problem)) => self.go_on_without_gpu(problem),
+            outcome => outcome,
+        }
+    }
+
+    /// Each reply goes on from its last committed token, wherever the failed step left it.
+    fn go_on_without_gpu(&mut self, problem: String) -> Result<()> {
+        self.runner.move_to_cpu(
+            problem,
+            self.heads_origin,
+            self.running.len() + self.vacant.len(),
+        )?;
+        for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_over()) {
+            let read = sequence.abandon_step();
+            self.runner.read_again(&mut sequence.slot, &sequence.decoder.tokens[..read])?;
+        }
+        Ok(())
+    }
+
+    fn try_step(&mut self) -> Result<()> {
         let is_alone = self.running.len() == 1;
         // Measuring overwrites the first rows, so it has to happen before any is started.
         for sequence in self.running.iter_mut().filter(|sequence| sequence.is_decoding()) {
@@ -189,7 +223,6 @@ impl<'a> Batch<'a> {
             let position = prompt.len() - sequence.unread();
             let place = Place { sequence: sequence.slot.sequence, position };
             runner.model.start_rows(rows, &prompt[position..][..share], place)?;
-            sequence.phase = Phase::Prefill { unread: sequence.unread() - share };
             let own = rows..rows + share;
             rows = own.end;
             parts.push(Part {
@@ -209,13 +242,14 @@ impl<'a> Batch<'a> {
                 let next = &sequence.decoder.tokens[position + 1..];
                 let next = &next[..rows.len().min(next.len())];
                 score_prompt(&mut runner.model, &mut sequence.slot, rows.start, next)?;
+                sequence.phase = Phase::Prefill { unread: sequence.unread() - rows.len() };
                 // Of a prompt, only the last row decides a token.
                 rows.start = rows.end.saturating_sub(1);
             }
         }
         parts.retain(|part| part.sequence.unread() == 0);
         let mut finished: Vec<FinishedRows> = parts.iter_mut().map(Part::finished_rows).collect();
-        let drawn = draw(&mut runner.model, &mut finished)?;
+        let drawn = draw(runner, &mut finished)?;
         for (Part { sequence, rows, drafts, .. }, drawn) in parts.into_iter().zip(drawn) {
             let Sequence { slot, decoder, transcript, .. } = &mut *sequence;
             let mut session = runner.session(slot, rows.start, Some(step));

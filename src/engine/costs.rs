@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::decode::{Costs, MAX_ROUND};
 use crate::device::{Draw, Place};
 use crate::model::Model;
@@ -17,6 +17,8 @@ const _: () = assert!(MAX_ROUND <= SPARE_POSITIONS, "measuring runs a round past
 const TIMED_ROWS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, MAX_ROUND];
 /// Each is timed on this many layers. In all that is two or three plain steps.
 const COST_SAMPLES: usize = 5;
+/// On a GPU a sample runs this share of the layers, so that all samples come to about four steps.
+const SPANS_ON_GPU: usize = 12;
 /// A measurement taken while the machine was busy must not last for ever.
 const COSTS_KEEP_FOR: Duration = Duration::from_secs(300);
 
@@ -75,25 +77,36 @@ impl Engine {
         let start = Instant::now();
         model.start_rows(0, &vec![0; rows], Place { sequence: 0, position })?;
         model.forward(0..model.config().layers, 0..rows, &[])?;
-        model.draw(&draws)?;
+        let drawn = model.draw(&draws)?;
         let seconds = start.elapsed().as_secs_f64();
         model.set_length(0, position);
+        if drawn.contains(&None) {
+            refuse!(
+                "the model's logits are not numbers, so its times mean nothing. Check its weights and the device."
+            );
+        }
         Ok(seconds)
     }
 }
 
 impl CostTable {
     /// Times throwaway rows from `place` on. Row counts take turns, so that a change in the
-    /// machine's load hits all alike. On the CPU each runs another layer, whose weights are cold. A
-    /// GPU runs them all, since one layer takes little longer there than waiting for it.
+    /// machine's load hits all alike. Each runs other layers, whose weights are cold: one on the
+    /// CPU, and a few on a GPU, since one takes little longer there than waiting for it.
     fn measure(model: &mut Model, plan: &Plan, place: Place) -> Result<Self> {
         let layers = model.config().layers;
         let mean_layer = plan.layer_bytes.iter().sum::<u64>() as f32 / layers as f32;
         let mut samples = [[0.0; COST_SAMPLES]; TIMED_ROWS.len()];
         for turn in 0..COST_SAMPLES * TIMED_ROWS.len() {
             let (sample, index) = (turn / TIMED_ROWS.len(), turn % TIMED_ROWS.len());
-            let span =
-                turn.checked_rem(model.host_layers()).map_or(0..layers, |layer| layer..layer + 1);
+            let span = match model.host_layers() {
+                0 => {
+                    let length = layers.div_ceil(SPANS_ON_GPU);
+                    let first = turn % (layers / length) * length;
+                    first..first + length
+                }
+                on_host => turn % on_host..turn % on_host + 1,
+            };
             // The layers of one file can differ in type, and so in size.
             let size = plan.layer_bytes[span.clone()].iter().sum::<u64>() as f32 / mean_layer;
             model.start_rows(0, &[0; MAX_ROUND][..TIMED_ROWS[index]], place)?;

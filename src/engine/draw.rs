@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::session::Slot;
-use crate::base::error::Result;
+use super::session::{Runner, Slot};
+use crate::base::error::{Error, Result};
 use crate::device::Draw;
 use crate::logits::LogitProcessor;
 use crate::model::{Model, Readout};
@@ -21,7 +21,8 @@ pub struct FinishedRows<'a> {
 }
 
 /// The outer error is the device's, and an inner one is that reply's alone.
-pub fn draw(model: &mut Model, replies: &mut [FinishedRows]) -> Result<Vec<Result<Drawn>>> {
+pub fn draw(runner: &mut Runner, replies: &mut [FinishedRows]) -> Result<Vec<Result<Drawn>>> {
+    let model = &mut *runner.model;
     let (mut draws, mut host_rows) = (Vec::new(), Vec::new());
     for FinishedRows { slot, rows, position } in replies.iter() {
         if slot.processor.is_some() {
@@ -37,6 +38,12 @@ pub fn draw(model: &mut Model, replies: &mut [FinishedRows]) -> Result<Vec<Resul
     }
     let vocab_size = model.config().vocab_size;
     let Readout { tokens, logits } = model.draw_and_read(&draws, &host_rows)?;
+    // The CPU can tell whether the GPU or the weights are to blame.
+    if runner.fallback.is_some()
+        && (tokens.contains(&None) || logits.iter().any(|logit| logit.is_nan()))
+    {
+        return Err(Error::Gpu("it gave logits that are not numbers".into()));
+    }
     let (mut tokens, mut logits) = (tokens.into_iter(), logits.chunks_exact(vocab_size));
     let of_reply = |FinishedRows { slot, rows, .. }: &mut FinishedRows| match &mut slot.processor {
         None => Ok(tokens.by_ref().take(rows.len()).collect()),

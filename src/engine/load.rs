@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::draft_model::DraftModelChoice;
 use super::fit::plan_that_fits;
+use super::gpu::{self, Fallback};
 use super::{DraftModelState, Engine, LoadOptions};
 use crate::base::error::{Error, Result};
 use crate::base::hardware::describe_size;
-use crate::base::watch::Watch;
+use crate::base::watch::{Unit, Watch};
 use crate::device::{DeviceChoice, GpuSearch};
 use crate::draft::Drafters;
 use crate::draft::calibration::Calibration;
@@ -15,12 +16,26 @@ use crate::draft::store::{Identity, Origin};
 use crate::hub::Hub;
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::SPARE_POSITIONS;
-use crate::model::{Devices, Model};
+use crate::model::{Devices, Model, Reference};
 use crate::text::Tokenizer;
 use crate::weights::checkpoint::Checkpoint;
 
 impl Engine {
     pub fn load(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
+        match (Self::load_as_planned(options, hub, watch), Fallback::new(options, hub)) {
+            (Err(Error::Gpu(problem)), Some(fallback)) => {
+                let mut engine = Self::load_as_planned(&fallback.options, hub, watch)?;
+                engine.load_notes.push(gpu::note_of_fallback(&problem));
+                Ok(engine)
+            }
+            (loaded, fallback) => loaded.map(|engine| Self {
+                fallback: fallback.filter(|_| engine.model.uses_gpu()),
+                ..engine
+            }),
+        }
+    }
+
+    fn load_as_planned(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
         let processor = options.processor()?;
         // A GPU that was asked for and is not there should fail before a long download.
         if options.device == DeviceChoice::GPU {
@@ -66,7 +81,7 @@ impl Engine {
         }
         let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
         match &gpu {
-            GpuSearch::Unusable(why) => notes.push(format!("The GPU is not used: {why}.")),
+            GpuSearch::Unusable(why) => notes.push(gpu::note_of_fallback(why)),
             GpuSearch::Found(_) if !plan.fully_offloaded => notes.push(plan.reason.clone()),
             _ => {}
         }
@@ -77,27 +92,33 @@ impl Engine {
                 .filter(|_| plan.gpu_layers > 0)
                 .map(|gpu| (Arc::clone(gpu), plan.gpu_layers)),
         };
+        let reference =
+            Reference { checkpoint: &checkpoint, blueprint: &blueprint, processor: &processor };
+        if let Some((gpu, _)) = &devices.gpu {
+            // Timing a layer also has the driver compile the kernels, before the long load.
+            watch.report("Compiling the GPU's kernels", 0, 0, Unit::Steps)?;
+            gpu::expect_faster(&**gpu, &reference, options.device)?;
+        }
+        let mut model =
+            Model::load(&checkpoint, &blueprint, &devices, plan.context + SPARE_POSITIONS, watch)?;
+        if model.uses_gpu() {
+            gpu::verify_once(&mut model, &identity, &reference, hub.data_home.as_deref(), watch)?;
+        }
         let mut engine = Self {
             identity,
             path: checkpoint.path.clone(),
             tokenizer,
-            model: Model::load(
-                &checkpoint,
-                &blueprint,
-                &devices,
-                plan.context + SPARE_POSITIONS,
-                watch,
-            )?,
+            model,
             drafters: Drafters::default(),
             heads_origin: Origin::None,
             draft_model: DraftModelState::None,
             precision: options.precision,
             processor,
-
             plan,
             load_notes: notes,
             wants_heads: options.heads.is_none(),
             costs: Default::default(),
+            fallback: None,
         };
         engine.use_heads(heads_origin)?;
         engine.use_draft_model(draft_model, &devices, watch).map(|()| engine)

@@ -6,6 +6,7 @@ mod draft_model;
 mod draw;
 pub mod encoder;
 pub mod fit;
+mod gpu;
 mod load;
 pub mod options;
 mod origins;
@@ -45,6 +46,8 @@ pub struct Engine {
     load_notes: Vec<String>,
     wants_heads: bool,
     costs: costs::MeasuredCosts,
+    /// Present while the model is on a GPU that the user did not demand.
+    fallback: Option<gpu::Fallback>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

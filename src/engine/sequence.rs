@@ -123,6 +123,16 @@ impl<'a> Sequence<'a> {
         Ok(())
     }
 
+    /// Forgets the drafts of a step that failed. Returns how many tokens had been read before it.
+    pub fn abandon_step(&mut self) -> usize {
+        let committed = self.transcript.drop_drafts();
+        self.decoder.tokens.truncate(self.prompt_length + committed);
+        if let Phase::Prefill { unread } = &mut self.phase {
+            *unread = (*unread).max(1);
+        }
+        self.decoder.tokens.len() - self.unread().max(1)
+    }
+
     pub fn fail(self, error: Error) {
         (self.on_end)(Err(error));
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::DraftModelState;
 use super::costs::{MeasuredCosts, SharedStep};
 use super::draw::{FinishedRows, draw};
+use super::gpu::Fallback;
 use super::request::{Accuracy, Drafting, Request};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
@@ -31,7 +32,8 @@ pub struct Runner<'a> {
     pub drafters: &'a mut Drafters,
     pub draft_model: &'a DraftModelState,
     pub costs: &'a mut MeasuredCosts,
-    pub plan: &'a Plan,
+    pub plan: &'a mut Plan,
+    pub fallback: &'a mut Option<Fallback>,
     pub watch: &'a Watch,
 }
 
@@ -48,6 +50,8 @@ pub struct Slot {
     pub accuracy: Option<f32>,
     pub probe_times: HashMap<Source, Duration>,
     may_shortlist: bool,
+    /// Kept so that drafters can begin again on another device.
+    prompt: EncodedPrompt,
     exits: Vec<ExitPoint>,
     taps: Vec<usize>,
 }
@@ -114,7 +118,9 @@ impl<'a> Runner<'a> {
             length if length <= context => Limit { length, reason: StopReason::Length },
             _ => Limit { length: context, reason: StopReason::Context },
         };
+        let tokens = prompt.tokens.clone();
         let slot = Slot {
+            prompt,
             sequence,
             sampler: request.sampler,
             processor: None,
@@ -126,7 +132,7 @@ impl<'a> Runner<'a> {
             taps,
         };
         let end_tokens = request.end_tokens(tokenizer.end_tokens());
-        (slot, Decoder { policy, end_tokens, tokens: prompt.tokens, limit })
+        (slot, Decoder { policy, end_tokens, tokens, limit })
     }
 
     fn is_wanted(&self, source: Source, drafting: Drafting) -> bool {
@@ -172,6 +178,26 @@ impl<'a> Runner<'a> {
         self.drafters
             .behind(&slot.exits)
             .try_for_each(|drafter| drafter.catch_up(slot.sequence, context, self.watch))
+    }
+
+    /// Fills a new model's empty cache with `tokens`, and starts the reply's drafters after them.
+    pub fn read_again(&mut self, slot: &mut Slot, tokens: &[u32]) -> Result<()> {
+        for drafter in self.drafters.behind(&slot.exits) {
+            drafter.begin(slot.sequence, &slot.prompt, false);
+        }
+        let Some((&last, earlier)) = tokens.split_last() else { return Ok(()) };
+        if !earlier.is_empty() {
+            self.model.prefill(slot.sequence, earlier, 0, self.watch)?;
+        }
+        // The last token runs with the taps that heads start from.
+        let layers = self.model.config().layers;
+        self.model.start_row(
+            0,
+            last,
+            Place { sequence: slot.sequence, position: earlier.len() },
+        )?;
+        self.model.forward(0..layers, 0..1, &slot.taps)?;
+        self.session(slot, 0, None).keep(0, tokens.len())
     }
 
     pub fn session<'b>(
@@ -231,7 +257,7 @@ impl Target for Session<'_, '_> {
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
         let rows = self.first_row + rows.start..self.first_row + rows.end;
         let own = FinishedRows { slot: self.slot, rows, position };
-        draw(&mut self.runner.model, &mut [own])?.remove(0)
+        draw(self.runner, &mut [own])?.remove(0)
     }
 
     fn keep(&mut self, row: usize, length: usize) -> Result<()> {

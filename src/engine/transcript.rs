@@ -21,6 +21,9 @@ pub struct Transcript<'a> {
     /// They are not looked for while `too_short` tokens are still to come.
     stop_texts: Vec<String>,
     too_short: usize,
+    /// Counting those whose text is held back.
+    committed: usize,
+    has_pending_drafts: bool,
     pub stats: Stats,
     on_event: Box<dyn FnMut(Event) + 'a>,
 }
@@ -41,6 +44,8 @@ impl<'a> Transcript<'a> {
             logprobs,
             stop_texts: request.stop_texts.clone(),
             too_short: request.rules.min_tokens,
+            committed: 0,
+            has_pending_drafts: false,
             stats: Stats::default(),
             on_event,
         };
@@ -59,15 +64,27 @@ impl<'a> Transcript<'a> {
         Ok((self.tokens, self.stats))
     }
 
+    /// Tells the client that no pending draft will be kept. Returns how many tokens are committed.
+    pub fn drop_drafts(&mut self) -> usize {
+        if std::mem::take(&mut self.has_pending_drafts) {
+            (self.on_event)(Event::Rejected);
+        }
+        self.committed
+    }
+
     pub fn record(&mut self, step: Step) -> Result<Option<StopReason>> {
         let as_draft = |exit| Token::new(exit, self.tokenizer.preview(exit.token), None);
         match step {
             Step::Looked(look) => self.looks.push(look),
             Step::Drafted(exit) => {
                 self.stats.drafted += 1;
+                self.has_pending_drafts = true;
                 (self.on_event)(Event::Drafted(as_draft(exit)));
             }
             Step::Committed { exit, rejected } => {
+                self.committed += 1;
+                // No device is asked anything between the commits of one round.
+                self.has_pending_drafts = false;
                 if exit.source != Source::Full {
                     self.stats.accepted += 1;
                     (self.on_event)(Event::Accepted);

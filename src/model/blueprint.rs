@@ -84,6 +84,18 @@ impl LayerPlan {
 }
 
 impl Blueprint {
+    /// The type that each matrix of the layers and the output is held in.
+    pub fn encodings(&self) -> Vec<Encoding> {
+        let of_layers = self.layers.iter().flat_map(|layer| {
+            [&layer.qkv_proj, &layer.o_proj, &layer.gate_up_proj, &layer.down_proj]
+        });
+        of_layers
+            .chain([&self.lm_head])
+            .flat_map(|plan| &plan.0)
+            .map(|tensor| tensor.held)
+            .collect()
+    }
+
     pub fn new(config: &Config, headers: &Headers, precision: Precision) -> Result<Self> {
         let Config { hidden_size: hidden, intermediate_size: inner, head_dim, .. } = *config;
         let tensors = &headers.tensors;

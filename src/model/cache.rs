@@ -73,7 +73,8 @@ impl Model {
         shared
     }
 
-    /// A cache that has this size already keeps what it holds.
+    /// A cache that has this size already keeps what it holds. One on a GPU is allocated by the first
+    /// layer that runs, where a full card is a fault that a reply can recover from.
     pub fn borrow_cache(
         &mut self,
         sequences: usize,
@@ -85,7 +86,10 @@ impl Model {
             model: self,
         };
         borrowed.resize_cache(sequences, positions);
-        borrowed.allocate_cache().map(|()| borrowed)
+        if !borrowed.uses_gpu() {
+            borrowed.allocate_cache()?;
+        }
+        Ok(borrowed)
     }
 
     /// Frees the memory. The next layer that runs allocates it again, so this cannot fail.
@@ -101,6 +105,14 @@ impl Model {
             stage.ensure_cache(&self.config, &self.index)?;
         }
         Ok(())
+    }
+}
+
+impl BorrowedCache<'_> {
+    /// Puts another model in this one's place, with an empty cache of the same size.
+    pub fn replace(&mut self, mut other: Model) {
+        other.resize_cache(self.index.sequences(), self.context());
+        *self.model = other;
     }
 }
 

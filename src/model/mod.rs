@@ -8,6 +8,7 @@ mod load;
 pub mod placement;
 #[cfg(test)]
 pub mod tests;
+mod verify;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ pub use self::cache::{BorrowedCache, shared_length};
 
 use self::layer::{Activations, Layer, Rows};
 pub use self::load::Devices;
+pub use self::verify::Reference;
 use crate::base::error::Result;
 use crate::base::math::unit_rms;
 use crate::base::watch::Watch;
@@ -93,6 +95,10 @@ impl Model {
     /// The host, unless a GPU has every layer.
     pub fn slowest_device(&self) -> &Arc<dyn Device> {
         &self.stages[self.stage_of(0)].device
+    }
+
+    pub fn uses_gpu(&self) -> bool {
+        self.stages.len() > 1
     }
 
     /// How many of the first layers are not on a GPU.

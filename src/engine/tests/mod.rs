@@ -175,6 +175,7 @@ fn logits_behind_reply(
         draft_model,
         costs,
         plan,
+        fallback: &mut None,
         watch,
     };
     let request = Request { sampler, ..request(200, drafting) };

@@ -73,6 +73,8 @@ impl Worker {
             };
             progress.send(update).ok();
         });
+        let notes = sender.clone();
+        let watch = watch.with_notes(move |text| _ = notes.send(Update::Notice(text.to_owned())));
         let reporter =
             Reporter { updates: sender, watch: watch.clone(), window: self.window.clone() };
         (reporter, Line { updates, watch })
