@@ -9,6 +9,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::iq4;
+use super::quantise::quantise;
 use crate::base::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -134,6 +135,8 @@ impl Encoding {
     pub fn convert(self, bytes: &[u8], target: Self) -> Result<Cow<'_, [u8]>> {
         if self == target {
             Ok(bytes.into())
+        } else if let Some(blocks) = quantise(bytes, self, target) {
+            Ok(blocks.into())
         } else {
             Ok(target.encode(self.decode(bytes)?)?.into())
         }

@@ -9,6 +9,7 @@ mod gguf_config;
 pub mod gguf_writer;
 pub mod iq4;
 pub mod precision;
+mod quantise;
 pub mod rope;
 pub mod safetensors;
 pub mod tensors;
