@@ -14,6 +14,11 @@ pub enum Level {
     /// AVX-512 with dot products of bytes.
     #[cfg(target_arch = "x86_64")]
     Vnni,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    /// NEON with dot products of bytes.
+    #[cfg(target_arch = "aarch64")]
+    DotProduct,
 }
 
 impl Isa {
@@ -31,7 +36,12 @@ impl Isa {
                 vnni.then_some(Level::Vnni),
             ]
         };
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        let extensions = [
+            Some(Level::Neon),
+            std::arch::is_aarch64_feature_detected!("dotprod").then_some(Level::DotProduct),
+        ];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let extensions = [None];
         std::iter::once(Level::Portable).chain(extensions.into_iter().flatten()).map(Self)
     }
@@ -48,6 +58,8 @@ impl Isa {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Level::Vnni => true,
+            #[cfg(target_arch = "aarch64")]
+            Level::DotProduct => true,
             _ => false,
         }
     }
@@ -61,6 +73,10 @@ impl Isa {
             Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "x86_64")]
             Level::Vnni => "AVX-512 VNNI",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "NEON",
+            #[cfg(target_arch = "aarch64")]
+            Level::DotProduct => "NEON with dot products",
         }
     }
 
@@ -70,6 +86,9 @@ impl Isa {
     pub fn vectorise<T>(self, body: impl FnOnce() -> T) -> T {
         match self.0 {
             Level::Portable => body(),
+            // Every AArch64 build may use NEON already.
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon | Level::DotProduct => body(),
             // SAFETY: both levels are built only after these features were detected.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 | Level::Avx512 => unsafe { with_avx2(body) },

@@ -107,6 +107,8 @@ impl Product<'_> {
             Level::Avx2 => self.on_avx2::<S>(sums),
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 | Level::Vnni => self.on_avx512::<S>(sums),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon | Level::DotProduct => self.all_rows::<super::lanes::arm::Neon, S>(sums),
         }
     }
 

@@ -24,6 +24,10 @@ const ROW_BLOCK: usize = 60;
 /// A task multiplies about this many lines of weights by a row, or claiming it would cost too much.
 const TASK_LINES: usize = 384;
 
+/// So that no vector of sums straddles two cache lines.
+#[repr(align(64))]
+struct Aligned<T>(T);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
     Plain(Element),
@@ -257,8 +261,8 @@ impl Matrix {
             let panels = [group, self.groups() + group];
             // Zeroing a whole block's sums would take 2% of a decoding step.
             let sums = match ROW_BLOCK.min(count - first_row) {
-                few @ ..=8 => &mut [[0.0; GROUP]; 8][..few],
-                many => &mut [[0.0; GROUP]; ROW_BLOCK][..many],
+                few @ ..=8 => &mut Aligned([[0.0; GROUP]; 8]).0[..few],
+                many => &mut Aligned([[0.0; GROUP]; ROW_BLOCK]).0[..many],
             };
             let lines = panels.map(|panel| self.panel(panel));
             if let Layout::Plain(element) = self.layout {

@@ -12,12 +12,40 @@ use super::{GROUP, Inputs, LANES, PREFETCH_BYTES, RoundedRows, TILINGS};
 use crate::device::cpu::tiles::{Codes, Factors, Field, LINE, STEPS};
 use crate::weights::iq4;
 
+/// Runs `$body` on blocks of `$rows` rows from `$first` on: as many blocks of `$most` as there are, and
+/// then the rest. One row's sums are a chain of dependent instructions, and several chains side by side
+/// keep the multipliers busy.
+macro_rules! in_blocks {
+    ($job:expr, $most:expr, |$first:ident, $rows:ident| $body:block) => {{
+        let mut $first = 0;
+        while $most >= 3 && $first + 3 <= $job.count {
+            _mm_prefetch::<_MM_HINT_T0>($job.next_rows.wrapping_add($first).cast());
+            const $rows: usize = 3;
+            $body
+            $first += 3;
+        }
+        while $first + 2 <= $job.count {
+            _mm_prefetch::<_MM_HINT_T0>($job.next_rows.wrapping_add($first).cast());
+            const $rows: usize = 2;
+            $body
+            $first += 2;
+        }
+        if $first < $job.count {
+            const $rows: usize = 1;
+            $body
+        }
+    }};
+}
+
 /// Eight outputs of a tile, and the rows that pass over them.
 struct Job {
     header: *const u8,
     factors: *const u8,
     lines: *const u8,
     rows: *const Inputs,
+    /// The next tile's rows, which are too many to stay in the nearest cache. Each of a tile's four jobs
+    /// fetches another line of them.
+    next_rows: *const Inputs,
     /// The first row's, with [`GROUP`] floats from one row to the next.
     sums: *mut f32,
     count: usize,
@@ -50,11 +78,14 @@ unsafe fn panel_pair<const TYPE: usize>(
                 _mm_prefetch::<_MM_HINT_T1>(tile.wrapping_add(PREFETCH_BYTES + line * LINE).cast());
             }
             for lane in [0, LANES / 2] {
+                let own_rows = rows.tiles.as_ptr().add(index * rows.count + first_row);
+                let line = 2 * side + lane / (LANES / 2);
                 let job = Job {
                     header: header.add(2 * lane),
                     factors: tile.add(lane),
                     lines: tile.add(tiling.factor_bytes() + 4 * lane),
-                    rows: rows.tiles.as_ptr().add(index * rows.count + first_row),
+                    rows: own_rows,
+                    next_rows: own_rows.wrapping_add(rows.count).wrapping_byte_add(line * LINE),
                     sums: sums.as_mut_ptr().cast::<f32>().add(side * LANES + lane),
                     count: sums.len(),
                 };
@@ -66,6 +97,14 @@ unsafe fn panel_pair<const TYPE: usize>(
             }
         }
     }
+}
+
+/// Hides where a sum came from. Otherwise the compiler regroups the additions into one row after another.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn in_order(mut sum: __m256i) -> __m256i {
+    std::arch::asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
+    sum
 }
 
 impl Job {
@@ -120,6 +159,11 @@ impl Job {
     }
 
     #[inline(always)]
+    unsafe fn total(&self, row: usize) -> __m256 {
+        _mm256_loadu_ps(self.sums.add(row * GROUP))
+    }
+
+    #[inline(always)]
     unsafe fn add(&self, row: usize, total: __m256, dots: __m256i, scale: __m256) {
         let scale = _mm256_mul_ps(scale, _mm256_set1_ps((*self.rows.add(row)).scale));
         let total = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots), scale, total);
@@ -137,14 +181,21 @@ impl Job {
                 codes[2 * step] = _mm256_slli_epi16::<8>(line);
                 codes[2 * step + 1] = _mm256_and_si256(line, _mm256_set1_epi16(-256));
             }
-            for row in 0..self.count {
-                let mut dots = _mm256_setzero_si256();
+            in_blocks!(self, 3, |first, ROWS| {
+                let mut dots = [_mm256_setzero_si256(); ROWS];
                 for pair in 0..STEPS {
-                    let inputs = self.inputs(row, half * STEPS + pair);
-                    dots = _mm256_add_epi32(dots, _mm256_madd_epi16(codes[pair], inputs));
+                    for row in 0..ROWS {
+                        let products = _mm256_madd_epi16(
+                            codes[pair],
+                            self.inputs(first + row, half * STEPS + pair),
+                        );
+                        dots[row] = in_order(_mm256_add_epi32(dots[row], products));
+                    }
                 }
-                self.add(row, _mm256_loadu_ps(self.sums.add(row * GROUP)), dots, scale);
-            }
+                for row in 0..ROWS {
+                    self.add(first + row, self.total(first + row), dots[row], scale);
+                }
+            });
         }
     }
 
@@ -183,7 +234,7 @@ impl Job {
                 let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(values[step]), inputs);
                 dots = _mm256_add_epi32(dots, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
             }
-            self.add(row, _mm256_loadu_ps(self.sums.add(row * GROUP)), dots, scale);
+            self.add(row, self.total(row), dots, scale);
         }
     }
 
@@ -200,21 +251,31 @@ impl Job {
             for step in 0..steps {
                 codes[step] = self.codes::<TYPE>(part * steps + step);
             }
-            for row in 0..self.count {
-                let (mut dots, mut pairs) = (_mm256_setzero_si256(), _mm256_setzero_si256());
-                for step in 0..steps {
-                    let inputs = self.inputs(row, part * steps + step);
-                    pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(codes[step], inputs));
-                    if (step + 1) % run == 0 {
-                        dots =
-                            _mm256_add_epi32(dots, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-                        pairs = _mm256_setzero_si256();
+            // Widened sums take registers too, which leaves room for two rows beside a whole tile.
+            let most_rows = if run < steps && steps == STEPS { 2 } else { 3 };
+            in_blocks!(self, most_rows, |first, ROWS| {
+                let mut dots = [_mm256_setzero_si256(); ROWS];
+                for turn in 0..steps / run {
+                    let mut pairs = [_mm256_setzero_si256(); ROWS];
+                    for step in turn * run..(turn + 1) * run {
+                        for row in 0..ROWS {
+                            let inputs = self.inputs(first + row, part * steps + step);
+                            let products = _mm256_maddubs_epi16(codes[step], inputs);
+                            pairs[row] = in_order(_mm256_add_epi16(pairs[row], products));
+                        }
+                    }
+                    for row in 0..ROWS {
+                        let widened = _mm256_madd_epi16(pairs[row], _mm256_set1_epi16(1));
+                        dots[row] = _mm256_add_epi32(dots[row], widened);
                     }
                 }
-                let sum = (*self.rows.add(row)).sums[if parts == 2 { part } else { 2 }];
-                let total = _mm256_loadu_ps(self.sums.add(row * GROUP));
-                self.add(row, _mm256_fmadd_ps(offset, _mm256_set1_ps(sum), total), dots, scale);
-            }
+                for row in 0..ROWS {
+                    let sum = (*self.rows.add(first + row)).sums[if parts == 2 { part } else { 2 }];
+                    let total =
+                        _mm256_fmadd_ps(offset, _mm256_set1_ps(sum), self.total(first + row));
+                    self.add(first + row, total, dots[row], scale);
+                }
+            });
         }
     }
 }

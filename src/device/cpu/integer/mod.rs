@@ -9,11 +9,11 @@ use super::lanes::LANES;
 use super::pool::Disjoint;
 use super::tiles::{TILE, Tiling};
 use crate::base::isa::{Isa, Level};
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::weights::encoding::Encoding;
 
 /// The instance of a kernel that is compiled for a tiling.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! for_tiling {
     ($kernel:ident, $tiling:expr) => {
         for_tiling!($kernel, $tiling; 0 1 2 3 4 5 6 7 8 9 10 11)
@@ -26,7 +26,7 @@ macro_rules! for_tiling {
 }
 
 /// The tiling of every quantised type. A kernel takes an index into this as a constant.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const TILINGS: [Tiling; 12] = {
     let (_, quantised) = Encoding::ALL.split_at(3);
     let mut tilings = [Tiling::of(quantised[0]).expect("the float types come first"); 12];
@@ -40,12 +40,14 @@ const TILINGS: [Tiling; 12] = {
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "aarch64")]
+mod dot_product;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const PREFETCH_BYTES: usize = 4096;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 type Kernel = unsafe fn(&RoundedRows, [&[u8]; 2], usize, &mut [[f32; GROUP]]);
 /// Under this many tiles, rounding is quicker than waking the other threads.
 const TILES_PER_TASK: usize = 256;
@@ -111,7 +113,7 @@ impl RoundedRows {
         let (count, per_row) = (rows.len() / inputs, inputs / TILE);
         let mut tiles = vec![bytemuck::Zeroable::zeroed(); count * per_row];
         let (targets, values) = (Disjoint::new(&mut tiles), rows.as_chunks::<TILE>().0);
-        // Without VNNI, bytes times 8-bit codes would overflow, so both are multiplied as words.
+        // Without dot products, bytes times 8-bit codes would overflow, so both are multiplied as words.
         let wide = tiling.bits == 8 && !processor.isa.multiplies_bytes();
         let columns = TILES_PER_TASK.div_ceil(count.max(1));
         processor.pool.run(per_row.div_ceil(columns), &|task| {
@@ -144,6 +146,11 @@ impl RoundedRows {
         assert!(first_row + sums.len() <= self.count);
         match isa.level() {
             Level::Portable => self.portable(panels, first_row, sums),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => self.portable(panels, first_row, sums),
+            // SAFETY: the level proves the dot products, and the lines above bound every read.
+            #[cfg(target_arch = "aarch64")]
+            Level::DotProduct => unsafe { dot_product::multiply(self, panels, first_row, sums) },
             // SAFETY: the level proves VNNI, and the lines above bound every read.
             #[cfg(target_arch = "x86_64")]
             Level::Vnni => unsafe { vnni::multiply(self, panels, first_row, sums) },
