@@ -233,9 +233,14 @@ impl<'a> Batch<'a> {
             });
         }
 
+        let is_lone_prompt = matches!(&parts[..], [only] if only.prompt_start.is_some() && !only.sequence.slot.scores_prompt());
         for layer in 0..runner.model.config().layers {
             runner.watch.check()?;
-            runner.model.forward(layer..layer + 1, 0..rows, &taps)?;
+            if is_lone_prompt {
+                runner.model.forward_prompt(layer, 0..rows, &taps)?;
+            } else {
+                runner.model.forward(layer..layer + 1, 0..rows, &taps)?;
+            }
         }
         for Part { sequence, rows, prompt_start, .. } in &mut parts {
             if let Some(position) = *prompt_start {

@@ -61,6 +61,10 @@ impl Slot {
         self.exits.iter().any(|exit| exit.source == Source::DraftModel)
     }
 
+    pub fn scores_prompt(&self) -> bool {
+        self.processor.as_ref().is_some_and(LogitProcessor::scores_prompt)
+    }
+
     fn forced_guess(&mut self) -> Option<Guess> {
         let token = self.processor.as_mut()?.forced_token(&self.drafts)?;
         Guess::among(vec![Candidate::new(token, 1.0)])

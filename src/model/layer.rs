@@ -95,11 +95,13 @@ impl Layer {
         })
     }
 
-    /// Adds self-attention to the rows' hidden states. `layer` is this one's place in `cache`.
+    /// Adds self-attention to the rows' hidden states. `layer` is this one's place in `cache`. Rows
+    /// before `first_wanted` only add their keys and values to the cache.
     pub fn attend(
         &self,
         activations: &mut Activations,
         rows: &Range<usize>,
+        first_wanted: usize,
         places: &[Place],
         cache: &mut dyn Attention,
         layer: usize,
@@ -116,7 +118,9 @@ impl Layer {
             uses_rope: self.uses_rope,
         };
         cache.attend(&step, qkv.get_mut(scratch), mixed.get_mut(scratch))?;
-        self.o_proj.apply(mixed.get(scratch), None, Write::Add, hidden.get_mut(rows))
+        let (wanted, of_wanted) =
+            (&(first_wanted..rows.end), &(first_wanted - rows.start..rows.len()));
+        self.o_proj.apply(mixed.get(of_wanted), None, Write::Add, hidden.get_mut(wanted))
     }
 
     /// Adds the gated MLP to the rows' hidden states.

@@ -148,6 +148,28 @@ impl Model {
         rows: Range<usize>,
         taps: &[usize],
     ) -> Result<()> {
+        self.run(layers, rows.clone(), rows.start, taps)
+    }
+
+    /// Like [`Model::forward`], for a prompt of which only the last row's final state is read. The
+    /// other rows need nothing from the top layer but their keys and values.
+    pub fn forward_prompt(
+        &mut self,
+        layer: usize,
+        rows: Range<usize>,
+        taps: &[usize],
+    ) -> Result<()> {
+        let first_wanted = if layer + 1 == self.config.layers { rows.end - 1 } else { rows.start };
+        self.run(layer..layer + 1, rows, first_wanted, taps)
+    }
+
+    fn run(
+        &mut self,
+        layers: Range<usize>,
+        rows: Range<usize>,
+        first_wanted: usize,
+        taps: &[usize],
+    ) -> Result<()> {
         for layer in layers {
             for &place in &self.places[rows.clone()] {
                 self.index.advance(layer, place);
@@ -167,8 +189,8 @@ impl Model {
             let Stage { device, first_layer, layers, activations, cache } = stage;
             let (within, cache) =
                 (layer - *first_layer, cache.as_deref_mut().expect("it was just made"));
-            layers[within].attend(activations, &rows, &self.places, cache, within)?;
-            layers[within].feed_forward(activations, &rows)?;
+            layers[within].attend(activations, &rows, first_wanted, &self.places, cache, within)?;
+            layers[within].feed_forward(activations, &(first_wanted..rows.end))?;
             if taps.contains(&(layer + 1)) {
                 let tapped = match self.tapped.entry(layer + 1) {
                     Entry::Occupied(entry) => entry.into_mut(),
@@ -201,7 +223,7 @@ impl Model {
             self.start_rows(0, chunk, Place { sequence, position: cached + index * chunk_size })?;
             for layer in 0..self.config.layers {
                 watch.check()?;
-                self.forward(layer..layer + 1, 0..chunk.len(), &[])?;
+                self.forward_prompt(layer, 0..chunk.len(), &[])?;
             }
         }
         Ok((rest.len() - 1) % chunk_size)

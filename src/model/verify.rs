@@ -54,7 +54,7 @@ impl Reference<'_> {
         let places: Vec<Place> =
             (0..MAX_ROWS).map(|position| Place { sequence: 0, position }).collect();
         activations.hidden.get_mut(&ROWS).copy_from(states.into())?;
-        layer.attend(&mut activations, &ROWS, &places, &mut *cache, 0)?;
+        layer.attend(&mut activations, &ROWS, 0, &places, &mut *cache, 0)?;
         layer.feed_forward(&mut activations, &ROWS)?;
         Ok(activations.hidden.get(&ROWS).read()?.into_owned())
     }

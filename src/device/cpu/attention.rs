@@ -12,12 +12,14 @@ use super::kernel::{Element, GROUP, Product};
 use super::pool::Disjoint;
 use crate::base::error::Result;
 use crate::base::math::{add_scaled, exp, exponentiate, rms_norm};
-use crate::device::{Attention, AttentionStep, CacheSize, MAX_ROWS, Place, SliceMut};
+use crate::device::{Attention, AttentionStep, Buffer, CacheSize, MAX_ROWS, Place, SliceMut};
 use crate::weights::config::Config;
 use crate::weights::rope::Rope;
 
 /// Rows of one sequence that share a read of the cache.
-const BLOCK: usize = 8;
+const BLOCK: usize = 20;
+/// For fewer, storing is quicker than handing it to other cores.
+const FEWEST_ROWS_TO_SHARE: usize = 4;
 /// A partial is its weighted values, then the largest score and the sum of weights.
 const PARTIAL_EXTRAS: usize = 2;
 
@@ -46,36 +48,59 @@ impl CpuAttention {
             softmax: SegmentedSoftmax::new(config),
         })
     }
+
+    /// Queries go to the softmax, and keys and values to the cache. A task takes whole KV heads.
+    fn rotate_and_store(&mut self, step: &AttentionStep, qkv: &[f32]) {
+        let Config { query_heads, kv_heads, head_dim, norm_eps, .. } = self.config;
+        let (sharing, scale) = (query_heads / kv_heads, (head_dim as f32).sqrt().recip());
+        let (cache, queries) = (self.cache.writer(), Disjoint::new(&mut self.softmax.queries));
+        let (angles, per_head) = (&self.angles, MAX_ROWS * sharing * head_dim);
+        let tasks = if step.rows.len() < FEWEST_ROWS_TO_SHARE { 1 } else { kv_heads };
+        self.processor.pool.run(tasks, &|task| {
+            let mut key_and_value = vec![0.0; 2 * head_dim];
+            let (key, value) = key_and_value.split_at_mut(head_dim);
+            for kv_head in (task..kv_heads).step_by(tasks) {
+                // SAFETY: each task takes its own KV heads.
+                let own = unsafe { queries.part(kv_head * per_head..(kv_head + 1) * per_head) };
+                let rows = qkv.chunks_exact((query_heads + 2 * kv_heads) * head_dim);
+                for ((row, qkv), own) in
+                    step.rows.clone().zip(rows).zip(own.chunks_exact_mut(sharing * head_dim))
+                {
+                    let head = |index: usize| &qkv[index * head_dim..][..head_dim];
+                    let turn = |vector: &mut [f32], norm: Option<&Buffer>| {
+                        if let Some(weight) = norm {
+                            rms_norm(vector, weight.all().host(), norm_eps);
+                        }
+                        if step.uses_rope {
+                            rotate(vector, &angles[row].1);
+                        }
+                    };
+                    for (index, query) in (kv_head * sharing..).zip(own.chunks_exact_mut(head_dim))
+                    {
+                        query.copy_from_slice(head(index));
+                        turn(query, step.head_norms.map(|norms| &norms.q_norm));
+                        query.iter_mut().for_each(|number| *number *= scale);
+                    }
+                    key.copy_from_slice(head(query_heads + kv_head));
+                    turn(key, step.head_norms.map(|norms| &norms.k_norm));
+                    value.copy_from_slice(head(query_heads + kv_heads + kv_head));
+                    // SAFETY: as above.
+                    unsafe { cache.store(step.layer, kv_head, step.places[row], key, value) };
+                }
+            }
+        });
+    }
 }
 
 impl Attention for CpuAttention {
     fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()> {
-        let Config { query_heads, kv_heads, head_dim, norm_eps, .. } = self.config;
-        let projections = qkv.host().chunks_exact_mut((query_heads + 2 * kv_heads) * head_dim);
-        for (index, (row, qkv)) in step.rows.clone().zip(projections).enumerate() {
-            let place = step.places[row];
-            if self.angles[row].0 != place.position {
-                self.angles[row] = (place.position, self.rope.angles(place.position).collect());
-            }
-            let (queries_and_keys, values) = qkv.split_at_mut((query_heads + kv_heads) * head_dim);
-            for (head, vector) in queries_and_keys.chunks_exact_mut(head_dim).enumerate() {
-                let kv_head = head.checked_sub(query_heads);
-                if let Some(norms) = step.head_norms {
-                    let weight = if kv_head.is_some() { &norms.k_norm } else { &norms.q_norm };
-                    rms_norm(vector, weight.all().host(), norm_eps);
-                }
-                if step.uses_rope {
-                    rotate(vector, &self.angles[row].1);
-                }
-                match kv_head {
-                    None => self.softmax.set_query(index, head, vector),
-                    Some(kv_head) => {
-                        let value = &mut values[kv_head * head_dim..][..head_dim];
-                        self.cache.store(step.layer, kv_head, place, vector, value);
-                    }
-                }
+        for row in step.rows.clone() {
+            let position = step.places[row].position;
+            if self.angles[row].0 != position {
+                self.angles[row] = (position, self.rope.angles(position).collect());
             }
         }
+        self.rotate_and_store(step, qkv.host());
         let places = &step.places[step.rows.clone()];
         self.softmax.run(&self.processor, &self.cache, step.layer, places, mixed.host());
         Ok(())
@@ -122,13 +147,6 @@ impl SegmentedSoftmax {
 
     fn query_offset(&self, kv_head: usize, row: usize) -> usize {
         (kv_head * MAX_ROWS + row) * self.sharing * self.head_dim
-    }
-
-    fn set_query(&mut self, row: usize, head: usize, query: &[f32]) {
-        let start =
-            self.query_offset(head / self.sharing, row) + head % self.sharing * self.head_dim;
-        let scale = (self.head_dim as f32).sqrt().recip();
-        self.queries[start..].iter_mut().zip(query).for_each(|(slot, value)| *slot = value * scale);
     }
 
     /// Attends the queries of rows `0..places.len()`. `mixed` is `[rows, query heads, head_dim]`.

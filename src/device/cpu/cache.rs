@@ -6,6 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use super::kernel::{GROUP, Line};
 use super::lanes::LANES;
 use super::lines::Lines;
+use super::pool::Disjoint;
 use crate::base::error::Result;
 use crate::device::{CacheSize, Place};
 use crate::weights::config::Config;
@@ -17,6 +18,17 @@ const VALUES_PER_LINE: usize = size_of::<Line>() / size_of::<f16>();
 /// `[sequence][layer][kv head][segment]`, each a segment's keys and then its values.
 pub struct Cache {
     lines: Lines,
+    shape: Shape,
+}
+
+/// The cache while several threads store into it.
+pub struct CacheWriter<'a> {
+    lines: Disjoint<'a, Line>,
+    shape: Shape,
+}
+
+#[derive(Clone, Copy)]
+struct Shape {
     layers: usize,
     kv_heads: usize,
     head_dim: usize,
@@ -36,9 +48,25 @@ impl Cache {
         let Config { kv_heads, head_dim, .. } = *config;
         let segments = positions.div_ceil(SEGMENT);
         let count = sequences * layers * kv_heads * segments * segment_lines(head_dim);
-        Ok(Self { lines: Lines::zeroed(count.max(1))?, layers, kv_heads, head_dim, segments })
+        Ok(Self {
+            lines: Lines::zeroed(count.max(1))?,
+            shape: Shape { layers, kv_heads, head_dim, segments },
+        })
     }
 
+    /// The segment that holds `place`.
+    pub fn segment(&self, layer: usize, kv_head: usize, place: Place) -> Segment<'_> {
+        let lines = &self.lines.get()[self.shape.lines_of(layer, kv_head, place)];
+        let (keys, values) = lines.split_at(key_lines(self.shape.head_dim));
+        Segment { keys, values, head_dim: self.shape.head_dim }
+    }
+
+    pub fn writer(&mut self) -> CacheWriter<'_> {
+        CacheWriter { lines: Disjoint::new(self.lines.get_mut()), shape: self.shape }
+    }
+}
+
+impl Shape {
     fn lines_of(&self, layer: usize, kv_head: usize, place: Place) -> std::ops::Range<usize> {
         let segment = place.position / SEGMENT;
         assert!(segment < self.segments, "position {} is past the cache", place.position);
@@ -46,16 +74,13 @@ impl Cache {
         let start = (head * self.segments + segment) * segment_lines(self.head_dim);
         start..start + segment_lines(self.head_dim)
     }
+}
 
-    /// The segment that holds `place`.
-    pub fn segment(&self, layer: usize, kv_head: usize, place: Place) -> Segment<'_> {
-        let lines = &self.lines.get()[self.lines_of(layer, kv_head, place)];
-        let (keys, values) = lines.split_at(key_lines(self.head_dim));
-        Segment { keys, values, head_dim: self.head_dim }
-    }
-
-    pub fn store(
-        &mut self,
+impl CacheWriter<'_> {
+    /// # Safety
+    /// No other thread may be storing for the same KV head.
+    pub unsafe fn store(
+        &self,
         layer: usize,
         kv_head: usize,
         place: Place,
@@ -71,8 +96,9 @@ impl Cache {
         for number in key.iter_mut().chain(value.iter_mut()) {
             *number = number.clamp(f16::MIN.to_f32(), f16::MAX.to_f32());
         }
-        let (range, head_dim) = (self.lines_of(layer, kv_head, place), self.head_dim);
-        let (keys, values) = self.lines.get_mut()[range].split_at_mut(key_lines(head_dim));
+        let (range, head_dim) = (self.shape.lines_of(layer, kv_head, place), self.shape.head_dim);
+        // SAFETY: the lines are this KV head's alone, which the caller has to itself.
+        let (keys, values) = unsafe { self.lines.part(range) }.split_at_mut(key_lines(head_dim));
         let offset = place.position % SEGMENT;
 
         let panel = &mut keys[key_panel(offset / LANES, head_dim)..];

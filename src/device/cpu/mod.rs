@@ -4,6 +4,7 @@ mod attention;
 pub mod bandwidth;
 mod blocks;
 mod cache;
+mod contention;
 mod integer;
 mod kernel;
 mod lanes;
@@ -23,13 +24,15 @@ pub use self::cache::SEGMENT;
 pub use self::kernel::Element;
 pub use self::lines::Arena;
 pub use self::matrix::{Layout, Matrix};
-use self::pool::Pool;
+use self::pool::{Disjoint, Pool};
 pub use self::window::Window;
 use super::{Attention, CacheSize, Device, Linear, Norm, Part, Slice, SliceMut, Table, Write};
 use crate::base::error::{Error, Result};
 use crate::base::isa::Isa;
 use crate::base::math::rms_norm;
 use crate::weights::config::Config;
+
+const ROWS_NORMED_TOGETHER: usize = 10;
 
 thread_local! {
     static NORMED: RefCell<Vec<f32>> = RefCell::default();
@@ -127,10 +130,19 @@ impl Linear for CpuLinear {
             None => self.multiply(rows, write, results),
             Some(Norm { weight, eps }) => NORMED.with_borrow_mut(|normed| {
                 let weight = weight.all().host();
-                rows.clone_into(normed);
-                for row in normed.chunks_exact_mut(weight.len()) {
-                    rms_norm(row, weight, eps);
-                }
+                normed.resize(normed.len().max(rows.len()), 0.0);
+                let normed = &mut normed[..rows.len()];
+                let (targets, per_task) =
+                    (Disjoint::new(normed), ROWS_NORMED_TOGETHER * weight.len());
+                self.processor.pool.run(rows.len().div_ceil(per_task), &|task| {
+                    let own = task * per_task..rows.len().min((task + 1) * per_task);
+                    // SAFETY: each task takes its own rows.
+                    let target = unsafe { targets.part(own.clone()) };
+                    target.copy_from_slice(&rows[own]);
+                    target
+                        .chunks_exact_mut(weight.len())
+                        .for_each(|row| rms_norm(row, weight, eps));
+                });
                 self.multiply(normed, write, results);
             }),
         }

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::contention::Contention;
 use crate::base::error::{Error, Result};
 
 /// Longer than any gap between the jobs of a reply, so that workers sleep only between replies.
@@ -21,12 +22,16 @@ const SPIN_TIME: Duration = Duration::from_millis(2);
 /// A yield is a system call, which takes as long as a small model's task.
 const SPINS_PER_YIELD: usize = 256;
 
+/// A wait for the end of a job that is longer than this is for a thread that has lost its core.
+const STALL: Duration = Duration::from_micros(700);
+
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
 pub struct Pool {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
-    one_job_at_a_time: Mutex<()>,
+    /// Its lock also keeps to one job at a time.
+    contention: Mutex<Contention>,
 }
 
 struct Board {
@@ -34,6 +39,9 @@ struct Board {
     /// Points at the running job's `Task`, on its caller's stack.
     task: AtomicPtr<()>,
     unfinished: AtomicUsize,
+    /// How many of the threads take part. The others sleep.
+    active: AtomicUsize,
+    stalled_microseconds: AtomicU64,
     panicked: AtomicBool,
     closing: AtomicBool,
 }
@@ -67,10 +75,13 @@ impl Pool {
             shares: (0..threads.max(1)).map(|_| Share::default()).collect(),
             task: AtomicPtr::default(),
             unfinished: AtomicUsize::new(0),
+            active: AtomicUsize::new(threads),
+            stalled_microseconds: AtomicU64::new(0),
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         });
-        let mut pool = Self { board, workers: Vec::new(), one_job_at_a_time: Mutex::new(()) };
+        let contention = Mutex::new(Contention::new(threads.max(1), Instant::now()));
+        let mut pool = Self { board, workers: Vec::new(), contention };
         for own in 1..threads {
             let board = Arc::clone(&pool.board);
             let worker =
@@ -92,19 +103,22 @@ impl Pool {
             // Handing it to another core would take longer than most such tasks do.
             return task(0);
         }
-        let _turn = self.one_job_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contention = self.contention.lock().unwrap_or_else(PoisonError::into_inner);
         let board = &*self.board;
+        let stalled = Duration::from_micros(board.stalled_microseconds.swap(0, Relaxed));
+        let active = contention.threads(stalled, Instant::now());
+        board.active.store(active, Relaxed);
         board.task.store((&raw const task).cast_mut().cast(), Relaxed);
         board.unfinished.store(tasks, Relaxed);
-        let boundary = |thread: usize| (tasks * thread).div_ceil(self.threads()) as u64;
-        for (thread, share) in board.shares.iter().enumerate() {
+        let boundary = |thread: usize| (tasks * thread).div_ceil(active) as u64;
+        for (thread, share) in board.shares[..active].iter().enumerate() {
             share.0.store(boundary(thread) << 32 | boundary(thread + 1), Release);
         }
-        for worker in &self.workers {
+        for worker in &self.workers[..active - 1] {
             worker.thread().unpark();
         }
         board.work(0);
-        while !spin_until(|| board.unfinished.load(Acquire) == 0) {}
+        board.wait_for_end(|| false);
         assert!(!board.panicked.swap(false, Relaxed), "a pool task panicked");
     }
 }
@@ -122,16 +136,34 @@ impl Drop for Pool {
 impl Board {
     fn serve(&self, own: usize) {
         while !self.closing.load(Acquire) {
+            if own >= self.active.load(Relaxed) {
+                thread::park();
+                continue;
+            }
             self.work(own);
-            let idle_since = Instant::now();
             let has_news =
                 || self.shares.iter().any(Share::has_tasks) || self.closing.load(Relaxed);
+            self.wait_for_end(has_news);
+            let idle_since = Instant::now();
             while !spin_until(has_news) {
                 if idle_since.elapsed() > SPIN_TIME {
                     thread::park();
                     break;
                 }
             }
+        }
+    }
+
+    /// Waits until the job is done or `has_news`, and counts the wait if it was a stall.
+    fn wait_for_end(&self, has_news: impl Fn() -> bool) {
+        let is_over = || self.unfinished.load(Acquire) == 0 || has_news();
+        if spin_briefly(is_over) {
+            return;
+        }
+        let start = Instant::now();
+        while !spin_until(is_over) {}
+        if start.elapsed() > STALL {
+            self.stalled_microseconds.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
         }
     }
 
@@ -158,13 +190,20 @@ impl Board {
 /// Whether `is_ready` came true within a few microseconds. If not, it yields, in case the thread
 /// being waited for needs this very core.
 fn spin_until(is_ready: impl Fn() -> bool) -> bool {
+    let is_ready = spin_briefly(is_ready);
+    if !is_ready {
+        thread::yield_now();
+    }
+    is_ready
+}
+
+fn spin_briefly(is_ready: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS_PER_YIELD {
         if is_ready() {
             return true;
         }
         std::hint::spin_loop();
     }
-    thread::yield_now();
     false
 }
 
