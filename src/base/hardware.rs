@@ -11,7 +11,35 @@ pub struct Memory {
 
 /// The standard library counts both CPU affinity and the cgroup quota.
 pub fn usable_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    let all = std::thread::available_parallelism().map_or(1, usize::from);
+    performance_cores().map_or(all, |fast| fast.clamp(1, all))
+}
+
+/// Every job of a step waits for its last task, and an efficiency core takes far longer over one.
+#[cfg(target_os = "macos")]
+fn performance_cores() -> Option<usize> {
+    use std::ffi::{c_char, c_int, c_void};
+    unsafe extern "C" {
+        fn sysctlbyname(
+            name: *const c_char,
+            old: *mut c_void,
+            length: *mut usize,
+            new: *mut c_void,
+            new_length: usize,
+        ) -> c_int;
+    }
+    let (mut count, mut length): (c_int, usize) = (0, size_of::<c_int>());
+    let name = c"hw.perflevel0.logicalcpu".as_ptr();
+    // SAFETY: the name ends in a zero, and the call writes at most `length` bytes to `count`.
+    let status = unsafe {
+        sysctlbyname(name, (&raw mut count).cast(), &mut length, std::ptr::null_mut(), 0)
+    };
+    usize::try_from(count).ok().filter(|_| status == 0)
+}
+
+#[cfg(not(target_os = "macos"))]
+fn performance_cores() -> Option<usize> {
+    None
 }
 
 pub fn memory() -> Memory {

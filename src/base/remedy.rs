@@ -10,6 +10,7 @@ pub enum Remedy {
     ShortenOrRaiseContext(usize),
     /// The model would fit with any one of these.
     Shrink(Vec<Smaller>),
+    FreeMemory,
     LowerConcurrency,
     SkipTemplate,
     OtherHeads,
@@ -59,6 +60,7 @@ impl fmt::Display for Remedy {
                 );
                 &format!("It would fit with {ways}.")
             }
+            Self::FreeMemory => "Choose a smaller model, or free some memory.",
             Self::LowerConcurrency => "Lower the concurrency or the context.",
             Self::SkipTemplate => "Change the messages, or send the text as a raw completion.",
             Self::OtherHeads => "Use that model, go without heads, or train new ones.",

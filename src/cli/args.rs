@@ -93,6 +93,9 @@ pub struct LoadArgs {
     /// Use at most this much GPU memory, such as 8GB. `inspect` plans for exactly this much
     #[arg(long, global = true, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
     vram: Option<u64>,
+    /// Take this much RAM to be free, such as 12GB, whatever the system reports
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
+    ram: Option<u64>,
 }
 
 #[derive(Args)]
@@ -132,6 +135,7 @@ impl LoadArgs {
             threads: self.threads.or(base.threads),
             context: self.context.or(base.context),
             vram: self.vram,
+            ram: self.ram,
         }
     }
 }

@@ -2,6 +2,9 @@
 
 use crate::base::remedy::{Remedy, Smaller};
 
+const OVERRULE: &str =
+    "If more memory can be had than the system reports, say how much with --ram.";
+
 pub fn with_flags(remedy: &Remedy) -> String {
     match remedy {
         Remedy::UseCpu => "The CPU is still on offer: pass --device cpu.".into(),
@@ -11,10 +14,11 @@ pub fn with_flags(remedy: &Remedy) -> String {
         Remedy::Shrink(ways) => {
             let precision = |name: &str| format!("--precision {name}");
             format!(
-                "It would fit with {}.",
+                "It would fit with {}. {OVERRULE}",
                 Smaller::list(ways, precision, |tokens| format!("--context {tokens}"), " ")
             )
         }
+        Remedy::FreeMemory => format!("{remedy} {OVERRULE}"),
         Remedy::LowerConcurrency => "Lower --concurrency or --context.".into(),
         Remedy::SkipTemplate => "Change the messages, or pass --raw to skip the template.".into(),
         Remedy::OtherHeads => {

@@ -27,7 +27,7 @@ impl LoadOptions {
     pub fn room(&self, gpu: &GpuSearch) -> Room {
         let info = gpu.device().and_then(|gpu| gpu.gpu_info());
         let vram = info.map(|info| info.vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
-        Room { ram: hardware::memory().free, vram }
+        Room { ram: self.ram.unwrap_or_else(|| hardware::memory().free), vram }
     }
 
     /// Takes the loader's own decisions, from the headers of the model at `path`.
@@ -99,7 +99,7 @@ pub(super) fn plan_that_fits(
         "this model needs {needed} of memory with a context of {context}, and {free} is free."
     );
     if ways.is_empty() {
-        refuse!("{problem} Choose a smaller model, or free some memory.");
+        refuse!(Remedy::FreeMemory => "{problem}");
     }
     refuse!(Remedy::Shrink(ways) => "{problem}")
 }

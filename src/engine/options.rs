@@ -33,6 +33,9 @@ pub struct LoadOptions {
     /// Plan for no more free VRAM than this.
     #[serde(skip)]
     pub vram: Option<u64>,
+    /// Take this much RAM to be free, whatever the system reports.
+    #[serde(skip)]
+    pub ram: Option<u64>,
 }
 
 impl Default for LoadOptions {
@@ -46,6 +49,7 @@ impl Default for LoadOptions {
             threads: None,
             context: None,
             vram: None,
+            ram: None,
         }
     }
 }

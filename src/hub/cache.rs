@@ -64,7 +64,9 @@ impl RepoCache {
             std::fs::create_dir_all(folder).writing(folder)?;
         }
         let path = self.locks.join(format!("{hash}.lock"));
-        let file = File::create(&path).writing(&path)?;
+        // Not truncated, which Windows refuses while another program holds the lock.
+        let file =
+            File::options().create(true).write(true).truncate(false).open(&path).writing(&path)?;
         while let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
             watch.report("Waiting for another program's download", 0, 0, Unit::Steps)?;
             std::thread::sleep(std::time::Duration::from_millis(100));

@@ -73,6 +73,9 @@ impl EngineSlot {
 
     /// What the loaded model holds counts as free, since another would take its place.
     pub fn free_ram(&self) -> u64 {
+        if let Some(stated) = self.loaded.as_ref().and_then(|loaded| loaded.options.ram) {
+            return stated;
+        }
         let before_loading = self.loaded.as_ref().map_or(0, |loaded| loaded.engine.plan().room.ram);
         hardware::memory().free.max(before_loading)
     }
