@@ -10,7 +10,7 @@ jobs:
       matrix:
         include:
           - { runner: ubuntu-22.04, platform: linux-x86_64 }
-          - { runner: macos-14, platform: macos-arm64 }
+          - { runner: macos-15, platform: macos-arm64 }
           - { runner: windows-2022, platform: windows-x86_64, suffix: .exe }
     runs-on: ${{ matrix.runner }}
     defaults:
@@ -23,10 +23,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: cargo build --release --locked
-      - name: Check that early exit gives the full model's reply here
-        run: >-
-          "$PROGRAM" compare Hello --ungated --accuracy 0.6
-          --model tests/fixtures/tiny-llama3 --heads tests/fixtures/tiny-llama3/heads
+      - run: tests/smoke.sh "$PROGRAM"
       - name: Pack
         run: |
           mkdir -p "$NAME/completions"
