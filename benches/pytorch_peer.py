@@ -54,16 +54,19 @@ def build_step(shape: str, device: str) -> Callable[[], None]:
 
     if device == "cpu":
         return step
+    # Compiling fuses the small operations between the products.
+    fused = torch.compile(step)
     # Libraries allocate on first use, which a capture does not allow.
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.synchronize()
-        step()
+        fused()
         torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        step()
+        fused()
 
-    def replay() -> None:
+    # The graph holds only addresses, so the step that owns the weights must outlive it.
+    def replay(_owner: object = step) -> None:
         graph.replay()
         token.item()
 
