@@ -11,28 +11,22 @@ import argparse
 import contextlib
 import http.client
 import json
-import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
-from common import PROMPTS, run_json, spread
+from common import PROMPTS, run_json, serve, spread
 
 TOKENS = 64
 
 
 @contextlib.contextmanager
 def serving(args: argparse.Namespace, *flags: str) -> Iterator[openai.OpenAI]:
-    command = [args.dssd, "serve", "--model", args.model, "--port", "0", "--concurrency", "64", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(line for line in server.stderr or [] if line.startswith("Serving")).split()[-1]
-            client = openai.OpenAI(base_url=url, api_key="unused")
-            check_openai_client(client)
-            yield client
-        finally:
-            server.terminate()
+    with serve(args.dssd, "--model", args.model, "--concurrency", 64, *flags) as server:
+        client = openai.OpenAI(base_url=server.url, api_key="unused")
+        check_openai_client(client)
+        yield client
 
 
 def check_openai_client(client: openai.OpenAI) -> None:
