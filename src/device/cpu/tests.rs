@@ -236,3 +236,32 @@ fn others_take_over_a_stalled_threads_share() {
 fn a_bug_in_a_task_reaches_the_caller() {
     Pool::new(2).unwrap().run(8, &|task| assert_ne!(task, 7));
 }
+
+/// `benches/arm_count.py` counts this test's instructions, for one repeat and for two.
+#[test]
+#[ignore = "it is for counting instructions"]
+fn counted_product() {
+    let asked = std::env::var("DSSD_COUNT").unwrap_or_else(|_| "Q4_0 1 best 2".into());
+    let [encoding, rows, isa, repeats] = asked.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{asked}")
+    };
+    let (encoding, rows): (_, usize) = (Encoding::named(encoding).unwrap(), rows.parse().unwrap());
+    let mut processor = Processor::new(1).unwrap();
+    if isa == "portable" {
+        processor.isa = Isa::available().next().unwrap();
+    }
+    // Every byte is the same, so every output must be too.
+    let (outputs, inputs) = (128, 256);
+    let matrix = packed(
+        encoding,
+        &vec![0x31; outputs * encoding.bytes(inputs)],
+        [outputs, inputs],
+        &processor,
+    );
+    let (values, mut results) = (vec![1.0; rows * inputs], vec![0.0; rows * outputs]);
+    for _ in 0..repeats.parse().unwrap() {
+        matrix.apply_alone(&processor, &values, Write::Replace, &mut results);
+    }
+    let wanted: f32 = matrix.row(0).iter().sum();
+    assert_close(&results, &vec![wanted; rows * outputs], 1e-3 * wanted.abs());
+}
