@@ -16,7 +16,9 @@ use crate::report::export::export;
 use crate::serve::tune::Profile;
 use crate::text::prompts::{EncodedPrompt, read_prompts};
 
+/// One format's reader.
 pub struct Parser {
+    /// As `fuzz/run.sh` takes it.
     pub name: &'static str,
     /// A sound file, under `tests/fixtures`.
     sample: &'static str,
@@ -27,6 +29,7 @@ const fn parser(name: &'static str, sample: &'static str, read: fn(&Path) -> Res
     Parser { name, sample, read }
 }
 
+/// Every format that is parsed by code of this project's.
 pub const PARSERS: &[Parser] = &[
     parser("prompts", "prompts-sample.txt", read_prompts_in_every_format),
     parser("saved-run", "saved-run-v2.json", read_saved_run),
@@ -41,6 +44,7 @@ pub const PARSERS: &[Parser] = &[
 ];
 
 impl Parser {
+    /// A sound file of this format.
     pub fn sample(&self) -> PathBuf {
         fixture(self.sample)
     }

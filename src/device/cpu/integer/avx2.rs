@@ -19,13 +19,13 @@ macro_rules! in_blocks {
     ($job:expr, $most:expr, |$first:ident, $rows:ident| $body:block) => {{
         let mut $first = 0;
         while $most >= 3 && $first + 3 <= $job.count {
-            _mm_prefetch::<_MM_HINT_T0>($job.next_rows.wrapping_add($first).cast());
+            $job.prefetch_next($first);
             const $rows: usize = 3;
             $body
             $first += 3;
         }
         while $first + 2 <= $job.count {
-            _mm_prefetch::<_MM_HINT_T0>($job.next_rows.wrapping_add($first).cast());
+            $job.prefetch_next($first);
             const $rows: usize = 2;
             $body
             $first += 2;
@@ -49,6 +49,7 @@ struct Job {
     /// The first row's, with [`GROUP`] floats from one row to the next.
     sums: *mut f32,
     count: usize,
+    is_few: bool,
 }
 
 pub unsafe fn multiply(
@@ -63,6 +64,24 @@ pub unsafe fn multiply(
 
 #[target_feature(enable = "avx2,fma,f16c")]
 unsafe fn panel_pair<const TYPE: usize>(
+    rows: &RoundedRows,
+    panels: [&[u8]; 2],
+    first_row: usize,
+    sums: &mut [[f32; GROUP]],
+) {
+    // A step of so few rows waits for memory, and any instruction spent on counting them delays its loads.
+    match sums.len() {
+        1 => all_tiles::<TYPE, 1>(rows, panels, first_row, sums),
+        2 => all_tiles::<TYPE, 2>(rows, panels, first_row, sums),
+        3 => all_tiles::<TYPE, 3>(rows, panels, first_row, sums),
+        _ => all_tiles::<TYPE, 0>(rows, panels, first_row, sums),
+    }
+}
+
+/// `COUNT` is the number of rows, or 0 for any number.
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn all_tiles<const TYPE: usize, const COUNT: usize>(
     rows: &RoundedRows,
     panels: [&[u8]; 2],
     first_row: usize,
@@ -87,7 +106,8 @@ unsafe fn panel_pair<const TYPE: usize>(
                     rows: own_rows,
                     next_rows: own_rows.wrapping_add(rows.count).wrapping_byte_add(line * LINE),
                     sums: sums.as_mut_ptr().cast::<f32>().add(side * LANES + lane),
-                    count: sums.len(),
+                    count: if COUNT > 0 { COUNT } else { sums.len() },
+                    is_few: COUNT > 0,
                 };
                 match tiling.codes {
                     Codes::Indexed => job.indexed::<TYPE>(),
@@ -102,12 +122,21 @@ unsafe fn panel_pair<const TYPE: usize>(
 /// Hides where a sum came from. Otherwise the compiler regroups the additions into one row after another.
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn in_order(mut sum: __m256i) -> __m256i {
-    std::arch::asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
+unsafe fn in_order<const ROWS: usize>(mut sum: __m256i) -> __m256i {
+    if ROWS > 1 {
+        std::arch::asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
+    }
     sum
 }
 
 impl Job {
+    #[inline(always)]
+    unsafe fn prefetch_next(&self, row: usize) {
+        if !self.is_few {
+            _mm_prefetch::<_MM_HINT_T0>(self.next_rows.wrapping_add(row).cast());
+        }
+    }
+
     #[inline(always)]
     unsafe fn line(&self, line: usize) -> __m256i {
         _mm256_loadu_si256(self.lines.add(line * LINE).cast())
@@ -189,7 +218,7 @@ impl Job {
                             codes[pair],
                             self.inputs(first + row, half * STEPS + pair),
                         );
-                        dots[row] = in_order(_mm256_add_epi32(dots[row], products));
+                        dots[row] = in_order::<ROWS>(_mm256_add_epi32(dots[row], products));
                     }
                 }
                 for row in 0..ROWS {
@@ -261,7 +290,7 @@ impl Job {
                         for row in 0..ROWS {
                             let inputs = self.inputs(first + row, part * steps + step);
                             let products = _mm256_maddubs_epi16(codes[step], inputs);
-                            pairs[row] = in_order(_mm256_add_epi16(pairs[row], products));
+                            pairs[row] = in_order::<ROWS>(_mm256_add_epi16(pairs[row], products));
                         }
                     }
                     for row in 0..ROWS {
