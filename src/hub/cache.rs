@@ -87,7 +87,12 @@ impl RepoCache {
         std::fs::remove_file(&link).ok();
         let up_to_root = std::iter::repeat_n("..", name.split('/').count() + 1);
         let target: PathBuf = up_to_root.chain(["blobs", hash]).collect();
-        symlink(target, &link).or_else(|_| place_without_link(&self.blob(hash), &link, is_new))
+        // Some systems report success, and make no link that can be followed.
+        if symlink(target, &link).is_ok() && link.exists() {
+            return Ok(());
+        }
+        std::fs::remove_file(&link).ok();
+        place_without_link(&self.blob(hash), &link, is_new)
     }
 
     pub fn make_current(&self, commit: &str) -> Result<()> {

@@ -455,6 +455,8 @@ fn what_was_downloaded_starts_offline_after_the_repository_gains_a_commit() {
     assert_eq!(names.map(|name| offline.model(&name, &watch).unwrap()), paths);
 }
 
+/// It starts from a cache with links, which not every Windows allows.
+#[cfg(unix)]
 #[test]
 fn a_cache_without_links_holds_each_file_once_and_is_not_downloaded_again() {
     let mock = Mock::new();
