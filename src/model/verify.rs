@@ -84,8 +84,13 @@ impl Reference<'_> {
         let (errors, changes) =
             (less(own, wanted), before.map_or(wanted.to_vec(), |before| less(wanted, before)));
         let width = own.len() / ROWS.end;
-        for (error, change) in errors.chunks(width).zip(changes.chunks(width)) {
-            let (error, size) = (dot(error, error).sqrt(), dot(change, change).sqrt());
+        let length = |vector: &[f32]| dot(vector, vector).sqrt();
+        for ((error, change), whole) in
+            errors.chunks(width).zip(changes.chunks(width)).zip(wanted.chunks(width))
+        {
+            // A first token can hold a massive activation that layers barely change, and beside which
+            // the CPU's rounding is coarse.
+            let (error, size) = (length(error), length(change).max(0.25 * length(whole)));
             // Weights that give NaN on the CPU too are no fault of the GPU's.
             if !size.is_nan() && (error.is_nan() || error > tolerance * size) {
                 return Err(wrong(&format!(
