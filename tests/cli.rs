@@ -384,3 +384,13 @@ fn an_output_that_would_replace_an_input_or_a_model_fails_before_the_work() {
     assert_fails(run("compare Hello", &["--model", model, "--record", model]), 1, "would replace");
     assert_fails(run("synthetic qwen3-0.6b --out", &[model]), 1, "is a real model");
 }
+
+#[test]
+fn the_free_memory_can_be_stated() {
+    assert_fails(
+        run(&format!("generate Hello {TINY} --ram 1MB"), &[]),
+        1,
+        "say how much with --ram",
+    );
+    assert!(run(&format!("generate Hello {TINY} --ram 1GB --max-tokens 1"), &[]).status.success());
+}

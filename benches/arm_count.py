@@ -1,0 +1,35 @@
+"""Count the instructions of Arm's matrix kernels against the portable loop's, since qemu cannot time them.
+
+    arm_count.py TESTS
+
+TESTS is the library's test program, built with optimisation for aarch64-unknown-linux-gnu. A product of
+128 outputs and 256 inputs runs once and twice, and the difference is its cost. Needs: qemu-user 7.
+"""
+
+import os
+import subprocess
+import sys
+
+WEIGHTS = 128 * 256
+TYPES = ["Q4_0", "Q4_K", "Q6_K", "Q8_0", "IQ4_XS", "BF16", "F16"]
+
+
+def instructions(program: str, case: str) -> int:
+    trace = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-singlestep", "-d", "exec,nochain"]
+    command = [*trace, program, "--ignored", "--exact", "device::cpu::tests::counted_product"]
+    environment = {**os.environ, "DSSD_COUNT": case}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as qemu:
+        count = sum(line.startswith(b"Trace") for line in qemu.stderr or [])
+    if qemu.returncode:
+        raise SystemExit(f"the test failed for {case}")
+    return count
+
+
+if __name__ == "__main__":
+    for name in TYPES:
+        for rows in [1, 8]:
+            costs = []
+            for isa in ["portable", "best"]:
+                once, twice = (instructions(sys.argv[1], f"{name} {rows} {isa} {repeats}") for repeats in [1, 2])
+                costs.append((twice - once) / WEIGHTS)
+            print(f"{name}, {rows} rows: {costs[0]:.2f} and {costs[1]:.2f} for each weight", flush=True)
