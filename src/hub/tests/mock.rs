@@ -1,0 +1,197 @@
+//! A Hub on loopback that serves the fixtures, and stages faults.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sha2::Digest;
+use tempfile::TempDir;
+
+use crate::base::error::Result;
+use crate::base::watch::Watch;
+use crate::hub::{Hub, Location};
+use crate::testing::fixture;
+
+pub const REPO: &str = "owner/tiny";
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+pub const WEIGHTS: &str = "model.safetensors";
+pub const CUT: usize = 300_000;
+
+/// What the mock does to a GET of the weights, or with `Everything`, to every request.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Fault {
+    #[default]
+    None,
+    Everything(u16),
+    Status(u16),
+    Drop,
+    Stall,
+    IgnoreRange,
+    Corrupt,
+    /// Every transfer drops after a few kilobytes, with a 429 and a 503 between any two requests.
+    Poor,
+    AskForAnHour,
+}
+
+#[derive(Default)]
+pub struct Script {
+    pub fault: Fault,
+    /// Each request's line and headers, in lower case.
+    pub requests: Vec<String>,
+    pub bytes_sent: usize,
+    /// Files that the repository does not have.
+    pub hidden: &'static [&'static str],
+}
+
+pub struct Mock {
+    pub endpoint: String,
+    pub script: Arc<Mutex<Script>>,
+    pub home: TempDir,
+}
+
+fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> {
+    let lines =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
+    script.lock().unwrap().requests.push(request.clone());
+    let target = request.split(' ').nth(1).unwrap_or_default();
+    let (name, is_get) =
+        (target.rsplit('/').next().unwrap_or_default(), request.starts_with("get"));
+    let fault = script.lock().unwrap().fault;
+    let fault =
+        if matches!(fault, Fault::Everything(_) | Fault::Poor) || (is_get && name == WEIGHTS) {
+            fault
+        } else {
+            Fault::None
+        };
+    let mut head = |status: u16, length: usize, headers: String| {
+        write!(
+            stream,
+            "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+        )
+    };
+
+    let tries = script.lock().unwrap().requests.len();
+    match fault {
+        Fault::Poor if tries % 8 == 1 => return head(429, 0, "Retry-After: 0\r\n".into()),
+        Fault::Poor if tries % 8 == 2 => return head(503, 0, String::new()),
+        Fault::Poor if tries % 8 == 3 => return Ok(()),
+        Fault::AskForAnHour => return head(429, 0, "Retry-After: 3600\r\n".into()),
+        _ if script.lock().unwrap().hidden.contains(&name) => return head(404, 0, String::new()),
+        _ => {}
+    }
+    if target.starts_with("/api/models/") && !matches!(fault, Fault::Everything(_)) {
+        let names = [1, 2].map(|part| serde_json::json!({"rfilename": format!("tiny-llama3-0000{part}-of-00002.gguf")}));
+        let listing = serde_json::json!({"siblings": names}).to_string();
+        head(200, listing.len(), String::new())?;
+        return stream.write_all(listing.as_bytes());
+    }
+    let folder = match name {
+        _ if name.ends_with(".gguf") => "gguf",
+        _ if target.contains("/heads/") => "tiny-qwen3/heads",
+        _ => "tiny-qwen3",
+    };
+    let mut bytes = match (fault, std::fs::read(fixture(folder).join(name))) {
+        (Fault::Everything(status) | Fault::Status(status), _) => {
+            return head(status, 0, String::new());
+        }
+        (_, Err(_)) => return head(404, 0, String::new()),
+        (_, Ok(bytes)) => bytes,
+    };
+    // As on the Hub, a large file is redirected to storage, and a small one within the site.
+    let facts = format!("X-Repo-Commit: {COMMIT}\r\n");
+    if !target.starts_with("/moved") {
+        if name != WEIGHTS {
+            return head(307, 0, format!("Location: /moved{target}\r\n"));
+        }
+        let host = request.lines().find_map(|line| line.strip_prefix("host: ")).unwrap_or_default();
+        let link = format!(
+            "X-Linked-Etag: \"{:x}\"\r\nX-Linked-Size: {}\r\n",
+            sha2::Sha256::digest(&bytes),
+            bytes.len()
+        );
+        return head(302, 0, format!("{facts}{link}Location: http://{host}/moved{target}\r\n"));
+    }
+    let git_hash = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
+        .chain_update(&bytes)
+        .finalize();
+    let range =
+        request.lines().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
+    let range = range.filter(|_| fault != Fault::IgnoreRange);
+    let start: usize = range.map_or(0, |(start, _)| start.parse().unwrap());
+    bytes.truncate(
+        range.and_then(|(_, last)| last.parse().ok()).map_or(usize::MAX, |last: usize| last + 1),
+    );
+    head(
+        if range.is_some() { 206 } else { 200 },
+        bytes.len() - start,
+        format!("{facts}ETag: W/\"{git_hash:x}\"\r\n"),
+    )?;
+    script.lock().unwrap().bytes_sent += if is_get { bytes.len() - start } else { 0 };
+    match fault {
+        Fault::Corrupt => bytes[CUT] ^= 1,
+        Fault::Drop | Fault::Stall => bytes.truncate(CUT),
+        Fault::Poor if name == WEIGHTS => bytes.truncate(start + 9_000),
+        _ => {}
+    }
+    stream.write_all(if is_get { &bytes[start..] } else { &[] })?;
+    if fault == Fault::Stall {
+        std::thread::sleep(Duration::from_secs(200));
+    }
+    Ok(())
+}
+
+impl Mock {
+    pub fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (endpoint, script) = (
+            format!("http://{}/", listener.local_addr().unwrap()),
+            Arc::<Mutex<Script>>::default(),
+        );
+        let shared = Arc::clone(&script);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let script = Arc::clone(&shared);
+                std::thread::spawn(move || answer(stream, &script));
+            }
+        });
+        Self { endpoint, script, home: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn hub(&self, variables: &[(&str, &str)]) -> Hub {
+        let own = [
+            ("HF_ENDPOINT", self.endpoint.as_str()),
+            ("HF_HOME", self.home.path().to_str().unwrap()),
+        ];
+        let hub = Hub::from_variables(|name| {
+            variables
+                .iter()
+                .chain(&own)
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        });
+        Hub { first_pause: Duration::from_micros(100), ..hub }
+    }
+
+    pub fn download_watched(&self, fault: Fault, watch: &Watch) -> Result<PathBuf> {
+        *self.script.lock().unwrap() = Script { fault, ..Script::default() };
+        self.hub(&[]).model(&Location::Repo(REPO.into()), watch)
+    }
+
+    pub fn download(&self, fault: Fault) -> Result<PathBuf> {
+        self.download_watched(fault, &Watch::default())
+    }
+
+    pub fn saw(&self, text: &str) -> bool {
+        self.script.lock().unwrap().requests.iter().any(|request| request.contains(text))
+    }
+
+    #[track_caller]
+    pub fn assert_completes(&self, fault: Fault) {
+        assert_eq!(self.hub(&[]).cached_model(REPO), None);
+        let downloaded = std::fs::read(self.download(fault).unwrap().join(WEIGHTS)).unwrap();
+        assert!(downloaded == std::fs::read(fixture("tiny-qwen3").join(WEIGHTS)).unwrap());
+    }
+}
