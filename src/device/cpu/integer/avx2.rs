@@ -52,18 +52,8 @@ struct Job {
     is_few: bool,
 }
 
-pub unsafe fn multiply(
-    rows: &RoundedRows,
-    panels: [&[u8]; 2],
-    first: usize,
-    sums: &mut [[f32; GROUP]],
-) {
-    let kernel = for_tiling!(panel_pair, rows.tiling);
-    kernel(rows, panels, first, sums);
-}
-
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn panel_pair<const TYPE: usize>(
+pub unsafe fn panel_pair<const TYPE: usize>(
     rows: &RoundedRows,
     panels: [&[u8]; 2],
     first_row: usize,

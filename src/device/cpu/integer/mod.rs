@@ -12,15 +12,15 @@ use crate::base::isa::{Isa, Level};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::weights::encoding::Encoding;
 
-/// The instance of a kernel that is compiled for a tiling.
+/// The instance of a module's kernel that is compiled for a tiling.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! for_tiling {
-    ($kernel:ident, $tiling:expr) => {
-        for_tiling!($kernel, $tiling; 0 1 2 3 4 5 6 7 8 9 10 11)
+    ($module:ident, $tiling:expr) => {
+        for_tiling!($module, $tiling; 0 1 2 3 4 5 6 7 8 9 10 11)
     };
-    ($kernel:ident, $tiling:expr; $($index:literal)*) => {{
-        let kernels: [super::Kernel; super::TILINGS.len()] = [$($kernel::<$index>),*];
-        let index = super::TILINGS.iter().position(|&own| own == $tiling);
+    ($module:ident, $tiling:expr; $($index:literal)*) => {{
+        let kernels: [Kernel; TILINGS.len()] = [$($module::panel_pair::<$index>),*];
+        let index = TILINGS.iter().position(|&own| own == $tiling);
         kernels[index.expect("the CPU keeps every type in its own tiling")]
     }};
 }
@@ -150,13 +150,17 @@ impl RoundedRows {
             Level::Neon => self.portable(panels, first_row, sums),
             // SAFETY: the level proves the dot products, and the lines above bound every read.
             #[cfg(target_arch = "aarch64")]
-            Level::DotProduct => unsafe { dot_product::multiply(self, panels, first_row, sums) },
+            Level::DotProduct => unsafe {
+                for_tiling!(dot_product, self.tiling)(self, panels, first_row, sums)
+            },
             // SAFETY: the level proves VNNI, and the lines above bound every read.
             #[cfg(target_arch = "x86_64")]
-            Level::Vnni => unsafe { vnni::multiply(self, panels, first_row, sums) },
+            Level::Vnni => unsafe { for_tiling!(vnni, self.tiling)(self, panels, first_row, sums) },
             // SAFETY: both levels prove AVX2, FMA and F16C, and the lines above bound every read.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::Avx512 => unsafe { avx2::multiply(self, panels, first_row, sums) },
+            Level::Avx2 | Level::Avx512 => unsafe {
+                for_tiling!(avx2, self.tiling)(self, panels, first_row, sums)
+            },
         }
     }
 

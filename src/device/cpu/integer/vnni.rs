@@ -19,18 +19,8 @@ struct Unpacked {
     offsets: [__m512; 2],
 }
 
-pub unsafe fn multiply(
-    rows: &RoundedRows,
-    panels: [&[u8]; 2],
-    first: usize,
-    sums: &mut [[f32; GROUP]],
-) {
-    let kernel = for_tiling!(panel_pair, rows.tiling);
-    kernel(rows, panels, first, sums);
-}
-
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-unsafe fn panel_pair<const TYPE: usize>(
+pub unsafe fn panel_pair<const TYPE: usize>(
     rows: &RoundedRows,
     panels: [&[u8]; 2],
     first_row: usize,
