@@ -129,7 +129,7 @@ impl Drafter for Heads {
 
     fn taps(&self) -> Option<Vec<usize>> {
         let reads = self.networks.as_ref().is_some_and(|networks| networks.read_verified_states());
-        reads.then(|| self.depths.iter().copied().filter(|&depth| depth > 0).collect())
+        reads.then(|| self.inner_depths())
     }
 
     fn restart(&mut self, sequence: usize, states: &[f32]) {
