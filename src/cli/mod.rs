@@ -80,9 +80,13 @@ impl Context {
         outputs: impl IntoIterator<Item = &'a PathBuf>,
         inputs: impl IntoIterator<Item = &'a PathBuf>,
     ) -> Result<()> {
+        let mut outputs = outputs.into_iter().peekable();
+        if outputs.peek().is_none() {
+            return Ok(());
+        }
         let mut protected = self.options.local_files(&Hub::from_env());
         protected.extend(inputs.into_iter().cloned());
-        outputs.into_iter().try_for_each(|path| check_output(path, &protected))
+        outputs.try_for_each(|path| check_output(path, &protected))
     }
 
     /// Loads only the drafters that `drafting` uses.
