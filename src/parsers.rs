@@ -8,7 +8,7 @@ use crate::base::error::{IoContext, Result};
 use crate::base::watch::Watch;
 use crate::bench::sweep::Sweep;
 use crate::device::DeviceChoice;
-use crate::draft::store::Origin;
+use crate::draft::store::HeadsSet;
 use crate::engine::request::{Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
@@ -123,7 +123,7 @@ fn read_harvest(path: &Path) -> Result<()> {
 
 fn read_heads(path: &Path) -> Result<()> {
     with_engine(|engine| {
-        engine.use_heads(Origin::Folder(path.with_file_name("")))?;
+        engine.use_heads(&HeadsSet::in_folder(path.with_file_name(""))?)?;
         reply(engine)
     })
 }

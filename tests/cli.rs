@@ -203,7 +203,7 @@ fn heads_are_listed_switched_and_removed_and_each_reply_names_its_own() {
     assert!(
         sets[0]["id"] == id
             && sets[0]["heads"][0]["agreement"].is_number()
-            && sets[1]["in_use"] == true
+            && sets.as_array().unwrap().last().unwrap()["in_use"] == true
     );
     assert_eq!(drafted_by(), "none");
     ask("heads use", &[id.as_str().unwrap()]);

@@ -9,7 +9,7 @@ use super::stock::Stock;
 use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::{Source, StopReason};
-use crate::draft::store::HeadsUsed;
+use crate::draft::store::HeadsSet;
 use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::reply::{DrafterReport, Reply, per};
@@ -88,7 +88,7 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stock: Option<Totals>,
     pub heads: Vec<DrafterReport>,
-    pub heads_used: Option<HeadsUsed>,
+    pub heads_used: HeadsSet,
     pub draft_model: Option<DrafterReport>,
     pub accuracy: Option<f32>,
     pub seed: Option<u64>,
@@ -283,7 +283,7 @@ impl Comparison {
             early_exit: Totals::default(),
             stock: with_stock.then(Totals::default),
             heads: Vec::new(),
-            heads_used: None,
+            heads_used: HeadsSet::None,
             draft_model: None,
             accuracy: None,
             seed: None,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Context;
 use super::terminal::{note, print, print_json};
 use crate::base::error::{Result, refuse};
-use crate::draft::store::{HeadsSet, HeadsStore, Identity, Kind};
+use crate::draft::store::{HeadsSet, HeadsStore, Identity};
 use crate::hub::Hub;
 use crate::weights::checkpoint::Checkpoint;
 
@@ -45,7 +45,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         Some(Action::Use { id }) => {
             let store = owner(id, stores, context, &hub)?;
             let chosen = store.choose(id)?;
-            note(&format!("The default heads of {} are now `{}`.", store.identity.name, chosen.id));
+            note(&format!(
+                "The default heads of {} are now `{}`.",
+                store.identity.name,
+                chosen.id()
+            ));
             vec![store]
         }
         Some(Action::Remove { id }) => {
@@ -83,10 +87,7 @@ fn owner(
     hub: &Hub,
 ) -> Result<HeadsStore> {
     if context.named_model.is_none() {
-        if [Kind::Bundled, Kind::Calibrated, Kind::Published, Kind::None]
-            .map(Kind::name)
-            .contains(&id)
-        {
+        if ["bundled", "calibrated", "published", "none"].contains(&id) {
             stores = Vec::from_iter(store_of_model(context, hub)?);
         } else {
             stores.retain(|store| store.find(id).is_ok_and(|set| store.owns(&set)));
@@ -99,13 +100,24 @@ fn owner(
     }
 }
 
+/// A damaged choice marks no set, so that the list still shows what can be chosen.
+fn is_in_use(set: &HeadsSet, store: &HeadsStore) -> bool {
+    store.in_use().is_ok_and(|in_use| in_use.id() == set.id())
+}
+
 fn to_json(store: &HeadsStore) -> Result<Value> {
-    let describe = |HeadsSet { id, kind, origin, card, is_default }| {
-        let heads = card.as_ref().map(|card| &card.heads);
-        let data = card.as_ref().map(|card| &card.data);
-        json!({"id": id, "kind": kind, "in_use": is_default, "origin": origin.to_string(), "heads": heads, "data": data})
+    let describe = |set: &HeadsSet| {
+        let card = set.card(&store.identity.fingerprint);
+        json!({
+            "id": set.id(),
+            "kind": set.kind(),
+            "in_use": is_in_use(set, store),
+            "origin": set.to_string(),
+            "heads": card.as_ref().map(|card| &card.heads),
+            "data": card.as_ref().map(|card| &card.data),
+        })
     };
-    let sets: Vec<Value> = store.sets()?.into_iter().map(describe).collect();
+    let sets: Vec<Value> = store.sets()?.iter().map(describe).collect();
     Ok(
         json!({"model": store.identity.name, "fingerprint": store.identity.fingerprint, "sets": sets}),
     )
@@ -114,8 +126,8 @@ fn to_json(store: &HeadsStore) -> Result<Value> {
 fn table(store: &HeadsStore) -> Result<String> {
     let mut text = format!("{}\n", store.identity.name);
     for set in store.sets()? {
-        let mark = if set.is_default { "in use" } else { "" };
-        let about = match (&set.card, set.kind) {
+        let mark = if is_in_use(&set, store) { "in use" } else { "" };
+        let about = match (set.card(&store.identity.fingerprint), &set) {
             (Some(card), _) => {
                 let agreements: Vec<String> = card
                     .heads
@@ -128,11 +140,11 @@ fn table(store: &HeadsStore) -> Result<String> {
                     card.data.training_tokens
                 )
             }
-            (None, Kind::None) => "no exit heads".into(),
-            (None, Kind::Trained) => format!("damaged, or from a later dssd: {}", set.origin),
-            (None, _) => set.origin.to_string(),
+            (None, HeadsSet::None) => "no exit heads".into(),
+            (None, HeadsSet::Trained { .. }) => format!("damaged, or from a later dssd: {set}"),
+            (None, _) => set.to_string(),
         };
-        text += &format!("  {mark:<8}{:<12}{about}\n", set.id);
+        text += &format!("  {mark:<8}{:<12}{about}\n", set.id());
     }
     Ok(text)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::calibration::Calibration;
-use super::store::HeadsUsed;
+use super::store::HeadsSet;
 use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
 use crate::base::error::Result;
 use crate::base::isa::Isa;
@@ -54,7 +54,7 @@ pub struct Heads {
     depths: Vec<usize>,
     calibration: Calibration,
     networks: Option<Box<dyn HeadNetworks>>,
-    name: HeadsUsed,
+    set: HeadsSet,
 }
 
 impl Heads {
@@ -63,15 +63,15 @@ impl Heads {
         calibration: Calibration,
         networks: impl HeadNetworks + 'static,
     ) -> Self {
-        Self { depths, calibration, networks: Some(Box::new(networks)), name: HeadsUsed::default() }
+        Self { depths, calibration, networks: Some(Box::new(networks)), set: HeadsSet::None }
     }
 
-    pub(super) fn named(self, name: HeadsUsed) -> Self {
-        Self { name, ..self }
+    pub(super) fn of_set(self, set: HeadsSet) -> Self {
+        Self { set, ..self }
     }
 
-    pub fn name(&self) -> &HeadsUsed {
-        &self.name
+    pub fn set(&self) -> &HeadsSet {
+        &self.set
     }
 
     /// How many layers have run when each head reads, rising.
@@ -104,7 +104,7 @@ impl Heads {
     pub fn restricted(&self, shortlist: Vec<u32>, model: &Model) -> Result<Option<Self>> {
         let Some(networks) = &self.networks else { return Ok(None) };
         Ok(networks.restricted(&shortlist, model)?.map(|networks| Self {
-            name: self.name.clone(),
+            set: self.set.clone(),
             depths: self.depths.clone(),
             calibration: Calibration { shortlist, ..self.calibration.clone() },
             networks: Some(networks),

@@ -20,7 +20,6 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::decode::Exit;
 use crate::device::{MAX_ROWS, Place};
-use crate::draft::store::Origin;
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::shared_length;
 use crate::text::Tokenizer;
@@ -29,7 +28,6 @@ use crate::text::prompts::EncodedPrompt;
 pub struct Batch<'a> {
     runner: Runner<'a>,
     tokenizer: &'a Tokenizer,
-    heads_origin: &'a Origin,
     context: usize,
     /// Oldest first.
     running: Vec<Sequence<'a>>,
@@ -86,24 +84,13 @@ impl Engine {
 impl<'a> Batch<'a> {
     /// `watch` stops a step in its middle.
     pub fn new(engine: &'a mut Engine, sequences: usize, watch: &'a Watch) -> Result<Self> {
-        let Engine {
-            model,
-            drafters,
-            costs,
-            tokenizer,
-            plan,
-            draft_model,
-            fallback,
-            heads_origin,
-            ..
-        } = engine;
+        let Engine { model, drafters, costs, tokenizer, plan, draft_model, fallback, .. } = engine;
         drafters.resize(sequences);
         let model = model.borrow_cache(sequences, plan.context + SPARE_POSITIONS)?;
         Ok(Self {
             context: plan.context,
             runner: Runner { model, drafters, draft_model, costs, plan, fallback, watch },
             tokenizer,
-            heads_origin,
             running: Vec::new(),
             vacant: (0..sequences).collect(),
         })
@@ -149,11 +136,7 @@ impl<'a> Batch<'a> {
 
     /// Each reply goes on from its last committed token, wherever the failed step left it.
     fn go_on_without_gpu(&mut self, problem: String) -> Result<()> {
-        self.runner.move_to_cpu(
-            problem,
-            self.heads_origin,
-            self.running.len() + self.vacant.len(),
-        )?;
+        self.runner.move_to_cpu(problem, self.running.len() + self.vacant.len())?;
         for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_over()) {
             let read = sequence.abandon_step();
             self.runner.read_again(&mut sequence.slot, &sequence.decoder.tokens[..read])?;
@@ -271,8 +254,7 @@ impl<'a> Batch<'a> {
     pub fn retire(&mut self) {
         for sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
             self.vacant.push(sequence.slot.sequence);
-            sequence
-                .finish(self.runner.model.describe_devices(), self.runner.drafters.heads.name());
+            sequence.finish(self.runner.model.describe_devices(), self.runner.drafters.heads.set());
         }
     }
 

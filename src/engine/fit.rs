@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware::{self, describe_size};
 use crate::base::remedy::{Remedy, Smaller};
 use crate::device::GpuSearch;
-use crate::draft::store::{Identity, Origin};
+use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::Hub;
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::{DraftModelBytes, Needs, Plan, Room};
@@ -20,7 +20,7 @@ pub struct Outlook {
     pub file_bytes: u64,
     pub fits: bool,
     /// Absent if they would have to be downloaded first.
-    pub heads: Option<Origin>,
+    pub heads: Option<HeadsSet>,
 }
 
 impl LoadOptions {

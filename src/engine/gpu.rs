@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::output::write_atomically;
 use crate::base::watch::Watch;
 use crate::device::{Device, DeviceChoice};
-use crate::draft::store::{Identity, Origin};
+use crate::draft::store::Identity;
 use crate::hub::Hub;
 use crate::model::{Model, Reference};
 
@@ -67,7 +67,7 @@ pub fn verify_once(
 
 impl Runner<'_> {
     /// Loads the model and its drafters on the CPU, with empty caches, or gives `problem` back.
-    pub fn move_to_cpu(&mut self, problem: String, heads: &Origin, sequences: usize) -> Result<()> {
+    pub fn move_to_cpu(&mut self, problem: String, sequences: usize) -> Result<()> {
         let Some(Fallback { options, hub }) = self.fallback.as_ref() else {
             return Err(Error::Gpu(problem));
         };
@@ -79,7 +79,7 @@ impl Runner<'_> {
         self.watch
             .note(&format!("{} The model is being loaded on the CPU.", note_of_fallback(&problem)));
         let mut engine = Engine::load(&options, hub, self.watch)?;
-        engine.use_heads(heads.clone())?;
+        engine.use_heads(self.drafters.heads.set())?;
         // Replies under way count on the drafters that they began with.
         if self.draft_model.name().is_some() && engine.draft_model.name().is_none() {
             return Err(Error::Gpu(problem));

@@ -12,7 +12,7 @@ use crate::base::watch::{Unit, Watch};
 use crate::device::{DeviceChoice, GpuSearch};
 use crate::draft::Drafters;
 use crate::draft::calibration::Calibration;
-use crate::draft::store::{Identity, Origin};
+use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::Hub;
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::SPARE_POSITIONS;
@@ -47,16 +47,15 @@ impl Engine {
         let identity = Identity::of(&location, &checkpoint)?;
         let blueprint = Blueprint::new(config, &checkpoint.headers, options.precision)?;
         let mut notes = Vec::new();
-        let heads_origin = match options.heads_at_hand(config, &identity, hub)? {
-            Some(origin) => origin,
+        let heads = match options.heads_at_hand(config, &identity, hub)? {
+            Some(set) => set,
             None => options.fetch_heads(hub, watch, &mut notes)?,
         };
 
         let mut draft_model = options.choose_draft_model(&blueprint, hub, watch)?;
         let gpu = options.device.find_gpu(Some(config), &processor)?;
         let plan_with = |draft_model: &DraftModelChoice| {
-            let heads_bytes =
-                |precision| heads_origin.bytes(config, &identity.fingerprint, precision);
+            let heads_bytes = |precision| heads.bytes(config, &identity.fingerprint, precision);
             let draft_bytes =
                 draft_model.files().map(|files| files.bytes(options.device.host_footprint()));
             plan_that_fits(
@@ -110,7 +109,6 @@ impl Engine {
             tokenizer,
             model,
             drafters: Drafters::default(),
-            heads_origin: Origin::None,
             draft_model: DraftModelState::None,
             precision: options.precision,
             processor,
@@ -120,7 +118,7 @@ impl Engine {
             costs: Default::default(),
             fallback: None,
         };
-        engine.use_heads(heads_origin)?;
+        engine.use_heads(&heads)?;
         engine.use_draft_model(draft_model, &devices, watch).map(|()| engine)
     }
 
@@ -158,9 +156,8 @@ impl Engine {
         Ok(())
     }
 
-    pub fn use_heads(&mut self, origin: Origin) -> Result<()> {
-        self.drafters.heads = self.heads_loader().load(&origin)?;
-        self.heads_origin = origin;
+    pub fn use_heads(&mut self, set: &HeadsSet) -> Result<()> {
+        self.drafters.heads = self.heads_loader().load(set)?;
         Ok(())
     }
 

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 pub use self::options::{LoadOptions, MOST_THREADS};
 use crate::device::Processor;
-use crate::draft::store::{Identity, Loader, Origin};
+use crate::draft::store::{Identity, Loader};
 use crate::draft::{Drafters, Heads};
 use crate::model::Model;
 use crate::model::placement::Plan;
@@ -38,7 +38,6 @@ pub struct Engine {
     tokenizer: Arc<Tokenizer>,
     model: Model,
     drafters: Drafters,
-    heads_origin: Origin,
     draft_model: DraftModelState,
     precision: Precision,
     processor: Processor,
@@ -97,10 +96,6 @@ impl Engine {
 
     pub fn heads(&self) -> &Heads {
         &self.drafters.heads
-    }
-
-    pub fn heads_origin(&self) -> &Origin {
-        &self.heads_origin
     }
 
     pub fn draft_model(&self) -> &DraftModelState {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::LoadOptions;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
-use crate::draft::store::{HeadsStore, Identity, Origin, bundled};
+use crate::draft::store::{HeadsSet, HeadsStore, Identity, bundled};
 use crate::hub::catalogue::{self, KnownHeads};
-use crate::hub::heads::{CALIBRATION_FILE, EXITS_FILE, holds_heads};
+use crate::hub::heads::{CALIBRATION_FILE, EXITS_FILE, Format};
 use crate::hub::{Hub, Location};
 use crate::weights::config::Config;
 
@@ -45,7 +45,7 @@ impl LoadOptions {
 
     fn published_heads_at_hand(&self, hub: &Hub) -> Option<PathBuf> {
         match self.catalogue_entry()?.heads {
-            KnownHeads::Published { folder, .. } if holds_heads(Path::new(folder)) => {
+            KnownHeads::Published { folder, .. } if Format::of(Path::new(folder)).is_some() => {
                 Some(folder.into())
             }
             KnownHeads::Published { repo, .. } => hub.heads_snapshot(repo),
@@ -66,43 +66,43 @@ impl LoadOptions {
         config: &Config,
         identity: &Identity,
         hub: &Hub,
-    ) -> Result<Option<Origin>> {
+    ) -> Result<Option<HeadsSet>> {
         let (store, has_bundled) =
             (self.heads_store(identity, hub), bundled::size(&identity.fingerprint)? > 0);
         let Some(name) = self.heads.as_deref() else {
             let default = match &store {
-                Some(store) => store.default_origin()?,
-                None => has_bundled.then_some(Origin::Bundled),
+                Some(store) => store.preferred()?,
+                None => has_bundled.then_some(HeadsSet::Bundled),
             };
-            return Ok(default.or_else(|| self.published_origin(hub)));
+            return Ok(default.or_else(|| self.published_set(hub)));
         };
         if name == "none" {
-            return Ok(Some(Origin::None));
+            return Ok(Some(HeadsSet::None));
         }
         if !Path::new(name).is_dir() && !name.contains(['/', ':']) {
             if name == "bundled" && has_bundled {
-                return Ok(Some(Origin::Bundled));
+                return Ok(Some(HeadsSet::Bundled));
             }
             if let Some(set) = store.and_then(|store| store.find(name).ok()) {
-                return Ok(Some(set.origin));
+                return Ok(Some(set));
             }
         }
-        match Origin::parse_own(name, config).filter(|_| !Path::new(name).is_dir()) {
+        match HeadsSet::parse_own(name, config).filter(|_| !Path::new(name).is_dir()) {
             Some(own) => own.map(Some),
-            None => Ok(hub.cached_heads(&Location::parse(name)?).map(Origin::Folder)),
+            None => hub.cached_heads(&Location::parse(name)?).map(HeadsSet::in_folder).transpose(),
         }
     }
 
     /// Absent if they should be downloaded, wholly or in part.
-    fn published_origin(&self, hub: &Hub) -> Option<Origin> {
+    fn published_set(&self, hub: &Hub) -> Option<HeadsSet> {
         let at_hand = self.published_heads_at_hand(hub);
         match self.catalogue_entry().map(|entry| &entry.heads) {
             Some(&KnownHeads::Published { folder, repo, .. })
-                if self.asks_for_published_heads() && !holds_heads(Path::new(folder)) =>
+                if self.asks_for_published_heads() && Format::of(Path::new(folder)).is_none() =>
             {
-                hub.cached_heads(&Location::Repo(repo.into())).map(Origin::Folder)
+                hub.cached_heads(&Location::Repo(repo.into())).map(HeadsSet::Published)
             }
-            _ => Some(at_hand.map_or(Origin::None, Origin::Folder)),
+            _ => Some(at_hand.map_or(HeadsSet::None, HeadsSet::Published)),
         }
     }
 
@@ -112,18 +112,19 @@ impl LoadOptions {
         hub: &Hub,
         watch: &Watch,
         notes: &mut Vec<String>,
-    ) -> Result<Origin> {
-        let fetch = |name: &str| hub.heads(&Location::parse(name)?, watch).map(Origin::Folder);
+    ) -> Result<HeadsSet> {
+        let fetch =
+            |name: &str| hub.heads(&Location::parse(name)?, watch).and_then(HeadsSet::in_folder);
         match (&self.heads, self.catalogue_entry().map(|entry| &entry.heads)) {
             (Some(name), _) => fetch(name),
             (None, Some(KnownHeads::Published { repo, .. })) => match fetch(repo) {
                 Err(Error::Download(problem)) => {
                     notes.push(format!("The published heads are missing: {problem}"));
-                    Ok(Origin::None)
+                    Ok(HeadsSet::None)
                 }
                 fetched => fetched,
             },
-            _ => Ok(Origin::None),
+            _ => Ok(HeadsSet::None),
         }
     }
 }
@@ -157,5 +158,5 @@ fn published_heads_are_downloaded_only_for_the_entry_that_names_them() {
             )
             .unwrap()
     };
-    assert_eq!(["DSSD-Qwen3-0.6B", "Qwen/Qwen3-0.6B"].map(heads), [None, Some(Origin::None)]);
+    assert_eq!(["DSSD-Qwen3-0.6B", "Qwen/Qwen3-0.6B"].map(heads), [None, Some(HeadsSet::None)]);
 }

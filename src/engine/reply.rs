@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::decode::account::Account;
 use crate::decode::mixer::Example;
 use crate::decode::{Exit, Look, Source, StopReason};
-use crate::draft::store::HeadsUsed;
+use crate::draft::store::HeadsSet;
 use crate::logits::logprobs::Logprobs;
 
 /// What happens to a reply, in order. Each event is an increment.
@@ -65,9 +65,9 @@ pub struct Reply {
     pub tokens: Vec<Token>,
     pub stats: Stats,
     pub heads: Vec<DrafterReport>,
-    /// Only a recording from an earlier release lacks it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub heads_used: Option<HeadsUsed>,
+    /// A recording is played with no heads, so it has no use for this.
+    #[serde(skip_deserializing)]
+    pub heads_used: HeadsSet,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft_model: Option<DrafterReport>,
     /// The calibrated level that was used. Absent on Auto and for the full model.

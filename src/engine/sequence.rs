@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::decode::round::Decoder;
 use crate::decode::{Source, StopReason};
-use crate::draft::store::HeadsUsed;
+use crate::draft::store::HeadsSet;
 use crate::logits::LogitProcessor;
 use crate::text::Tokenizer;
 
@@ -137,7 +137,7 @@ impl<'a> Sequence<'a> {
         (self.on_end)(Err(error));
     }
 
-    pub fn finish(self, device: String, heads_used: &HeadsUsed) {
+    pub fn finish(self, device: String, heads_used: &HeadsSet) {
         let Self { slot, decoder, transcript, prompt_length, on_end, ending, .. } = self;
         let reply = || {
             let stop_reason = ending.unwrap_or(Ok(StopReason::Cancelled))?;
@@ -166,11 +166,7 @@ impl<'a> Sequence<'a> {
                 text: tokens.iter().map(|token| token.text.as_str()).collect(),
                 prompt_ids: decoder.tokens[..prompt_length].to_vec(),
                 stop_reason,
-                heads_used: Some(if heads.is_empty() {
-                    HeadsUsed::default()
-                } else {
-                    heads_used.clone()
-                }),
+                heads_used: if heads.is_empty() { HeadsSet::None } else { heads_used.clone() },
                 heads,
                 draft_model: reports(|source| source == Source::DraftModel).pop(),
                 tokens,

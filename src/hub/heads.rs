@@ -6,7 +6,7 @@ use super::cache::RepoCache;
 use super::client::Client;
 use super::download::Downloader;
 use super::{Hub, Location};
-use crate::base::error::{Result, refuse};
+use crate::base::error::{Error, Result, refuse};
 use crate::base::watch::Watch;
 
 pub const COMPACT_FILE: &str = "heads.safetensors";
@@ -15,6 +15,15 @@ pub const PUBLISHED_WEIGHTS_FILE: &str = "aux_heads.pt";
 pub const CALIBRATION_FILE: &str = "calibration.json";
 pub const EXITS_FILE: &str = "exits.json";
 
+/// What a folder of heads holds. `docs/heads.md` describes each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Compact,
+    Published,
+    /// Depths and thresholds for the model's own output head.
+    Own,
+}
+
 impl Hub {
     /// The folder of a set of heads, unless some of it may still have to be downloaded.
     pub fn cached_heads(&self, location: &Location) -> Option<PathBuf> {
@@ -22,7 +31,7 @@ impl Hub {
             Location::Path(folder) => Some(folder.clone()),
             Location::Repo(repo) => self.heads_snapshot(repo).filter(|folder| {
                 self.offline
-                    || !folder.join(PUBLISHED_WEIGHTS_FILE).exists()
+                    || Format::of(folder) != Some(Format::Published)
                     || !RepoCache::new(&self.cache, repo).may_lack(folder, CALIBRATION_FILE)
             }),
             _ => None,
@@ -31,11 +40,9 @@ impl Hub {
 
     /// The cached commit whose heads can be loaded, though perhaps without their thresholds.
     pub fn heads_snapshot(&self, repo: &str) -> Option<PathBuf> {
-        let can_load = |folder: &PathBuf| {
-            let has = |name| folder.join(name).exists();
-            has(COMPACT_FILE)
-                || has(EXITS_FILE)
-                || has(PUBLISHED_WEIGHTS_FILE) && has(PUBLISHED_CONFIG_FILE)
+        let can_load = |folder: &PathBuf| match Format::of(folder) {
+            Some(Format::Published) => folder.join(PUBLISHED_CONFIG_FILE).exists(),
+            format => format.is_some(),
         };
         RepoCache::new(&self.cache, repo).snapshots().into_iter().find(can_load)
     }
@@ -62,6 +69,22 @@ impl Hub {
     }
 }
 
-pub fn holds_heads(folder: &Path) -> bool {
-    [COMPACT_FILE, PUBLISHED_WEIGHTS_FILE, EXITS_FILE].iter().any(|name| folder.join(name).exists())
+impl Format {
+    pub fn of(folder: &Path) -> Option<Self> {
+        let signs = [
+            (COMPACT_FILE, Self::Compact),
+            (PUBLISHED_WEIGHTS_FILE, Self::Published),
+            (EXITS_FILE, Self::Own),
+        ];
+        signs.into_iter().find_map(|(name, format)| folder.join(name).exists().then_some(format))
+    }
+
+    pub fn require(folder: &Path) -> Result<Self> {
+        Self::of(folder).ok_or_else(|| {
+            let problem = format!(
+                "it holds neither {COMPACT_FILE} nor {PUBLISHED_WEIGHTS_FILE}. Give a folder of heads."
+            );
+            Error::file(folder, problem)
+        })
+    }
 }

@@ -11,7 +11,7 @@ use crate::base::hardware;
 use crate::base::watch::Watch;
 use crate::device::{BANDWIDTH_TEST_BYTES, DeviceChoice, GpuInfo, GpuSearch};
 use crate::draft::store::bundled;
-use crate::draft::store::{Identity, Origin, published_bytes};
+use crate::draft::store::{HeadsSet, Identity, published_bytes};
 use crate::engine::LoadOptions;
 use crate::hub::catalogue::KnownHeads;
 use crate::hub::{Found, Hub, Peek};
@@ -236,8 +236,8 @@ fn heads_bytes(options: &LoadOptions, config: &Config, peek: &Peek, hub: &Hub) -
         (None, Some(&KnownHeads::Published { count, .. })) => {
             Ok(published_bytes(count, config, options.precision))
         }
-        (origin, _) => {
-            origin.unwrap_or(Origin::None).bytes(config, &identity.fingerprint, options.precision)
+        (set, _) => {
+            set.unwrap_or(HeadsSet::None).bytes(config, &identity.fingerprint, options.precision)
         }
     }
 }

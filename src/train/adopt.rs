@@ -11,7 +11,7 @@ use super::store::{Record, Store};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::watch::Watch;
 use crate::draft::Heads;
-use crate::draft::store::Origin;
+use crate::draft::store::HeadsSet;
 use crate::engine::Engine;
 
 /// On less than this, the better heads may lose by chance.
@@ -37,7 +37,7 @@ impl Comparison {
     pub fn make(
         engine: &mut Engine,
         new: &mut Heads,
-        default: &Origin,
+        default: &HeadsSet,
         harvest: &Store,
         work: &Path,
         watch: &Watch,
@@ -55,7 +55,7 @@ impl Comparison {
             score_at_other_depths(engine, &mut old, &records, &work.join("comparison"), watch)?
         };
         Ok(Some(Self {
-            against: old.name().id.clone(),
+            against: default.id().to_owned(),
             replies: records.len(),
             tokens: records.iter().map(|record| record.example.supervised().len()).sum(),
             new_score: layers_saved(new, harvest, &records, engine.model(), watch)?,

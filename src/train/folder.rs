@@ -44,7 +44,7 @@ pub fn check_for_training(out: &Path, fingerprint: &str, store: Option<&HeadsSto
         return refuse_taken(&path);
     }
     check_free(out, &[COMPACT_FILE])?;
-    store.map_or(Ok(()), |store| store.save(&bytes).map(drop))
+    store.map_or(Ok(()), |store| store.save(&bytes))
 }
 
 /// New thresholds may replace those of the very same heads.

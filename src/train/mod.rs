@@ -41,7 +41,7 @@ use crate::draft::compact;
 use crate::draft::compact::file::{Card, CompactFile, CompactWriter, DataCard, HeadCard};
 use crate::draft::compact::input_count;
 use crate::draft::compact::shortlist::{Shortlist, Spread};
-use crate::draft::store::{HeadsStore, Origin, id_of};
+use crate::draft::store::{HeadsStore, id_of};
 use crate::engine::Engine;
 use crate::weights::config::Config;
 
@@ -126,7 +126,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
         .install(|| fit_heads(engine, &heads, &store, job, watch))?;
 
     let mut card = Card {
-        version: Card::version_for(&heads),
+        version: compact::file::VERSION,
         base_model: engine.identity().name.clone(),
         fingerprint: engine.identity().fingerprint.clone(),
         heads,
@@ -139,8 +139,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let mut heads = engine.heads_loader().compact(&file)?;
     let calibrated = calibrate::calibrate(&mut heads, &store, engine.model(), watch)?;
     card.record_calibration(&calibrated.calibration, &calibrated.agreements);
-    let mut sets = job.store.iter().flat_map(|store| store.sets().unwrap_or_default());
-    let default = sets.find(|set| set.is_default).map_or(Origin::None, |set| set.origin);
+    let default = job.store.as_ref().and_then(|store| store.in_use().ok()).unwrap_or_default();
     let comparison = Comparison::make(engine, &mut heads, &default, &store, &work, watch)?;
     let bytes = file.with_card(&card)?;
     write_atomically(&path, &bytes)?;

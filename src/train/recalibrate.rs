@@ -18,9 +18,9 @@ use crate::draft::compact;
 use crate::draft::compact::file::CompactFile;
 use crate::draft::linear::exits::{self, Exits};
 use crate::draft::linear::published;
-use crate::draft::store::Origin;
-use crate::draft::store::bundled;
+use crate::draft::store::{HeadsSet, bundled};
 use crate::engine::{Engine, Parts};
+use crate::hub::heads::Format;
 
 /// Past this, thresholds barely move.
 const ENOUGH_TOKENS: usize = 16_000;
@@ -96,21 +96,17 @@ enum Original {
 impl Original {
     fn of(engine: &Engine) -> Result<Self> {
         let identity = engine.identity();
-        match engine.heads_origin() {
-            Origin::Bundled => {
-                if let Some(file) = bundled::find(&identity.fingerprint)? {
-                    return Ok(Self::Compact(file.with_card(&file.card)?));
-                }
+        let set = engine.heads().set();
+        if let (HeadsSet::Bundled, Some(file)) = (set, bundled::find(&identity.fingerprint)?) {
+            return Ok(Self::Compact(file.with_card(&file.card)?));
+        }
+        match set.folder().zip(set.folder().and_then(Format::of)) {
+            Some((folder, Format::Compact)) => {
+                let path = folder.join(compact::file::FILE);
+                return Ok(Self::Compact(std::fs::read(&path).reading(&path)?));
             }
-            Origin::Folder(folder) if folder.join(compact::file::FILE).exists() => {
-                return Ok(Self::Compact(
-                    std::fs::read(folder.join(compact::file::FILE)).reading(folder)?,
-                ));
-            }
-            Origin::Folder(folder) if folder.join(published::WEIGHTS_FILE).exists() => {
-                return Ok(Self::Published(folder.clone()));
-            }
-            _ => {}
+            Some((folder, Format::Published)) => return Ok(Self::Published(folder.into())),
+            Some((_, Format::Own)) | None => {}
         }
         Ok(Self::Own(Exits {
             version: exits::VERSION,

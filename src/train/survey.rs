@@ -3,10 +3,9 @@
 use super::store::{State, Store};
 use crate::base::error::Result;
 use crate::base::math::{add_scaled, unit_rms};
-use crate::draft::compact::shortlist::Spread;
+use crate::draft::compact::shortlist::{self, Spread};
 use crate::model::Model;
 
-const SHORTLIST_SIZE: usize = 4096;
 const MOST_STATES: usize = 30_000;
 
 pub struct Survey {
@@ -46,7 +45,7 @@ impl Survey {
         // The sort is stable, and byte-pair vocabularies list commoner tokens first.
         let mut commonest: Vec<u32> = (0..vocab_size as u32).collect();
         commonest.sort_by(|&a, &b| counts[b as usize].total_cmp(&counts[a as usize]));
-        commonest.truncate(SHORTLIST_SIZE);
+        commonest.truncate(shortlist::SIZE);
         let all = hidden.spread();
         let by_depth = all.mean.chunks(width).zip(all.deviation.chunks(width));
         let hidden = by_depth

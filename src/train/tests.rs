@@ -19,7 +19,7 @@ use crate::base::watch::Watch;
 use crate::bench::compare::is_identical;
 use crate::draft::compact::file::HeadCard;
 use crate::draft::compact::shortlist::{Shortlist, Spread, context_cues};
-use crate::draft::store::{HeadsStore, Origin};
+use crate::draft::store::HeadsStore;
 use crate::engine::Engine;
 use crate::engine::request::Drafting;
 use crate::sample::top;
@@ -311,7 +311,7 @@ fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
         };
         train(&mut engine, &job, &Watch::default()).unwrap()
     };
-    let default = || store.sets().unwrap().into_iter().find(|set| set.is_default).unwrap().id;
+    let default = || store.in_use().unwrap().id().to_owned();
 
     let good = run("good", 32, AMPLE);
     let comparison = good.comparison.unwrap();
@@ -323,9 +323,8 @@ fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
     assert_eq!(default(), good.id);
     let worse = super::Comparison { new_score: comparison.old_score / 2.0, ..comparison };
     assert!(!worse.is_won());
-    assert!(
-        matches!(store.choose(&poor.id).unwrap().origin, Origin::Folder(_)) && default() == poor.id
-    );
+    store.choose(&poor.id).unwrap();
+    assert_eq!(default(), poor.id);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::base::files::expand_home;
 use crate::draft::calibration::{Calibration, Metric};
 use crate::draft::compact::file::{Card, CompactFile, FILE};
 use crate::draft::linear::published::StateDict;
-use crate::draft::store::Origin;
+use crate::draft::store::HeadsSet;
 use crate::testing::*;
 use crate::text::prompts::Prompt;
 
@@ -232,7 +232,7 @@ fn damaged_headers_load_or_are_refused_without_a_panic() {
         std::fs::write(&path, damage(&original, &edits)).unwrap();
         let outcome = match file {
             0 | 1 => logits(folder.path()).map(drop),
-            _ => engine.heads_loader().load(&Origin::Folder(folder.path().into())).map(drop),
+            _ => engine.heads_loader().load(&HeadsSet::Published(folder.path().into())).map(drop),
         };
         std::fs::write(&path, original).unwrap();
         prop_assert!(outcome.err().is_none_or(|error| error.to_string().contains("a copy ") || error.to_string().contains("made for")));

@@ -13,7 +13,7 @@ use super::gain::SourceGain;
 use crate::base::error::{Error, Result};
 use crate::base::files::read_versioned;
 
-/// Version 2 allows null for a speedup that could not be timed. A run with none stays at version 1.
+/// Version 2 allows null for a speedup that could not be timed.
 const VERSION: u64 = 2;
 /// Resampling fewer runs than this gives little more than their range.
 const FEWEST_RUNS_FOR_INTERVAL: usize = 5;
@@ -153,11 +153,6 @@ impl Sweep {
     /// A run of version 1 may hold an interval that was drawn from two values.
     pub fn interval_of(&self, setting: &Setting) -> Option<[f64; 2]> {
         setting.interval.filter(|_| self.runs() >= FEWEST_RUNS_FOR_INTERVAL)
-    }
-
-    fn lowest_version(&self) -> u64 {
-        let is_whole = self.settings.iter().all(|setting| !setting.by_prompt.contains(&None));
-        if is_whole { 1 } else { VERSION }
     }
 }
 

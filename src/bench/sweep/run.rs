@@ -133,7 +133,6 @@ impl Sweeper<'_> {
         });
         sweep.settings = summaries.collect();
         sweep.verdict = sweep.judge();
-        sweep.version = sweep.lowest_version();
         Ok(sweep)
     }
 
@@ -150,7 +149,7 @@ impl Sweeper<'_> {
             version: VERSION,
             setup: Setup {
                 model: engine.identity().name.clone(),
-                heads: engine.heads_origin().to_string(),
+                heads: engine.heads().set().to_string(),
                 draft_model: engine.draft_model().name().map(String::from),
                 precision: format!("{:?}", engine.precision()).to_lowercase(),
                 device: engine.device(),

@@ -14,7 +14,7 @@ use crate::weights::encoding::Encoding;
 
 pub const FILE: &str = crate::hub::heads::COMPACT_FILE;
 /// Version 2 added heads that are narrower than their model.
-const VERSION: u32 = 2;
+pub const VERSION: u32 = 2;
 const CARD_KEY: &str = "dssd";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,11 +47,6 @@ pub struct DataCard {
 }
 
 impl Card {
-    /// The oldest version that can hold these heads, so that older releases read what they can.
-    pub fn version_for(heads: &[HeadCard]) -> u32 {
-        if heads.iter().any(|head| head.width.is_some()) { 2 } else { 1 }
-    }
-
     pub fn record_calibration(&mut self, calibration: &Calibration, agreements: &[f32]) {
         self.calibration = calibration.to_stored();
         self.heads

@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use crate::base::math::{add_scaled, dot};
 use crate::model::Model;
 
+/// How many of the commonest tokens a head always scores.
+pub const SIZE: usize = 4096;
 /// How far back a head looks for candidates, which bounds a probe's cost.
 pub const WINDOW: usize = 512;
 pub const CUES: usize = 3;

@@ -7,7 +7,7 @@ mod tests;
 
 use self::bridge::{Bridge, Predict, Transcription};
 use self::predictor::{OnSequence, Predictor};
-use super::store::{Identity, Loader, Origin};
+use super::store::{HeadsSet, Identity, Loader};
 use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
@@ -86,7 +86,7 @@ impl DraftModelFiles {
         fingerprint: &str,
         footprint: Footprint,
     ) -> Result<DraftModelBytes> {
-        let heads = Origin::Bundled.bytes(config, fingerprint, PRECISION)?;
+        let heads = HeadsSet::Bundled.bytes(config, fingerprint, PRECISION)?;
         let blueprint = Blueprint::new(config, headers, PRECISION)?;
         Ok(Needs::new(config, &blueprint, footprint, heads + BRIDGE_BYTES)
             .as_draft_model(context_of(config)))
@@ -110,7 +110,7 @@ impl DraftModelFiles {
             watch,
         )?;
         let heads =
-            Loader { identity, model: &model, precision: PRECISION }.load(&Origin::Bundled)?;
+            Loader { identity, model: &model, precision: PRECISION }.load(&HeadsSet::Bundled)?;
 
         let (target, own) = (target.vocabulary(), tokenizer.vocabulary());
         // Models of one family pad the same vocabulary to different sizes.

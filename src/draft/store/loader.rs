@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use super::{HeadsUsed, Identity, Kept, Kind, Origin, bundled, check_own_depths, id_of};
-use crate::base::error::{Error, IoContext, Result, refuse};
+use super::set::check_own_depths;
+use super::{HeadsSet, Identity, bundled};
+use crate::base::error::{IoContext, Result, refuse};
 use crate::base::remedy::Remedy;
 use crate::draft::Heads;
 use crate::draft::calibration::Calibration;
 use crate::draft::compact::file::CompactFile;
 use crate::draft::compact::{self, CompactHeads};
 use crate::draft::linear::LinearHeads;
-use crate::draft::linear::exits::{self, Exits};
-use crate::draft::linear::published::{self, PublishedConfig};
+use crate::draft::linear::exits::Exits;
+use crate::draft::linear::published::PublishedConfig;
+use crate::hub::heads::Format;
 use crate::model::Model;
 use crate::weights::architecture;
 use crate::weights::precision::Precision;
@@ -24,56 +26,41 @@ pub struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    pub fn load(&self, origin: &Origin) -> Result<Heads> {
-        let (heads, id) = self.load_with_id(origin)?;
-        Ok(heads.named(HeadsUsed { id, origin: origin.to_string() }))
+    pub fn load(&self, set: &HeadsSet) -> Result<Heads> {
+        let heads = match (set, set.folder()) {
+            (_, Some(folder)) => self.in_folder(folder)?,
+            (HeadsSet::Own(depths), _) => self.own(depths.clone(), Calibration::default())?,
+            (HeadsSet::Bundled, _) => match bundled::find(&self.identity.fingerprint)? {
+                Some(file) => self.compact(&file)?,
+                None => Heads::default(),
+            },
+            _ => Heads::default(),
+        };
+        Ok(heads.of_set(set.clone()))
     }
 
-    fn load_with_id(&self, origin: &Origin) -> Result<(Heads, String)> {
-        let config = self.model.config();
-        let folder = match origin {
-            Origin::None => return Ok((Heads::default(), Kind::None.name().into())),
-            Origin::Bundled => {
-                let file = bundled::find(&self.identity.fingerprint)?;
-                let heads =
-                    file.map_or_else(|| Ok(Heads::default()), |file| self.compact(&file))?;
-                return Ok((heads, Kind::Bundled.name().into()));
+    fn in_folder(&self, folder: &Path) -> Result<Heads> {
+        match Format::require(folder)? {
+            Format::Compact => {
+                let path = folder.join(compact::file::FILE);
+                self.compact(&CompactFile::parse(&std::fs::read(&path).reading(&path)?, &path)?)
             }
-            Origin::Own(depths) => {
-                let heads = LinearHeads::own(depths.len(), self.model)?;
-                return Ok((
-                    self.linear(depths.clone(), heads, Calibration::default())?,
-                    "own".into(),
-                ));
+            Format::Published => self.published(folder),
+            Format::Own => {
+                let Exits { base_model, fingerprint, depths, .. } = Exits::read(folder)?;
+                if fingerprint != self.identity.fingerprint {
+                    return self.mismatch(&base_model);
+                }
+                check_own_depths(&depths, self.model.config())?;
+                let calibration = Calibration::read(folder, depths.len())?;
+                self.own(depths, calibration)
             }
-            Origin::Folder(folder) => folder,
-        };
-        let compact_path = folder.join(compact::file::FILE);
-        if compact_path.exists() {
-            let bytes = std::fs::read(&compact_path).reading(&compact_path)?;
-            Ok((self.compact(&CompactFile::parse(&bytes, &compact_path)?)?, id_of(&bytes)))
-        } else if folder.join(published::WEIGHTS_FILE).exists() {
-            let is_calibrated_here = Kept::Shortlisted.is_kind_of(folder);
-            let kind = if is_calibrated_here { Kind::Calibrated } else { Kind::Published };
-            Ok((self.published(folder)?, kind.name().into()))
-        } else if folder.join(exits::FILE).exists() {
-            let Exits { base_model, fingerprint, depths, .. } = Exits::read(folder)?;
-            if fingerprint != self.identity.fingerprint {
-                return self.mismatch(&base_model);
-            }
-            check_own_depths(&depths, config)?;
-            let (heads, calibration) = (
-                LinearHeads::own(depths.len(), self.model)?,
-                Calibration::read(folder, depths.len())?,
-            );
-            Ok((self.linear(depths, heads, calibration)?, Kind::Calibrated.name().into()))
-        } else {
-            let (compact, published) = (compact::file::FILE, published::WEIGHTS_FILE);
-            Err(Error::file(
-                folder,
-                format!("it holds neither {compact} nor {published}. Give a folder of heads."),
-            ))
         }
+    }
+
+    fn own(&self, depths: Vec<usize>, calibration: Calibration) -> Result<Heads> {
+        let heads = LinearHeads::own(depths.len(), self.model)?;
+        self.linear(depths, heads, calibration)
     }
 
     pub fn compact(&self, file: &CompactFile) -> Result<Heads> {

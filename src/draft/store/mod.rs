@@ -1,144 +1,252 @@
-//! Where a model's heads come from.
+//! One model's store of heads: a list of sets, and one choice among them.
+//!
+//! ```text
+//! heads/MODEL/choice.json         the id of the set that was chosen
+//! heads/MODEL/saved/ID/           each trained set
+//! heads/MODEL/heads.safetensors   a trained set that is the default until one is chosen
+//! shortlisted/MODEL/              the calibrated set
+//! ```
 
 pub mod bundled;
-mod kept;
+mod identity;
 mod loader;
-mod user;
+mod set;
+#[cfg(test)]
+mod tests;
 
-use std::path::PathBuf;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::kept::Kept;
+pub use self::identity::Identity;
 pub use self::loader::Loader;
-pub use self::user::{HeadsSet, HeadsStore, Kind, id_of};
-use super::compact;
-use super::linear;
-use super::linear::exits::{self, Exits};
-use super::linear::published::{self, PublishedConfig};
-use crate::base::error::{Result, refuse};
-use crate::device::Footprint;
-use crate::hub::Location;
-use crate::model::fingerprint;
-use crate::weights::checkpoint::Checkpoint;
-use crate::weights::config::Config;
-use crate::weights::encoding::Encoding;
-use crate::weights::precision::Precision;
+pub use self::set::{HeadsSet, id_of, published_bytes};
+use crate::base::error::{IoContext, Result, refuse};
+use crate::base::files::read_versioned;
+use crate::base::output::{write_atomically, write_json};
+use crate::draft::compact::file::CompactFile;
+use crate::hub::heads::{COMPACT_FILE, Format};
 
-/// Which model is loaded, for telling whether heads belong to it.
-#[derive(Clone, Debug, Default)]
-pub struct Identity {
-    /// The Hub id, or the name of the folder or file.
-    pub name: String,
-    /// Whether `name` is that of the original weights on the Hub.
-    pub from_hub: bool,
-    /// Shared by a model's quantisations, and by fine-tunes that leave its norms alone.
-    pub fingerprint: String,
-    /// Tells those apart.
-    pub variant: String,
+const TRAINED_ROOT: &str = "heads";
+const CALIBRATED_ROOT: &str = "shortlisted";
+const SAVED_FOLDER: &str = "saved";
+const CHOICE_FILE: &str = "choice.json";
+/// Version 2 can name a trained set.
+const CHOICE_VERSION: u64 = 2;
+
+#[derive(Serialize, Deserialize)]
+struct ChoiceFile {
+    version: u64,
+    model: String,
+    /// A set's id.
+    heads: String,
 }
 
-impl Identity {
-    pub fn of(location: &Location, checkpoint: &Checkpoint) -> Result<Self> {
-        Ok(Self {
-            name: location.name(),
-            from_hub: matches!(location, Location::Repo(_)),
-            fingerprint: fingerprint::of_family(checkpoint)?,
-            variant: fingerprint::of_variant(checkpoint)?,
-        })
-    }
+#[derive(Clone, Debug)]
+pub struct HeadsStore {
+    pub home: PathBuf,
+    pub identity: Identity,
+    /// The folder of the heads that were published for the model, if they are on this machine.
+    pub published: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Origin {
-    #[default]
-    None,
-    Bundled,
-    /// The model's own output head, at these depths.
-    Own(Vec<usize>),
-    Folder(PathBuf),
-}
-
-/// Which heads drafted a reply.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HeadsUsed {
-    /// As `dssd heads` lists them, or `own`.
-    pub id: String,
-    /// Their folder, or what they are if they have none.
-    pub origin: String,
-}
-
-impl Default for HeadsUsed {
-    fn default() -> Self {
-        Self { id: Kind::None.name().into(), origin: Origin::None.to_string() }
-    }
-}
-
-impl Origin {
-    /// Reads `own` or `own:8,16`. Any other name is a folder's or a Hub id.
-    pub fn parse_own(name: &str, config: &Config) -> Option<Result<Self>> {
-        let layers = config.layers;
-        let depths: Result<Vec<usize>, _> = match name {
-            "own" => Ok(vec![layers / 2, 3 * layers / 4]),
-            _ => name.strip_prefix("own:")?.split(',').map(|depth| depth.trim().parse()).collect(),
-        };
-        let mut depths = depths.unwrap_or_default();
-        depths.sort_unstable();
-        depths.dedup();
-        Some(check_own_depths(&depths, config).map(|()| Self::Own(depths)))
-    }
-
-    /// The memory that these heads will take, known before they are loaded.
-    pub fn bytes(&self, config: &Config, fingerprint: &str, precision: Precision) -> Result<u64> {
-        let shortlist = (4096 * config.hidden_size) as u64;
-        Ok(match self {
-            Self::None => 0,
-            Self::Own(depths) => depths.len() as u64 * linear::shortlist::bytes(config.hidden_size),
-            // The binary's own copy is paged in to be read.
-            Self::Bundled => 2 * bundled::size(fingerprint)? + shortlist,
-            Self::Folder(folder) => match folder.join(compact::file::FILE).metadata() {
-                Ok(file) => file.len() + shortlist,
-                Err(_) if folder.join(published::WEIGHTS_FILE).exists() => published_bytes(
-                    PublishedConfig::read(folder)?.depths().len(),
-                    config,
-                    precision,
-                ),
-                Err(_) if folder.join(exits::FILE).exists() => {
-                    Self::Own(Exits::read(folder)?.depths).bytes(config, fingerprint, precision)?
-                }
-                Err(_) => 0,
-            },
-        })
-    }
-}
-
-impl std::fmt::Display for Origin {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::None => write!(formatter, "none"),
-            Self::Bundled => write!(formatter, "bundled"),
-            Self::Own(depths) => write!(formatter, "the model's own, at depths {depths:?}"),
-            Self::Folder(folder) => write!(formatter, "{}", folder.display()),
+impl HeadsStore {
+    /// The store of each model that has one, or that has bundled heads.
+    pub fn all(home: &Path) -> Result<Vec<Self>> {
+        let folders = [TRAINED_ROOT, CALIBRATED_ROOT].map(|root| folders_in(&home.join(root)));
+        let mut names: BTreeSet<String> =
+            folders.iter().flatten().map(|own| name_of(own)).collect();
+        for fingerprint in bundled::fingerprints()? {
+            if !names.iter().any(|name| name.starts_with(&fingerprint)) {
+                names.insert(fingerprint);
+            }
         }
+        let mut stores = Vec::new();
+        for name in names {
+            let identity = Identity::from_folder_name(&name);
+            let mut store = Self { home: home.into(), identity, published: None };
+            let chosen_for = read_choice(&store.folder()).ok().flatten().map(|own| own.model);
+            let card = store.sets()?.iter().find_map(|set| set.card(&store.identity.fingerprint));
+            store.identity.name = chosen_for.or(card.map(|card| card.base_model)).unwrap_or(name);
+            stores.push(store);
+        }
+        stores.sort_by(|a, b| a.identity.name.cmp(&b.identity.name));
+        Ok(stores)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.home.join(TRAINED_ROOT).join(self.identity.folder_name())
+    }
+
+    pub fn calibrated_folder(&self) -> PathBuf {
+        self.home.join(CALIBRATED_ROOT).join(self.identity.folder_name())
+    }
+
+    /// These very weights' folders under `root`. One that is named by the fingerprint alone counts.
+    fn own_folders(&self, root: &str) -> [PathBuf; 2] {
+        let names = [self.identity.folder_name(), self.identity.fingerprint.clone()];
+        names.map(|name| self.home.join(root).join(name))
+    }
+
+    /// Those of every variant of the model, such as another quantisation, from the latest on.
+    fn variants_folders(&self, root: &str) -> Vec<PathBuf> {
+        let prefix = format!("{}-", self.identity.fingerprint);
+        let mut folders = folders_in(&self.home.join(root));
+        folders.retain(|folder| name_of(folder).starts_with(&prefix));
+        folders
+    }
+
+    fn bundled(&self) -> Result<Option<HeadsSet>> {
+        Ok((bundled::size(&self.identity.fingerprint)? > 0).then_some(HeadsSet::Bundled))
+    }
+
+    fn own_trained(&self) -> Option<HeadsSet> {
+        self.own_folders(TRAINED_ROOT).iter().find_map(|folder| trained_default(folder))
+    }
+
+    fn borrowed(&self) -> Option<HeadsSet> {
+        self.variants_folders(TRAINED_ROOT).iter().find_map(|folder| trained_default(folder))
+    }
+
+    fn calibrated(&self) -> Option<HeadsSet> {
+        let own = self.own_folders(CALIBRATED_ROOT).into_iter();
+        let mut folders = own.chain(self.variants_folders(CALIBRATED_ROOT));
+        folders.find(|folder| Format::of(folder).is_some()).map(HeadsSet::Calibrated)
+    }
+
+    /// Trained sets come first, from the newest on.
+    pub fn sets(&self) -> Result<Vec<HeadsSet>> {
+        let mut sets = trained_sets(&self.folder());
+        let shared = self.own_trained().or_else(|| self.borrowed());
+        sets.extend(shared.filter(|shared| sets.iter().all(|own| own.id() != shared.id())));
+        sets.extend(self.bundled()?);
+        sets.extend(self.calibrated());
+        sets.extend(self.published.clone().map(HeadsSet::Published));
+        sets.push(HeadsSet::None);
+        Ok(sets)
+    }
+
+    /// The choice comes first, then heads trained for these very weights, then bundled ones, then a
+    /// variant's, then calibrated ones. Absent if it is left to any published heads.
+    pub fn preferred(&self) -> Result<Option<HeadsSet>> {
+        if let Some(choice) = read_choice(&self.folder())? {
+            if choice.heads == "published" {
+                return Ok(None);
+            }
+            if let Some(chosen) = self.sets()?.into_iter().find(|set| set.id() == choice.heads) {
+                return Ok(Some(chosen));
+            }
+        }
+        let ready = self.own_trained().or(self.bundled()?);
+        Ok(ready.or_else(|| self.borrowed()).or_else(|| self.calibrated()))
+    }
+
+    pub fn in_use(&self) -> Result<HeadsSet> {
+        let published = self.published.clone().map(HeadsSet::Published);
+        Ok(self.preferred()?.or(published).unwrap_or_default())
+    }
+
+    pub fn find(&self, id: &str) -> Result<HeadsSet> {
+        let sets = self.sets()?;
+        let Some(set) = sets.iter().find(|set| set.id().eq_ignore_ascii_case(id.trim())) else {
+            let ids: Vec<&str> = sets.iter().map(HeadsSet::id).collect();
+            let name = &self.identity.name;
+            refuse!("{name} has no heads called `{id}`. Choose from: {}.", ids.join(", "));
+        };
+        Ok(set.clone())
+    }
+
+    /// Whether a set was made here for these very weights, and is not borrowed from a variant.
+    pub fn owns(&self, set: &HeadsSet) -> bool {
+        let own = [TRAINED_ROOT, CALIBRATED_ROOT].map(|root| self.own_folders(root));
+        set.folder().is_some_and(|folder| own.iter().flatten().any(|own| folder.starts_with(own)))
+    }
+
+    /// Keeps a file of compact heads, without choosing it.
+    pub fn save(&self, bytes: &[u8]) -> Result<()> {
+        let path = self.folder().join(SAVED_FOLDER).join(id_of(bytes)).join(COMPACT_FILE);
+        if path.exists() { Ok(()) } else { write_atomically(&path, bytes) }
+    }
+
+    /// Makes a set the default. No set is lost by that.
+    pub fn choose(&self, id: &str) -> Result<HeadsSet> {
+        let set = self.find(id)?;
+        if let HeadsSet::Trained { folder, .. } = &set {
+            let path = folder.join(COMPACT_FILE);
+            let bytes = std::fs::read(&path).reading(&path)?;
+            CompactFile::parse(&bytes, &path)?;
+            // A borrowed set must outlast a change of choice in the store that it came from.
+            self.save(&bytes)?;
+        }
+        let (model, heads) = (self.identity.name.clone(), set.id().to_owned());
+        let choice = ChoiceFile { version: CHOICE_VERSION, model, heads };
+        write_json(&self.folder().join(CHOICE_FILE), &choice)?;
+        self.find(id)
+    }
+
+    /// Deletes a set that this store owns. Copies elsewhere stay.
+    pub fn remove(&self, id: &str) -> Result<()> {
+        let set = self.find(id)?;
+        let Some(folder) = set.folder().filter(|_| self.owns(&set)) else {
+            refuse!(
+                "the heads `{}` were not made here for these very weights, so they stay. To stop using them, choose others or `none`.",
+                set.id()
+            );
+        };
+        let model_folders = self.own_folders(TRAINED_ROOT);
+        for model_folder in &model_folders {
+            if loose_set(model_folder).is_some_and(|loose| loose.id() == set.id()) {
+                std::fs::remove_file(model_folder.join(COMPACT_FILE)).writing(model_folder)?;
+            }
+        }
+        if model_folders.iter().any(|model_folder| model_folder == folder) {
+            return Ok(());
+        }
+        std::fs::remove_dir_all(folder).writing(folder)
     }
 }
 
-pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u64 {
-    let encoding = linear::held_encoding(Encoding::Bf16, config, precision);
-    let matrix = Footprint::Cpu.matrix_bytes(encoding, config.vocab_size, config.hidden_size);
-    heads as u64 * (matrix + linear::shortlist::bytes(config.hidden_size))
+fn read_choice(model_folder: &Path) -> Result<Option<ChoiceFile>> {
+    let path = model_folder.join(CHOICE_FILE);
+    path.exists().then(|| read_versioned(&path, "choice of heads", CHOICE_VERSION)).transpose()
 }
 
-fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
-    let inner = 1..config.layers;
-    if depths.is_empty()
-        || !depths.is_sorted_by(|a, b| a < b)
-        || !depths.iter().all(|depth| inner.contains(depth))
-    {
-        refuse!(
-            "the model's own head can stand at depths 1 to {}. List some, as in own:1,2.",
-            config.layers - 1
-        );
-    }
-    Ok(())
+/// The set that stands in a model's folder itself. Only its file's hash tells its id.
+fn loose_set(model_folder: &Path) -> Option<HeadsSet> {
+    HeadsSet::in_folder(model_folder.into()).ok()
+}
+
+fn trained_sets(model_folder: &Path) -> Vec<HeadsSet> {
+    let folders = folders_in(&model_folder.join(SAVED_FOLDER)).into_iter();
+    let mut sets: Vec<HeadsSet> = folders
+        .filter(|folder| Format::of(folder).is_some())
+        .map(|folder| HeadsSet::Trained { id: name_of(&folder), folder })
+        .collect();
+    let loose = loose_set(model_folder);
+    sets.extend(loose.filter(|loose| sets.iter().all(|saved| saved.id() != loose.id())));
+    sets
+}
+
+/// The trained set that a model's folder chooses, or else its loose one.
+fn trained_default(model_folder: &Path) -> Option<HeadsSet> {
+    let sets = trained_sets(model_folder);
+    let with_id = |id: &str| sets.iter().find(|set| set.id() == id).cloned();
+    let choice = read_choice(model_folder).ok().flatten();
+    let chosen = choice.and_then(|choice| with_id(&choice.heads));
+    chosen.or_else(|| with_id(loose_set(model_folder)?.id()))
+}
+
+/// From the latest on.
+fn folders_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut folders: Vec<PathBuf> =
+        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    folders.sort_by_cached_key(|own| Reverse(own.metadata().and_then(|own| own.modified()).ok()));
+    folders
+}
+
+fn name_of(folder: &Path) -> String {
+    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

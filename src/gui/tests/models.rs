@@ -113,15 +113,17 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     );
     assert!(window.shows("are now this model's default"));
     let ids = |window: &mut Window| {
-        let choices = window.app().state.model.clone().unwrap().heads;
-        let in_use = choices.iter().find(|choice| choice.is_in_use).unwrap().id.clone();
-        (in_use, choices.into_iter().map(|choice| choice.id).collect::<Vec<_>>())
+        let model = window.app().state.model.clone().unwrap();
+        let trained = model.heads.iter().filter(|choice| choice.set.kind() == "trained");
+        let trained: Vec<String> = trained.map(|choice| choice.set.id().to_owned()).collect();
+        (model.heads_in_use.id().to_owned(), trained)
     };
     window.click("Start training");
-    let (in_use, all) = ids(&mut window);
-    assert!(all.len() == 3 && in_use == all[0] && window.shows("new heads"));
-    window.click_containing(&format!("Trained here, {}", all[1]));
-    assert_eq!(ids(&mut window).0, all[1]);
+    let (in_use, trained) = ids(&mut window);
+    assert!(trained.len() == 2 && trained.contains(&in_use) && window.shows("new heads"));
+    let other = trained.into_iter().find(|id| *id != in_use).unwrap();
+    window.click_containing(&format!("Trained here, {other}"));
+    assert_eq!(ids(&mut window).0, other);
 
     window.click("No exit heads");
     let saved = Settings::from_json(Some(window.app().settings.to_json()));

@@ -1,26 +1,24 @@
 //! The sets of exit heads that the loaded model could use.
 
-use crate::draft::store::{HeadsSet, HeadsStore, Kind};
+use crate::draft::store::{HeadsSet, HeadsStore};
 use crate::engine::Engine;
 
 #[derive(Clone, Debug)]
 pub struct HeadsChoice {
     pub label: String,
-    /// In the model's store. Heads that were named on the command line may be in none.
-    pub id: String,
-    pub origin: String,
-    pub is_in_use: bool,
+    pub set: HeadsSet,
 }
 
-fn label(set: &HeadsSet) -> String {
-    let name = match set.kind {
-        Kind::Trained => &format!("Trained here, {}", set.id),
-        Kind::Bundled => "Bundled with dssd",
-        Kind::Calibrated => "Calibrated here",
-        Kind::Published => "Published",
-        Kind::None => "No exit heads",
+fn label(set: &HeadsSet, fingerprint: &str) -> String {
+    let name = match set {
+        HeadsSet::Trained { id, .. } => &format!("Trained here, {id}"),
+        HeadsSet::Bundled => "Bundled with dssd",
+        HeadsSet::Calibrated(_) => "Calibrated here",
+        HeadsSet::Published(_) => "Published",
+        HeadsSet::Own(_) => "The model's own head",
+        HeadsSet::None => "No exit heads",
     };
-    match set.card.as_ref().and_then(|card| card.heads.first()) {
+    match set.card(fingerprint).as_ref().and_then(|card| card.heads.first()) {
         Some(first) => {
             format!("{name} (first head right {:.0}% of the time)", 100.0 * first.agreement)
         }
@@ -28,19 +26,14 @@ fn label(set: &HeadsSet) -> String {
     }
 }
 
+/// Heads that were named on the command line may be in no store.
 pub fn choices(store: Option<&HeadsStore>, engine: &Engine) -> Vec<HeadsChoice> {
-    let choice = |set: HeadsSet| HeadsChoice {
-        label: label(&set),
-        is_in_use: set.origin == *engine.heads_origin(),
-        origin: set.origin.to_string(),
-        id: set.id,
-    };
+    let choice = |set| HeadsChoice { label: label(&set, &engine.identity().fingerprint), set };
     let sets = store.into_iter().flat_map(|store| store.sets().unwrap_or_default());
     let mut choices: Vec<HeadsChoice> = sets.map(choice).collect();
-    if !choices.iter().any(|choice| choice.is_in_use) {
-        let (id, origin) = (engine.heads().name().id.clone(), engine.heads_origin().to_string());
-        choices
-            .insert(0, HeadsChoice { label: "Named by you".into(), id, origin, is_in_use: true });
+    let in_use = engine.heads().set();
+    if choices.iter().all(|choice| choice.set != *in_use) {
+        choices.insert(0, HeadsChoice { label: "Named by you".into(), set: in_use.clone() });
     }
     choices
 }

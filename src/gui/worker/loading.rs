@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{ModelInfo, Reporter, Update, heads_list, model_list};
+use super::{HeadsChoice, ModelInfo, Reporter, Update, heads_list, model_list};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
 use crate::draft::store::HeadsStore;
@@ -19,6 +19,8 @@ pub struct EngineSlot {
 pub struct Loaded {
     pub options: LoadOptions,
     pub engine: Engine,
+    /// Listing them reads their files, so it is done only when they may have changed.
+    heads: Vec<HeadsChoice>,
 }
 
 impl EngineSlot {
@@ -57,7 +59,7 @@ impl EngineSlot {
         reporter.send(Update::Model(None));
         let load = |options: LoadOptions| {
             Engine::load(&options, &self.hub, &reporter.watch)
-                .map(|engine| Loaded { options, engine })
+                .map(|engine| Loaded::new(options, engine, &self.hub))
         };
         let outcome = load(options.clone());
         match &outcome {
@@ -80,8 +82,16 @@ impl EngineSlot {
         hardware::memory().free.max(before_loading)
     }
 
-    pub fn list_models(&self, options: &LoadOptions, reporter: &Reporter) {
+    fn list_models(&self, options: &LoadOptions, reporter: &Reporter) {
         reporter.send(Update::Listings(model_list::listings(options, self.free_ram(), &self.hub)));
+    }
+
+    /// Brings both lists up to date, after a job that made or chose heads.
+    pub fn list_heads(&mut self, reporter: &Reporter) {
+        let Some(loaded) = &mut self.loaded else { return };
+        loaded.list_heads(&self.hub);
+        let options = loaded.options.clone();
+        self.list_models(&options, reporter);
     }
 
     pub fn announce(&self, reporter: &Reporter) {
@@ -105,6 +115,16 @@ pub fn author_of(engine: &Engine) -> Author {
 }
 
 impl Loaded {
+    fn new(options: LoadOptions, engine: Engine, hub: &Hub) -> Self {
+        let mut loaded = Self { options, engine, heads: Vec::new() };
+        loaded.list_heads(hub);
+        loaded
+    }
+
+    fn list_heads(&mut self, hub: &Hub) {
+        self.heads = heads_list::choices(self.heads_store(hub).ok().as_ref(), &self.engine);
+    }
+
     pub fn heads_store(&self, hub: &Hub) -> Result<HeadsStore> {
         match self.options.heads_store(self.engine.identity(), hub) {
             Some(store) => Ok(store),
@@ -115,13 +135,13 @@ impl Loaded {
     /// Loads a set from the store and makes it the default, so that the options need name none.
     pub fn use_heads(&mut self, id: &str, hub: &Hub) -> Result<()> {
         let store = self.heads_store(hub)?;
-        self.engine.use_heads(store.choose(id)?.origin)?;
+        self.engine.use_heads(&store.choose(id)?)?;
         self.options.heads = None;
         Ok(())
     }
 
     fn describe(&self, hub: &Hub) -> ModelInfo {
-        let Self { options, engine } = self;
+        let Self { options, engine, heads } = self;
         let store = self.heads_store(hub).ok();
         ModelInfo {
             options: options.clone(),
@@ -130,7 +150,8 @@ impl Loaded {
             context: engine.context(),
             most_context: engine.model().config().max_positions,
             can_think: engine.encoder().can_think(),
-            heads: heads_list::choices(store.as_ref(), engine),
+            heads: heads.clone(),
+            heads_in_use: engine.heads().set().clone(),
             draft_model: engine.draft_model().clone(),
             heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
             calibration: engine.heads().calibration().clone(),

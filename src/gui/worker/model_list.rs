@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::base::error::Result;
 use crate::base::hardware::describe_size;
-use crate::draft::store::Origin;
+use crate::draft::store::HeadsSet;
 use crate::engine::LoadOptions;
 use crate::engine::fit::Outlook;
 use crate::hub::catalogue::{self, CATALOGUE, Entry, KnownHeads};
@@ -25,8 +25,8 @@ pub struct Listing {
 
 fn describe(outlook: &Outlook) -> String {
     let heads = match outlook.heads {
-        Some(Origin::None) => "no exit heads",
-        Some(Origin::Bundled) => "bundled exit heads",
+        Some(HeadsSet::None) => "no exit heads",
+        Some(HeadsSet::Bundled) => "bundled exit heads",
         Some(_) => "your exit heads",
         None => "published exit heads",
     };
@@ -108,8 +108,7 @@ fn a_model_is_listed_with_the_loaders_own_heads_and_plan() {
     let details = |ram| describe(&options.outlook(&path, Room { ram, vram: None }, &hub).unwrap());
     assert!(details(1 << 30).ends_with("fits · no exit heads"));
 
-    let folder =
-        crate::draft::store::Kept::Trained.folder(home.path(), engine("tiny-qwen3").identity());
+    let folder = options.heads_store(engine("tiny-qwen3").identity(), &hub).unwrap().folder();
     crate::base::output::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")
         .unwrap();
     assert!(details(1 << 20).ends_with("too large · your exit heads"));

@@ -13,7 +13,6 @@ use crate::base::output::write_json;
 use crate::bench::compare::Case;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
-use crate::draft::store::{Kept, Kind};
 use crate::engine::LoadOptions;
 use crate::engine::encoder::Framing;
 use crate::engine::request::{Drafting, Request};
@@ -110,15 +109,16 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             let hub = slot.hub.clone();
             let loaded = slot.require(options, reporter)?;
             let store = loaded.heads_store(&hub)?;
-            let (out, data) =
-                (Kept::Shortlisted.folder(&store.home, &store.identity), Data::new(None));
+            let (out, data) = (store.calibrated_folder(), Data::new(None));
             recalibrate(&mut loaded.engine, &data, SHORTLIST_TIME, true, &out, &reporter.watch)?;
-            loaded.use_heads(Kind::Calibrated.name(), &hub)
+            loaded.use_heads("calibrated", &hub)?;
+            slot.list_heads(reporter);
+            Ok(())
         }
         Task::UseHeads(id) => {
             let hub = slot.hub.clone();
             slot.require(options, reporter)?.use_heads(id, &hub)?;
-            slot.list_models(options, reporter);
+            slot.list_heads(reporter);
             Ok(())
         }
         Task::Serve(port, settings) => {
@@ -170,7 +170,7 @@ fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &
         loaded.use_heads(&trained.id, &hub)?;
     }
     reporter.send(Update::Notice(trained.verdict()));
-    slot.list_models(options, reporter);
+    slot.list_heads(reporter);
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use crate::base::watch::Progress;
 use crate::bench::compare::Side;
 use crate::bench::sweep::Sweep;
 use crate::draft::calibration::Calibration;
+use crate::draft::store::HeadsSet;
 use crate::engine::reply::{Event, Reply};
 use crate::engine::{DraftModelState, LoadOptions};
 use crate::gui::chat::{Answer, Author, Pane, Run};
@@ -73,6 +74,7 @@ pub struct ModelInfo {
     pub most_context: usize,
     pub can_think: bool,
     pub heads: Vec<HeadsChoice>,
+    pub heads_in_use: HeadsSet,
     pub draft_model: DraftModelState,
     pub heads_score_all_tokens: bool,
     pub calibration: Calibration,

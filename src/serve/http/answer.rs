@@ -154,7 +154,7 @@ impl Answer {
 
     fn count_ended(&mut self, index: usize, reply: &Reply) {
         self.usage.add(reply, &self.choices[index], index.is_multiple_of(self.replies_per_prompt));
-        self.heads_used = reply.heads_used.as_ref().map(|heads| heads.id.clone());
+        self.heads_used = Some(reply.heads_used.id().to_owned());
         self.unfinished -= 1;
     }
 

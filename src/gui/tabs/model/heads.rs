@@ -5,7 +5,7 @@ use std::time::Duration;
 use egui::{Button, DragValue, RadioButton, Ui};
 
 use crate::decode::Source;
-use crate::draft::store::Kind;
+use crate::draft::store::HeadsSet;
 use crate::engine::reply::describe_depth;
 use crate::gui::actions::Action;
 use crate::gui::settings::Settings;
@@ -25,10 +25,11 @@ pub fn choices(ui: &mut Ui, model: &ModelInfo, state: &State, actions: &mut Vec<
         "An exit head is a small network that guesses the next token from an early layer. Switching deletes nothing.",
     );
     ui.spacing_mut().item_spacing.y = 0.0;
-    for HeadsChoice { label, id, origin, is_in_use } in &model.heads {
-        let radio = ui.add_enabled(state.can_start(), RadioButton::new(*is_in_use, label));
-        if radio.on_hover_text(origin).clicked() && !is_in_use {
-            actions.push(Action::UseHeads(id.clone()));
+    for HeadsChoice { label, set } in &model.heads {
+        let is_in_use = *set == model.heads_in_use;
+        let radio = ui.add_enabled(state.can_start(), RadioButton::new(is_in_use, label));
+        if radio.on_hover_text(set.to_string()).clicked() && !is_in_use {
+            actions.push(Action::UseHeads(set.id().to_owned()));
         }
     }
     if model.heads_score_all_tokens {
@@ -82,7 +83,7 @@ pub fn training(
 fn forecast(model: &ModelInfo, rows_per_second: f64, minutes: f32) -> String {
     let time = Duration::from_secs_f32(60.0 * minutes.clamp(0.001, 1e4));
     let Forecast { tokens, agreement, speedup } = Forecast::new(rows_per_second, time);
-    let has_bundled = model.heads.iter().any(|choice| choice.id == Kind::Bundled.name());
+    let has_bundled = model.heads.iter().any(|choice| choice.set == HeadsSet::Bundled);
     let rival = match model.draft_model.name() {
         _ if agreement >= READY_AGREEMENT => "",
         _ if has_bundled => " The bundled heads do better than that, and would stay in use.",
