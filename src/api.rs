@@ -139,7 +139,8 @@ impl Model {
     ) -> Result<Reply, Error> {
         let (case, watch) = (self.encode(&[prompt], settings)?.remove(0), Watch::default());
         let reply = self.0.generate(&case.prompt, &settings.request(), &watch, &mut |event| {
-            if !watch.is_cancelled() && on_event(Event::of(event)).is_break() {
+            if !watch.is_cancelled() && Event::of(event).is_some_and(|own| on_event(own).is_break())
+            {
                 watch.cancel();
             }
         });
@@ -202,7 +203,7 @@ impl Settings {
 }
 
 impl Event {
-    fn of(event: reply::Event) -> Self {
+    fn of(event: reply::Event) -> Option<Self> {
         let token = |reply::Token { id, text, source, depth, .. }| {
             let source = match source {
                 decode::Source::Head(head) => Source::Head(head),
@@ -215,12 +216,13 @@ impl Event {
             };
             Token { id, text, source, depth }
         };
-        match event {
+        Some(match event {
             reply::Event::Drafted(draft) => Self::Drafted(token(draft)),
             reply::Event::Accepted => Self::Accepted,
             reply::Event::Rejected => Self::Rejected,
             reply::Event::Committed(own) => Self::Committed(token(own)),
-        }
+            reply::Event::Timed { .. } => return None,
+        })
     }
 }
 

@@ -6,5 +6,6 @@ pub mod hardware;
 pub mod isa;
 pub mod math;
 pub mod output;
+pub mod recent;
 pub mod remedy;
 pub mod watch;

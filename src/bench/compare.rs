@@ -16,7 +16,7 @@ use crate::engine::reply::{DrafterReport, Reply, per};
 use crate::engine::request::Request;
 use crate::text::prompts::{EncodedPrompt, Prompt};
 
-/// Enough to wake the threads, touch the scratch and measure the costs.
+/// Enough to wake the threads and touch the scratch.
 const WARM_UP_TOKENS: usize = 4;
 const WARM_UP_PROMPT: usize = 64;
 

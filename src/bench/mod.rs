@@ -1,8 +1,6 @@
 //! Timings: early exit against the full model, and the full model against the machine.
 
 pub mod compare;
-#[cfg(feature = "gui")]
-pub mod estimate;
 pub mod gain;
 pub mod machine;
 pub mod recording;

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use super::args::ReplyArgs;
-use super::generate::note_pauses;
-use super::terminal::{inert, print, print_json};
+use super::terminal::{inert, note, print, print_json};
 use super::values::count;
 use super::{Context, read_prompt, read_prompts};
 use crate::base::error::{Result, refuse};
@@ -68,11 +67,24 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         )?;
     }
     if context.json { print_json(&comparison) } else { print(&table(&comparison, args.repeats)) }?;
-    note_pauses(&comparison.heads, comparison.draft_model.as_ref());
+    note_pauses(&comparison);
     if !comparison.identical {
         refuse!("the replies differ, which is a bug in dssd. Please report it with this command.");
     }
     Ok(())
+}
+
+fn note_pauses(Comparison { heads, draft_model, early_exit, speedup, .. }: &Comparison) {
+    let heads = heads.iter().map(|own| (format!("the head {}", describe_depth(own.depth)), own));
+    for (name, report) in heads.chain(draft_model.iter().map(|own| ("the draft model".into(), own)))
+    {
+        if let Some(reason) = &report.paused {
+            note(&format!("note: {name} was paused at times, because {reason}."));
+        }
+    }
+    if early_exit.drafted == 0 && speedup.is_some() {
+        note("note: Nothing was drafted, so there is no gain, and a speedup over 1 is noise.");
+    }
 }
 
 fn ratio(speedup: Option<f64>) -> String {
@@ -140,7 +152,8 @@ fn table(comparison: &Comparison, repeats: usize) -> String {
         }));
     }
     lines.push(String::new());
-    lines.extend(comparison.sources.iter().map(|own| source_line(own, comparison)));
+    let drafting = comparison.sources.iter().filter(|own| own.drafted > 0);
+    lines.extend(drafting.map(|own| source_line(own, comparison)));
     let range = comparison.speedup_range.filter(|_| repeats > 1);
     lines.push(format!(
         "speedup {}{}, {} with prefill, {:.2} tokens a round, {}{}, on {}\n",

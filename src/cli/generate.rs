@@ -5,7 +5,7 @@ use super::args::GenerateArgs;
 use super::terminal::{note, print, print_chip, print_json, shows_colour};
 use crate::base::error::{Error, Result};
 use crate::decode::{Source, StopReason};
-use crate::engine::reply::{DrafterReport, Event, Reply, describe_depth};
+use crate::engine::reply::{Event, Reply};
 use crate::engine::request::DEFAULT_MAX_TOKENS;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
@@ -58,17 +58,6 @@ fn summarise(reply: &Reply) -> Result<()> {
         stats.drafted,
         reply.device
     ));
-    note_pauses(heads, reply.draft_model.as_ref());
+    reply.pauses.iter().for_each(|sentence| note(&format!("note: {sentence}")));
     Ok(())
-}
-
-pub fn note_pauses(heads: &[DrafterReport], draft_model: Option<&DrafterReport>) {
-    if let Some(reason) = draft_model.and_then(|report| report.paused.as_ref()) {
-        note(&format!("note: the draft model was paused: {reason}."));
-    }
-    for head in heads {
-        if let Some(reason) = &head.paused {
-            note(&format!("note: the head {} was paused: {reason}.", describe_depth(head.depth)));
-        }
-    }
 }

@@ -5,12 +5,15 @@
 //! drafter costs little more than its opening credit and that allowance.
 
 use super::ledger::Ledger;
+use crate::base::recent::Recent;
 use crate::draft::{ExitPoint, Source};
 
-/// The first estimate of a probe's cost counts for as much as this many timed probes.
-const ESTIMATE_WEIGHT: f32 = 2.0;
-/// A probe that took longer than this many usual ones was interrupted, and counts for no more.
-const LONGEST_PROBE: f32 = 4.0;
+/// How many of the latest probes tell what the next will cost.
+const TIMED_PROBES: usize = 16;
+/// A probe that took longer than this many usual ones was interrupted, and is left out.
+const LONGEST_PROBE: f32 = 3.0;
+/// Probes that seem too dear are not made, so their times fade after each run of this many rounds.
+const ROUNDS_UNTIL_FADING: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Budget {
@@ -30,7 +33,7 @@ pub struct Account {
     pub exit: ExitPoint,
     pub probes: usize,
     pub drafted: usize,
-    /// How often it was passed over for being in debt.
+    /// The rounds in which it was passed over, for being in debt or too dear.
     pub paused: usize,
     /// What its kept drafts saved, less what all its drafts' rows cost.
     pub saved: f32,
@@ -38,8 +41,11 @@ pub struct Account {
     pub spent: f32,
     credit: f32,
     budget: Budget,
-    /// The sum over its probes of what each took, as a share of the first estimate.
-    cost_ratios: f32,
+    is_paused: bool,
+    /// What its probes took, as shares of the first estimate, and what is usual among those.
+    cost_ratios: Recent,
+    cost_ratio: f32,
+    unprobed_rounds: usize,
     /// How true its own probabilities have been.
     pub(super) claims: Ledger,
     /// How true the mixed chances of its candidates have been.
@@ -63,7 +69,10 @@ impl Account {
             // At depth 0 there is a probe for each draft of a chain, and deeper only one a round.
             credit: if exit.depth == 0 { budget.opening } else { budget.opening / 3.0 },
             budget,
-            cost_ratios: 0.0,
+            is_paused: false,
+            cost_ratios: Recent::new(1.0, TIMED_PROBES),
+            cost_ratio: 1.0,
+            unprobed_rounds: 0,
             claims: Ledger::default(),
             chances: Ledger::default(),
         }
@@ -71,6 +80,12 @@ impl Account {
 
     pub(super) fn start_round(&mut self) {
         self.credit = (self.credit + self.budget.allowance_per_round).min(self.budget.most);
+        self.is_paused = false;
+        self.unprobed_rounds += 1;
+        if self.unprobed_rounds.is_multiple_of(ROUNDS_UNTIL_FADING) {
+            self.cost_ratios.fade();
+            self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
+        }
     }
 
     pub(super) fn is_in_debt(&self) -> bool {
@@ -79,14 +94,22 @@ impl Account {
 
     /// The first estimate, corrected by the probes that have been timed.
     pub(super) fn probe_cost(&self, estimate: f32) -> f32 {
-        estimate * (ESTIMATE_WEIGHT + self.cost_ratios) / (ESTIMATE_WEIGHT + self.probes as f32)
+        estimate * self.cost_ratio
     }
 
-    pub(super) fn time_probe(&mut self, cost: f32, estimate: f32) {
-        if estimate > 0.0 {
-            self.cost_ratios += cost.min(LONGEST_PROBE * self.probe_cost(estimate)) / estimate;
+    pub(super) fn time_probe(&mut self, cost: Option<f32>, estimate: f32) {
+        if let Some(cost) = cost.filter(|_| estimate > 0.0) {
+            self.cost_ratios.push(cost / estimate);
+            self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
         }
         self.probes += 1;
+        self.unprobed_rounds = 0;
+    }
+
+    /// A round counts once, however many of its rows pass this drafter over.
+    pub(super) fn pause(&mut self) {
+        self.paused += usize::from(!self.is_paused);
+        self.is_paused = true;
     }
 
     pub(super) fn pay_for_probe(&mut self, estimate: f32) {

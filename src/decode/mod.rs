@@ -21,6 +21,8 @@ pub use crate::draft::Source;
 
 /// The most rows in a round: the last committed token and its drafts.
 pub const MAX_ROUND: usize = 16;
+/// No row is quite free, however a noisy measurement comes out.
+const CHEAPEST_ROW: f32 = 0.02;
 
 /// A model with its drafters, holding one sequence.
 pub trait Target {
@@ -35,14 +37,14 @@ pub trait Target {
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>>;
     /// Makes `row` the last one kept, leaving `length` positions in the cache.
     fn keep(&mut self, row: usize, length: usize) -> Result<()>;
-    /// What work costs at this position. Called only between rounds.
-    fn costs(&mut self, position: usize) -> Result<Costs>;
+    /// What work costs at this position.
+    fn costs(&mut self, position: usize) -> Costs;
 }
 
 pub struct Probe {
     pub guess: Option<Guess>,
-    /// What it took, in plain steps.
-    pub cost: f32,
+    /// What it took, in plain steps. Absent until a step has been timed.
+    pub cost: Option<f32>,
 }
 
 /// Times, as shares of one plain decoding step.
@@ -54,6 +56,16 @@ pub struct Costs {
     pub layer: f32,
     /// A first estimate of a probe at each of the policy's exits.
     pub probes: Vec<f32>,
+}
+
+impl Costs {
+    /// What a draft from `row` adds. Its row runs the layers below `depth` on its own, and the rest
+    /// beside the other rows.
+    pub fn of_draft(&self, row: usize, depth: usize) -> f32 {
+        let alone = depth as f32 * self.layer;
+        let one_more_row = (self.rows[row + 1] - self.rows[row]).max(CHEAPEST_ROW);
+        alone + (1.0 - alone) * one_more_row
+    }
 }
 
 /// A token and where it left the model.

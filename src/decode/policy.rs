@@ -16,8 +16,6 @@ use crate::sample::Sampler;
 /// The paper's round holds at most five tokens.
 const UNGATED_DRAFTS: usize = 4;
 
-/// No row is quite free, however a noisy measurement comes out.
-const CHEAPEST_ROW: f32 = 0.02;
 /// A draft model's best guess is about equally often this likely to be right.
 const USUAL_CHANCES: [f32; 3] = [0.35, 0.65, 0.95];
 /// A draft from the grammar or the prediction that is this likely needs no second opinion.
@@ -42,6 +40,9 @@ pub struct Policy {
     token_worth: f32,
     /// One for each exit, in the order in which they are asked.
     pub accounts: Vec<Account>,
+    pub rounds: usize,
+    /// Those in which not even a certain draft would have repaid its row.
+    pub dear_rounds: usize,
     /// The chance that every draft of this round so far is right.
     chain: f32,
     /// What has been said of each of this round's rows, awaiting the truth.
@@ -80,6 +81,8 @@ impl Policy {
             costs: Costs::default(),
             pace: Pace::default(),
             token_worth: USUAL_WORTH,
+            rounds: 0,
+            dear_rounds: 0,
             chain: 1.0,
             rows: Vec::new(),
             examples: None,
@@ -106,6 +109,8 @@ impl Policy {
         self.chain = 1.0;
         self.rows.clear();
         self.accounts.iter_mut().for_each(Account::start_round);
+        self.rounds += 1;
+        self.dear_rounds += usize::from(self.weighs_costs() && self.gain(1.0, 0, 0) <= 0.0);
     }
 
     /// Decides whether `row`, standing at `depth`, exits here with a draft for `position`.
@@ -164,7 +169,7 @@ impl Policy {
         let best = self.best_offer(row, depth, earlier);
         self.rows[row].offers.extend(best);
         let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
-        let row_cost = self.row_cost(row, depth);
+        let row_cost = self.costs.of_draft(row, depth);
         for &exit in asked {
             let source = self.accounts[exit].exit.source;
             let own = chosen.filter(|offer| offer.exit.source == source);
@@ -239,18 +244,11 @@ impl Policy {
         Noise { temperature, bonus: self.sampler.noise(token, self.rows[row].position) }
     }
 
-    /// A draft's row runs the layers below `depth` on its own, and the rest beside the other rows.
-    fn row_cost(&self, row: usize, depth: usize) -> f32 {
-        let alone = depth as f32 * self.costs.layer;
-        let one_more_row = (self.costs.rows[row + 1] - self.costs.rows[row]).max(CHEAPEST_ROW);
-        alone + (1.0 - alone) * one_more_row
-    }
-
     /// The plain steps that a draft is expected to save.
     fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
         // An inner exit sees only the hard tokens, which would otherwise each end a round.
         let worth = if depth == 0 { self.token_worth } else { USUAL_WORTH };
-        self.chain * chance * worth - self.row_cost(row, depth)
+        self.chain * chance * worth - self.costs.of_draft(row, depth)
     }
 
     fn reason_not_to_probe(&mut self, exit: usize, row: usize) -> Option<Outcome> {
@@ -258,24 +256,29 @@ impl Policy {
         if !self.weighs_costs() || source == Source::Lookup || source.is_given() {
             return None;
         }
-        let worth = match source {
+        let worth_beside = |known| match source {
             Source::Head(_) => self.gain(1.0, row, depth),
-            _ => self.worth_of_another_opinion(row, depth),
+            _ => self.worth_of_another_opinion(row, depth, known),
         };
+        let (worth, at_best) = (worth_beside(self.best_known_chance(row)), worth_beside(0.0));
         let account = &mut self.accounts[exit];
-        let hopeless = worth <= account.probe_cost(self.costs.probes[exit]);
-        // Row 0 has the best odds, so a head that is hopeless there is paused outright.
-        let paused = account.is_in_debt() || (hopeless && row == 0 && source.head().is_some());
-        account.paused += usize::from(paused);
-        hopeless.then_some(Outcome::TooDear).or(paused.then_some(Outcome::Paused))
+        let cost = account.probe_cost(self.costs.probes[exit]);
+        // Row 0 has the best odds, so a drafter that is hopeless there is paused outright.
+        if account.is_in_debt() || (row == 0 && at_best <= cost) {
+            account.pause();
+        }
+        let in_debt = account.is_in_debt().then_some(Outcome::Paused);
+        (worth <= cost).then_some(Outcome::TooDear).or(in_debt)
     }
 
-    /// How much a usual guess is expected to add to the best that is known of this row already.
-    fn worth_of_another_opinion(&self, row: usize, depth: usize) -> f32 {
+    fn best_known_chance(&self, row: usize) -> f32 {
         let opinions: Vec<&Opinion> = self.rows[row].opinions.iter().collect();
         let chance = |token: u32| mixer::chance(&opinions, token, self.noise(row, token)).0;
-        let known =
-            opinions.iter().map(|opinion| chance(opinion.guess.best.token)).fold(0.0, f32::max);
+        opinions.iter().map(|opinion| chance(opinion.guess.best.token)).fold(0.0, f32::max)
+    }
+
+    /// How much a usual guess is expected to add to a candidate whose chance is `known`.
+    fn worth_of_another_opinion(&self, row: usize, depth: usize, known: f32) -> f32 {
         let so_far = self.gain(known, row, depth).max(0.0);
         let added =
             USUAL_CHANCES.map(|usual| (self.gain(usual.max(known), row, depth) - so_far).max(0.0));
@@ -317,6 +320,11 @@ impl Policy {
             guess: guess.map(|guess| guess.best.token),
             uncertainty: guess.and_then(|guess| guess.uncertainty),
         }
+    }
+
+    /// How many tokens the full model has given or confirmed, an end token included.
+    pub fn drawn(&self) -> usize {
+        self.pace.tokens
     }
 
     pub fn looks_at(&self, row: usize) -> &[Look] {

@@ -48,7 +48,7 @@ impl Decoder {
         listener: Listener,
     ) -> Result<Vec<Exit>> {
         let costs = self.policy.weighs_costs().then(|| target.costs(self.tokens.len()));
-        self.policy.start_round(costs.transpose()?);
+        self.policy.start_round(costs);
         let position = self.tokens.len() - 1;
         // The round's last token comes from the full model, so it needs room too.
         let mut budget =

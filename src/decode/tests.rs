@@ -37,6 +37,8 @@ struct Scripted {
     exits: Vec<ExitPoint>,
     guesser: Guesser,
     costs: Costs,
+    /// What the first probes' times are multiplied by.
+    delays: Vec<f32>,
     cache: Vec<Vec<u64>>,
     /// State, position and depth.
     rows: Vec<(u64, usize, usize)>,
@@ -93,6 +95,7 @@ impl Scripted {
             exits: heads_at(depths),
             guesser,
             costs: Costs { rows: CHEAP_ROWS, layer: 0.11, probes: vec![0.015; depths.len()] },
+            delays: Vec::new(),
             cache: vec![Vec::new(); LAYERS],
             rows: vec![(0, 0, 0); 16],
             work: Vec::new(),
@@ -156,7 +159,10 @@ impl Target for Scripted {
             (context.len(), self.exits[exit].depth)
         );
         self.time += self.costs.probes[exit];
-        Ok(Probe { guess: self.guess(source, context), cost: self.costs.probes[exit] })
+        Ok(Probe {
+            guess: self.guess(source, context),
+            cost: Some(self.costs.probes[exit] * self.delays.pop().unwrap_or(1.0)),
+        })
     }
 
     fn draw(&mut self, rows: Range<usize>, first: usize) -> Result<Vec<Option<u32>>> {
@@ -173,8 +179,8 @@ impl Target for Scripted {
         Ok(())
     }
 
-    fn costs(&mut self, _: usize) -> Result<Costs> {
-        Ok(self.costs.clone())
+    fn costs(&mut self, _: usize) -> Costs {
+        self.costs.clone()
     }
 }
 
@@ -364,7 +370,18 @@ fn auto_stops_probing_useless_heads() {
 fn gate_drafts_nothing_where_rows_are_dear() {
     let mut model = Scripted::new(&[0], Guesser::Rate(0.6, 0.6));
     model.costs.rows = std::array::from_fn(|extra| 1.0 + extra as f32 * 0.9);
-    assert_eq!(decode(model, Rule::Auto, false, 100, None).drafted, 0);
+    let Outcome { drafted, policy, .. } = decode(model, Rule::Auto, false, 100, None);
+    assert_eq!((drafted, policy.dear_rounds, policy.accounts[0].paused), (0, 99, 99));
+}
+
+#[test]
+fn interrupted_probes_do_not_switch_the_draft_model_off() {
+    for slow_probes in [1, 2, 6] {
+        let model = Scripted::new(&[], Guesser::Rate(0.65, 0.65)).with(Source::DraftModel, 0.1);
+        let model = Scripted { delays: vec![30.0; slow_probes], ..model };
+        let speedup = decode(model, Rule::Auto, true, 128, None).speedup();
+        assert!(speedup > 1.25, "{slow_probes}: {speedup}");
+    }
 }
 
 #[test]
@@ -384,7 +401,7 @@ fn head_exits_only_strictly_under_its_threshold() {
     let exits = |threshold| {
         let guess =
             Guess { best: Candidate::new(7, 1.0), others: Vec::new(), uncertainty: Some(0.5) };
-        let probe = |_| Ok(Probe { guess: Some(guess.clone()), cost: 0.0 });
+        let probe = |_| Ok(Probe { guess: Some(guess.clone()), cost: None });
         let mut policy =
             Policy::new(Rule::Ungated(vec![threshold]), &heads_at(&[2]), Sampler::GREEDY);
         policy.draft(0, 2, PROMPT.len(), probe).unwrap().is_some()

@@ -67,11 +67,6 @@ pub trait Device: Send + Sync {
         Ok(rows.map(|(logits, draw)| draw.sampler.pick(logits, draw.position)).collect())
     }
 
-    /// Returns once the work asked for so far is done. Only timing needs it.
-    fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// The seconds that the device takes over `work`.
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
         let start = std::time::Instant::now();

@@ -106,9 +106,6 @@ impl<'a> Batch<'a> {
 
     /// The batch must have room.
     pub fn admit(&mut self, prompt: EncodedPrompt, request: &Request, client: Client<'a>) {
-        if self.running.is_empty() {
-            self.runner.costs.forget_old();
-        }
         // The prompt's last token always runs, to give the reply's first.
         let (model, prefix) = (&mut self.runner.model, &prompt.tokens[..prompt.tokens.len() - 1]);
         let vacancy = |&sequence: &usize| {
@@ -146,31 +143,20 @@ impl<'a> Batch<'a> {
 
     fn try_step(&mut self) -> Result<()> {
         let is_alone = self.running.len() == 1;
-        // Measuring overwrites the first rows, so it has to happen before any is started.
-        for sequence in self.running.iter_mut().filter(|sequence| sequence.is_decoding()) {
-            if sequence.decoder.policy.weighs_costs() {
-                self.runner.measure_costs(&sequence.slot, sequence.decoder.tokens.len())?;
+        for sequence in self.running.iter_mut().filter(|own| own.phase == Phase::FirstToken) {
+            // In company a drafter reads the prompt only once the gate finds that worth its while.
+            if is_alone && sequence.slot.has_draft_model() {
+                let start = Instant::now();
+                self.runner.catch_up(&sequence.slot, &sequence.decoder.tokens)?;
+                sequence.transcript.stats.draft_prefill_seconds =
+                    Some(start.elapsed().as_secs_f64());
             }
-            if sequence.phase == Phase::FirstToken {
-                // In company a drafter reads the prompt only once the gate finds that worth its while.
-                if is_alone && sequence.slot.has_draft_model() {
-                    let start = Instant::now();
-                    self.runner.catch_up(&sequence.slot, &sequence.decoder.tokens)?;
-                    sequence.transcript.stats.draft_prefill_seconds =
-                        Some(start.elapsed().as_secs_f64());
-                }
-                sequence.start_decoding();
-            }
+            sequence.start_decoding();
         }
+        self.runner.costs.start_step();
         match &mut self.running[..] {
             [] => Ok(()),
-            [only] if only.is_decoding() => {
-                let Sequence { slot, decoder, transcript, .. } = only;
-                let outcome = decoder.round(&mut self.runner.session(slot, 0, None), &mut |step| {
-                    transcript.record(step)
-                });
-                only.end_step(outcome)
-            }
+            [only] if only.is_decoding() => lone_round(&mut self.runner, only),
             _ => self.shared_step(),
         }
     }
@@ -191,7 +177,7 @@ impl<'a> Batch<'a> {
         let mut parts: Vec<Part> = Vec::new();
         for sequence in decoding.drain(..) {
             let Sequence { slot, decoder, transcript, .. } = &mut *sequence;
-            let mut session = runner.session(slot, rows, Some(step));
+            let mut session = runner.session(slot, rows, step);
             let drafts = decoder.draft(&mut session, 0, MAX_ROWS - step.rows, &mut |step| {
                 transcript.record(step)
             })?;
@@ -217,12 +203,14 @@ impl<'a> Batch<'a> {
         }
 
         let is_lone_prompt = matches!(&parts[..], [only] if only.prompt_start.is_some() && !only.sequence.slot.scores_prompt());
-        for layer in 0..runner.model.config().layers {
-            runner.watch.check()?;
+        let (layers, start) = (runner.model.config().layers, Instant::now());
+        let reads_prompts = parts.iter().any(|part| part.prompt_start.is_some());
+        for layer in 0..layers {
             if is_lone_prompt {
+                runner.watch.check()?;
                 runner.model.forward_prompt(layer, 0..rows, &taps)?;
             } else {
-                runner.model.forward(layer..layer + 1, 0..rows, &taps)?;
+                runner.run_layer(layer, 0..rows, &taps)?;
             }
         }
         for Part { sequence, rows, prompt_start, .. } in &mut parts {
@@ -238,9 +226,13 @@ impl<'a> Batch<'a> {
         parts.retain(|part| part.sequence.unread() == 0);
         let mut finished: Vec<FinishedRows> = parts.iter_mut().map(Part::finished_rows).collect();
         let drawn = draw(runner, &mut finished)?;
+        // A prompt's rows need no logits, so they say little about a draft's.
+        if !reads_prompts {
+            runner.costs.end_step(layers, start.elapsed().as_secs_f32());
+        }
         for (Part { sequence, rows, drafts, .. }, drawn) in parts.into_iter().zip(drawn) {
             let Sequence { slot, decoder, transcript, .. } = &mut *sequence;
-            let mut session = runner.session(slot, rows.start, Some(step));
+            let mut session = runner.session(slot, rows.start, step);
             let outcome = drawn.and_then(|drawn| {
                 decoder
                     .commit(&mut session, 0, &drafts, &drawn, &mut |step| transcript.record(step))
@@ -263,4 +255,22 @@ impl<'a> Batch<'a> {
             sequence.fail(why());
         }
     }
+}
+
+/// A whole round for a reply that has the model to itself, whose time therefore tells its speedup.
+fn lone_round(runner: &mut Runner, sequence: &mut Sequence) -> Result<()> {
+    let Sequence { slot, decoder, transcript, .. } = sequence;
+    let (start, probed_before, drawn_before) =
+        (Instant::now(), slot.probe_time(), decoder.policy.drawn());
+    let mut session = runner.session(slot, 0, SharedStep::ALONE);
+    let outcome = decoder.round(&mut session, &mut |step| transcript.record(step));
+    if outcome.is_ok() {
+        let time = start.elapsed();
+        let in_model = time.saturating_sub(slot.probe_time() - probed_before);
+        let plain_step =
+            runner.costs.end_step(runner.model.config().layers, in_model.as_secs_f32());
+        transcript
+            .count_round(decoder.policy.drawn() - drawn_before, time.as_secs_f32() / plain_step);
+    }
+    sequence.end_step(outcome)
 }

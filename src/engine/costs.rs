@@ -1,38 +1,56 @@
-//! What rows cost on this machine, measured as it runs.
+//! What rows cost on this machine, learned from the steps that run anyway.
+//!
+//! A step reads the weights once, and does arithmetic for each row. The two overlap, so the time of
+//! `r` rows follows `sqrt(1 + (a * r)^2)`, where `a` is one row's arithmetic over the reading.
+//!
+//! Two steps in a row, with different counts of rows, give one measurement of `a`. The machine's
+//! load is about the same for both, so it cancels, and the median drops the pairs where it was not.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use super::Engine;
 use crate::base::error::{Result, refuse};
-use crate::decode::{Costs, MAX_ROUND};
+use crate::base::recent::Recent;
+use crate::decode::Costs;
 use crate::device::{Draw, Place};
 use crate::model::Model;
-use crate::model::placement::{Plan, SPARE_POSITIONS};
 use crate::sample::Sampler;
 
-const _: () = assert!(MAX_ROUND <= SPARE_POSITIONS, "measuring runs a round past the context");
-/// The row counts that are timed. The others lie between them.
-const TIMED_ROWS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, MAX_ROUND];
-/// Each is timed on this many layers. In all that is two or three plain steps.
-const COST_SAMPLES: usize = 5;
-/// On a GPU a sample runs this share of the layers, so that all samples come to about four steps.
-const SPANS_ON_GPU: usize = 12;
-/// A measurement taken while the machine was busy must not last for ever.
-const COSTS_KEEP_FOR: Duration = Duration::from_secs(300);
+/// `a` before anything is measured. Processors have given 0.1 to 0.5.
+const CPU_ARITHMETIC: f32 = 0.3;
+const GPU_ARITHMETIC: f32 = 0.05;
+/// From here on, each row costs nearly a whole step.
+const MOST_ARITHMETIC: f32 = 4.0;
+const MEASUREMENTS: usize = 48;
+/// Where rows seem too dear, nothing is drafted and so nothing is measured. What was learned then
+/// fades after each run of this many steps.
+const STEPS_UNTIL_FADING: usize = 12;
 
-/// Attention makes rows dearer as the context grows, so there is a table for each doubling.
-#[derive(Default)]
-pub struct MeasuredCosts(HashMap<u32, CostTable>);
-
-pub struct CostTable {
-    measured: Instant,
-    /// A step with one row, two rows and so on, in plain steps.
-    rows: [f32; MAX_ROUND],
+pub struct LearnedCosts {
+    arithmetic: Recent,
     /// One layer for one row, in plain steps.
     layer: f32,
-    step_seconds: f32,
+    /// What a plain step would have taken in place of the latest step.
+    step_seconds: Option<f32>,
+    previous: Option<Timing>,
+    unmeasured_steps: usize,
+    /// Those of the step under way.
+    passes: Vec<Pass>,
+}
+
+/// One layer, run for some rows.
+pub struct Pass {
+    pub rows: usize,
+    /// Scaled to a layer of the mean size. Absent on a GPU, which runs behind the program.
+    pub seconds: Option<f32>,
+}
+
+/// How long some rows took, in any unit that all timings share.
+#[derive(Clone, Copy)]
+struct Timing {
+    rows: usize,
+    seconds: f32,
 }
 
 /// A step of the model that several replies share.
@@ -44,28 +62,118 @@ pub struct SharedStep {
     pub rows: usize,
 }
 
-impl MeasuredCosts {
-    pub fn forget_old(&mut self) {
-        self.0.retain(|_, table| table.measured.elapsed() < COSTS_KEEP_FOR);
+impl SharedStep {
+    pub const ALONE: Self = Self { sequences: 1, rows: 1 };
+}
+
+impl LearnedCosts {
+    pub fn of(model: &Model) -> Self {
+        let config = model.config();
+        let prior = if model.host_layers() == 0 { GPU_ARITHMETIC } else { CPU_ARITHMETIC };
+        Self::new(prior, (config.layers as f32 + config.output_size_in_layers()).recip())
     }
 
-    /// For the token at `position`. Measuring overwrites the first rows, so no round may be under way.
-    pub fn at(
-        &mut self,
-        model: &mut Model,
-        plan: &Plan,
-        sequence: usize,
-        position: usize,
-    ) -> Result<&CostTable> {
-        Ok(match self.0.entry(position.max(256).ilog2()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(CostTable::measure(
-                model,
-                plan,
-                Place { sequence, position: position - 1 },
-            )?),
-        })
+    fn new(prior: f32, layer: f32) -> Self {
+        Self {
+            arithmetic: Recent::new(prior, MEASUREMENTS),
+            layer,
+            step_seconds: None,
+            previous: None,
+            unmeasured_steps: 0,
+            passes: Vec::new(),
+        }
     }
+
+    pub fn start_step(&mut self) {
+        self.passes.clear();
+    }
+
+    pub fn add_pass(&mut self, pass: Pass) {
+        self.passes.push(pass);
+    }
+
+    /// Learns from a whole step through `layers` layers, on which the model spent `seconds`. Returns
+    /// what a plain step would have taken in its place.
+    pub fn end_step(&mut self, layers: usize, seconds: f32) -> f32 {
+        self.unmeasured_steps += 1;
+        for timing in self.timings(seconds) {
+            let previous = self.previous.replace(timing);
+            if let Some(measured) = previous.and_then(|previous| arithmetic_of(previous, timing)) {
+                self.arithmetic.push(measured);
+                self.unmeasured_steps = 0;
+            }
+        }
+        let rows = self.passes.last().map_or(1, |top| top.rows);
+        if rows == 1 && self.unmeasured_steps >= STEPS_UNTIL_FADING {
+            self.arithmetic.fade();
+            self.unmeasured_steps = 0;
+        }
+        let arithmetic = self.arithmetic.median();
+        let in_layers: f32 = self.passes.iter().map(|pass| step_cost(arithmetic, pass.rows)).sum();
+        let output = (1.0 - layers as f32 * self.layer) * step_cost(arithmetic, rows);
+        *self.step_seconds.insert(seconds / (self.layer * in_layers + output))
+    }
+
+    /// One for each count of rows that the step's layers ran with.
+    fn timings(&self, step_seconds: f32) -> Vec<Timing> {
+        let mut by_rows: BTreeMap<usize, Vec<f32>> = BTreeMap::new();
+        for pass in &self.passes {
+            by_rows.entry(pass.rows).or_default().extend(pass.seconds);
+        }
+        let is_even = by_rows.len() == 1;
+        let is_timed = self.passes.iter().any(|pass| pass.seconds.is_some());
+        let timing = |(rows, mut times): (usize, Vec<f32>)| {
+            if !is_timed {
+                return is_even.then_some(Timing { rows, seconds: step_seconds });
+            }
+            // Noise only ever adds time, so a low sample is nearer the truth than the middle one.
+            times.sort_by(f32::total_cmp);
+            times.get(times.len() / 4).map(|&seconds| Timing { rows, seconds })
+        };
+        by_rows.into_iter().filter_map(timing).collect()
+    }
+
+    /// In a shared step, the unit is what one token of that step costs. Sharing makes tokens cheap
+    /// and leaves fewer free rows, so the gate drafts less as the batch grows.
+    pub fn costs(&self, probes: Vec<f32>, shared: SharedStep) -> Costs {
+        let (arithmetic, token) = (self.arithmetic.median(), self.token_cost(shared));
+        let with_drafts = |drafts| step_cost(arithmetic, shared.rows + drafts);
+        Costs {
+            rows: std::array::from_fn(|drafts| {
+                1.0 + (with_drafts(drafts) - with_drafts(0)) / token
+            }),
+            layer: self.layer / token,
+            probes: probes.iter().map(|probe| probe / token).collect(),
+        }
+    }
+
+    /// The seconds that the unit of [`LearnedCosts::costs`] stands for, once a step has been timed.
+    pub fn unit_seconds(&self, shared: SharedStep) -> Option<f32> {
+        self.step_seconds.map(|seconds| seconds * self.token_cost(shared))
+    }
+
+    fn token_cost(&self, shared: SharedStep) -> f32 {
+        step_cost(self.arithmetic.median(), shared.sequences) / shared.sequences as f32
+    }
+}
+
+/// In plain steps.
+fn step_cost(arithmetic: f32, rows: usize) -> f32 {
+    (arithmetic * rows as f32).hypot(1.0) / arithmetic.hypot(1.0)
+}
+
+/// The `a` at which [`step_cost`] gives the ratio of these two times, or the nearest that it can.
+fn arithmetic_of(one: Timing, other: Timing) -> Option<f32> {
+    let (few, many) = if one.rows < other.rows { (one, other) } else { (other, one) };
+    if few.rows == many.rows || few.seconds <= 0.0 {
+        return None;
+    }
+    let ratio = (many.seconds / few.seconds).max(1.0);
+    let room = (many.rows as f32).powi(2) - (ratio * few.rows as f32).powi(2);
+    if room <= 0.0 {
+        return Some(MOST_ARITHMETIC);
+    }
+    Some(((ratio * ratio - 1.0) / room).sqrt().min(MOST_ARITHMETIC))
 }
 
 impl Engine {
@@ -89,105 +197,83 @@ impl Engine {
     }
 }
 
-impl CostTable {
-    /// Times throwaway rows from `place` on. Row counts take turns, so that a change in the
-    /// machine's load hits all alike. Each runs other layers, whose weights are cold: one on the
-    /// CPU, and a few on a GPU, since one takes little longer there than waiting for it.
-    fn measure(model: &mut Model, plan: &Plan, place: Place) -> Result<Self> {
-        let layers = model.config().layers;
-        let mean_layer = plan.layer_bytes.iter().sum::<u64>() as f32 / layers as f32;
-        let mut samples = [[0.0; COST_SAMPLES]; TIMED_ROWS.len()];
-        for turn in 0..COST_SAMPLES * TIMED_ROWS.len() {
-            let (sample, index) = (turn / TIMED_ROWS.len(), turn % TIMED_ROWS.len());
-            let span = match model.host_layers() {
-                0 => {
-                    let length = layers.div_ceil(SPANS_ON_GPU);
-                    let first = turn % (layers / length) * length;
-                    first..first + length
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_close;
+
+    const LAYERS: usize = 20;
+
+    fn costs() -> LearnedCosts {
+        LearnedCosts::new(CPU_ARITHMETIC, 1.0 / LAYERS as f32)
+    }
+
+    /// Runs a step on a machine with this `a`, where a plain step takes a second. `load` multiplies
+    /// each layer's time. Returns the estimate of a plain step.
+    fn step(costs: &mut LearnedCosts, a: f32, rows: usize, mut load: impl FnMut() -> f32) -> f32 {
+        let times = [(); LAYERS].map(|()| load() * step_cost(a, rows) / LAYERS as f32);
+        costs.start_step();
+        times.iter().for_each(|&time| costs.add_pass(Pass { rows, seconds: Some(time) }));
+        costs.end_step(LAYERS, times.iter().sum())
+    }
+
+    fn cost_of_four_rows(costs: &LearnedCosts) -> f32 {
+        costs.costs(Vec::new(), SharedStep::ALONE).rows[3]
+    }
+
+    #[test]
+    fn one_number_describes_the_steps_that_were_measured_on_three_processors() {
+        let measured = [
+            (0.47, [1.16, 2.12, 2.70, 3.47]),
+            (0.22, [1.06, 1.27, 1.60, 2.04]),
+            (0.1, [1.00, 1.01, 1.11, 1.31]),
+        ];
+        for (arithmetic, times) in measured {
+            assert_close(&[2, 4, 6, 8].map(|rows| step_cost(arithmetic, rows)), &times, 0.2);
+        }
+    }
+
+    #[test]
+    fn bursts_and_changes_of_load_do_not_move_what_is_learned() {
+        for (seed, truth) in (0..20).zip([0.1, 0.5].into_iter().cycle()) {
+            let (mut costs, mut random, mut load) = (costs(), fastrand::Rng::with_seed(seed), 1.0);
+            for _ in 0..60 {
+                if random.f32() < 0.2 {
+                    load = 1.0 + 3.0 * random.f32();
                 }
-                on_host => turn % on_host..turn % on_host + 1,
-            };
-            // The layers of one file can differ in type, and so in size.
-            let size = plan.layer_bytes[span.clone()].iter().sum::<u64>() as f32 / mean_layer;
-            model.start_rows(0, &[0; MAX_ROUND][..TIMED_ROWS[index]], place)?;
-            let start = Instant::now();
-            model.forward(span, 0..TIMED_ROWS[index], &[])?;
-            model.device().wait()?;
-            samples[index][sample] = start.elapsed().as_secs_f32() / size;
-            model.set_length(place.sequence, place.position);
-        }
-        // Noise only ever adds time, so a low sample is nearer the truth than the middle one.
-        let times = lower_hull(samples.map(|mut samples| {
-            samples.sort_by(f32::total_cmp);
-            samples[1].max(f32::MIN_POSITIVE)
-        }));
-        let layers_per_step = layers as f32 + model.config().output_size_in_layers();
-        Ok(Self {
-            measured: Instant::now(),
-            rows: times.map(|time| time / times[0]),
-            layer: layers_per_step.recip(),
-            step_seconds: times[0] * layers_per_step,
-        })
-    }
-
-    /// The costs, and the seconds that their unit stands for. In a shared step the unit is what one
-    /// token of that step costs. Sharing makes tokens cheap and leaves fewer free rows, so the gate
-    /// drafts less as the batch grows.
-    pub fn costs(&self, probes: Vec<f32>, shared: Option<SharedStep>) -> (Costs, f32) {
-        let SharedStep { sequences, rows } = shared.unwrap_or(SharedStep { sequences: 1, rows: 1 });
-        // Past the table, arithmetic is the limit, so no row is cheaper than the mean of those in it.
-        let last = self.rows[MAX_ROUND - 1];
-        let slope = (last - self.rows[MAX_ROUND - 2]).max(last / MAX_ROUND as f32);
-        let step = |rows: usize| {
-            self.rows[rows.min(MAX_ROUND) - 1] + slope * rows.saturating_sub(MAX_ROUND) as f32
-        };
-        let token = step(sequences) / sequences as f32;
-        let costs = Costs {
-            rows: std::array::from_fn(|drafts| 1.0 + (step(rows + drafts) - step(rows)) / token),
-            layer: self.layer / token,
-            probes: probes.iter().map(|probe| probe / token).collect(),
-        };
-        (costs, self.step_seconds * token)
-    }
-}
-
-/// A time for every row count, from those of [`TIMED_ROWS`]. Fewer rows never take longer, and the
-/// next row is never cheaper than the last. A time that breaks either rule is noise, and would
-/// otherwise end every chain of drafts at its row.
-fn lower_hull(times: [f32; TIMED_ROWS.len()]) -> [f32; MAX_ROUND] {
-    let points: Vec<(usize, f32)> = TIMED_ROWS.into_iter().zip(times).collect();
-    std::array::from_fn(|index| {
-        let rows = index + 1;
-        let mut lowest = f32::INFINITY;
-        for &(to, end) in points.iter().filter(|point| point.0 >= rows) {
-            lowest = lowest.min(end);
-            for &(from, start) in points.iter().filter(|point| point.0 <= rows && point.0 < to) {
-                lowest =
-                    lowest.min(start + (end - start) * (rows - from) as f32 / (to - from) as f32);
+                let rows = random.usize(1..6);
+                step(&mut costs, truth, rows, || load * if random.f32() < 0.4 { 6.0 } else { 1.0 });
             }
+            assert_close(&[cost_of_four_rows(&costs)], &[step_cost(truth, 4)], 0.01);
+            assert_close(&[step(&mut costs, truth, 5, || 1.0)], &[1.0], 0.01);
         }
-        lowest
-    })
-}
+    }
 
-#[test]
-fn a_slow_sample_does_not_make_its_row_dear() {
-    let smoothed = lower_hull([1.3, 1.0, 1.9, 1.2, 1.5, 2.1, 3.3, 4.9]);
-    let wanted = [1.0, 1.0, 1.1, 1.2, 1.35, 1.5, 1.8, 2.1, 2.4, 2.7, 3.0, 3.3, 3.7, 4.1, 4.5, 4.9];
-    crate::testing::assert_close(&smoothed, &wanted, 1e-5);
-}
+    #[test]
+    fn rows_that_once_seemed_too_dear_are_tried_again() {
+        let mut costs = costs();
+        (0..100).for_each(|turn| _ = step(&mut costs, 3.0, 1 + turn % 2, || 1.0));
+        assert!(cost_of_four_rows(&costs) > 3.5);
+        (0..5 * STEPS_UNTIL_FADING).for_each(|_| _ = step(&mut costs, 0.1, 1, || 1.0));
+        assert_close(&[cost_of_four_rows(&costs)], &[step_cost(CPU_ARITHMETIC, 4)], 1e-5);
+    }
 
-#[test]
-fn a_draft_is_dearer_the_more_sequences_share_the_step() {
-    let table = |rows| CostTable { measured: Instant::now(), rows, layer: 0.03, step_seconds: 1.0 };
-    let one_more = |table: &CostTable, sequences| {
-        table.costs(Vec::new(), Some(SharedStep { sequences, rows: sequences })).0.rows[1] - 1.0
-    };
-    let usual = table(lower_hull([1.0, 1.0, 1.1, 1.2, 1.5, 1.9, 2.7, 3.5]));
-    crate::testing::assert_close(
-        &[1, 2, 4, 16].map(|count| one_more(&usual, count)),
-        &[0.0, 0.2, 0.5, 1.0],
-        1e-3,
-    );
-    assert_eq!(one_more(&table([1.0; MAX_ROUND]), MAX_ROUND), 1.0);
+    #[test]
+    fn a_gpus_whole_steps_are_enough_to_learn_from() {
+        let mut costs = costs();
+        for rows in [1, 8].repeat(5) {
+            costs.start_step();
+            (0..LAYERS).for_each(|_| costs.add_pass(Pass { rows, seconds: None }));
+            costs.end_step(LAYERS, step_cost(0.08, rows));
+        }
+        assert_close(&[cost_of_four_rows(&costs)], &[step_cost(0.08, 4)], 1e-3);
+    }
+
+    #[test]
+    fn a_draft_is_dearer_the_more_sequences_share_the_step() {
+        let one_more = |sequences| {
+            costs().costs(Vec::new(), SharedStep { sequences, rows: sequences }).rows[1] - 1.0
+        };
+        assert_close(&[1, 2, 4, 16].map(one_more), &[0.12, 0.31, 0.62, 0.96], 0.01);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::costs::LearnedCosts;
 use super::draft_model::DraftModelChoice;
 use super::fit::plan_that_fits;
 use super::gpu::{self, Fallback};
@@ -104,6 +105,7 @@ impl Engine {
             gpu::verify_once(&mut model, &identity, &reference, hub.data_home.as_deref(), watch)?;
         }
         let mut engine = Self {
+            costs: LearnedCosts::of(&model),
             identity,
             path: checkpoint.path.clone(),
             tokenizer,
@@ -115,7 +117,6 @@ impl Engine {
             plan,
             load_notes: notes,
             wants_heads: options.heads.is_none(),
-            costs: Default::default(),
             fallback: None,
         };
         engine.use_heads(&heads)?;

@@ -10,6 +10,7 @@ mod gpu;
 mod load;
 pub mod options;
 mod origins;
+mod pauses;
 pub mod queue;
 pub mod reply;
 pub mod request;
@@ -44,7 +45,7 @@ pub struct Engine {
     plan: Plan,
     load_notes: Vec<String>,
     wants_heads: bool,
-    costs: costs::MeasuredCosts,
+    costs: costs::LearnedCosts,
     /// Present while the model is on a GPU that the user did not demand.
     fallback: Option<gpu::Fallback>,
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::pauses;
 use crate::decode::account::Account;
 use crate::decode::mixer::Example;
 use crate::decode::{Exit, Look, Source, StopReason};
@@ -19,6 +20,10 @@ pub enum Event {
     /// The oldest pending draft was wrong, so all of them are dropped.
     Rejected,
     Committed(Token),
+    /// A round has ended, and this is [`Stats::estimated_speedup`]. Sent only if the request asks.
+    Timed {
+        speedup: f64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +75,9 @@ pub struct Reply {
     pub heads_used: HeadsSet,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft_model: Option<DrafterReport>,
+    /// A sentence for each way in which drafting was paused.
+    #[serde(default)]
+    pub pauses: Vec<String>,
     /// The calibrated level that was used. Absent on Auto and for the full model.
     pub accuracy: Option<f32>,
     /// Absent for a greedy reply.
@@ -120,6 +128,9 @@ pub struct Stats {
     pub drafted: usize,
     pub accepted: usize,
     pub mean_exit_depth: f64,
+    /// The tokens over what their rounds cost in plain steps. Absent unless it had the model to itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_speedup: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +140,7 @@ pub struct DrafterReport {
     /// Its drafts that reached verification in a true context, by outcome.
     pub accepted: usize,
     pub rejected: usize,
-    /// Why it was passed over, if that was so more often than not.
+    /// Why it was passed over, if it ever was.
     pub paused: Option<String>,
 }
 
@@ -143,14 +154,8 @@ impl DrafterReport {
     }
 
     pub(super) fn new(account: &Account, tokens: &[Token]) -> Self {
-        let Account { exit, probes, paused, saved, spent, .. } = *account;
+        let Account { exit, probes, .. } = *account;
         let is_own = |token: &&Token| token.source == exit.source;
-        let reason = match probes {
-            0 => "even a certain draft from it would save less than a probe costs".to_owned(),
-            _ => format!(
-                "its {probes} probes cost {spent:.2} decoding steps, and its drafts saved {saved:.2}"
-            ),
-        };
         Self {
             depth: exit.depth,
             probes,
@@ -160,7 +165,7 @@ impl DrafterReport {
                 .filter_map(|token| token.rejected.as_deref())
                 .filter(is_own)
                 .count(),
-            paused: (paused > probes).then_some(reason),
+            paused: pauses::reason(account),
         }
     }
 }

@@ -49,8 +49,8 @@ pub struct Request {
     pub reuse_cache: bool,
     /// Return every candidate that the mixer weighed, with whether it was right.
     pub keep_examples: bool,
-    /// Tell the client's watch how much of the prompt has been read.
-    pub reports_prefill: bool,
+    /// Tell the client how much of the prompt has been read, and then the speedup so far.
+    pub reports_progress: bool,
 }
 
 impl Drafting {
@@ -80,7 +80,7 @@ impl Request {
             drafting,
             reuse_cache: false,
             keep_examples: false,
-            reports_prefill: false,
+            reports_progress: false,
         }
     }
 

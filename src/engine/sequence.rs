@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::pauses;
 use super::reply::{DrafterReport, Event, Reply, SourceWork, per};
 use super::request::Request;
 use super::session::Slot;
@@ -67,7 +68,7 @@ impl<'a> Sequence<'a> {
             transcript,
             phase: Phase::Prefill { unread: decoder.tokens.len() - cached },
             prompt_length: decoder.tokens.len(),
-            reports_prefill: request.reports_prefill,
+            reports_prefill: request.reports_progress,
             decoder,
             clock: Instant::now(),
             watch: client.watch,
@@ -114,7 +115,7 @@ impl<'a> Sequence<'a> {
         if self.phase == Phase::Decoding {
             stats.rounds += 1;
             stats.decode_seconds = seconds;
-            stats.probe_seconds = self.slot.probe_times.values().map(Duration::as_secs_f64).sum();
+            stats.probe_seconds = self.slot.probe_time().as_secs_f64();
         } else {
             stats.prefill_seconds = seconds;
             stats.first_token_seconds = Some(seconds);
@@ -169,6 +170,7 @@ impl<'a> Sequence<'a> {
                 heads_used: if heads.is_empty() { HeadsSet::None } else { heads_used.clone() },
                 heads,
                 draft_model: reports(|source| source == Source::DraftModel).pop(),
+                pauses: pauses::sentences(&decoder.policy),
                 tokens,
                 stats,
                 accuracy: slot.accuracy,

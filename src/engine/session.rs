@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::DraftModelState;
-use super::costs::{MeasuredCosts, SharedStep};
+use super::costs::{LearnedCosts, Pass, SharedStep};
 use super::draw::{FinishedRows, draw};
 use super::gpu::Fallback;
 use super::request::{Accuracy, Drafting, Request};
@@ -31,7 +31,7 @@ pub struct Runner<'a> {
     pub model: BorrowedCache<'a>,
     pub drafters: &'a mut Drafters,
     pub draft_model: &'a DraftModelState,
-    pub costs: &'a mut MeasuredCosts,
+    pub costs: &'a mut LearnedCosts,
     pub plan: &'a mut Plan,
     pub fallback: &'a mut Option<Fallback>,
     pub watch: &'a Watch,
@@ -61,6 +61,10 @@ impl Slot {
         self.exits.iter().any(|exit| exit.source == Source::DraftModel)
     }
 
+    pub fn probe_time(&self) -> Duration {
+        self.probe_times.values().sum()
+    }
+
     pub fn scores_prompt(&self) -> bool {
         self.processor.as_ref().is_some_and(LogitProcessor::scores_prompt)
     }
@@ -87,9 +91,7 @@ pub struct Session<'a, 'b> {
     slot: &'b mut Slot,
     /// The model's row that the decoder calls 0.
     first_row: usize,
-    shared: Option<SharedStep>,
-    /// The seconds that the policy's unit of cost stands for.
-    unit_seconds: f32,
+    shared: SharedStep,
 }
 
 impl<'a> Runner<'a> {
@@ -174,8 +176,18 @@ impl<'a> Runner<'a> {
         slots.flat_map(|slot| &slot.taps).copied().collect()
     }
 
-    pub fn measure_costs(&mut self, slot: &Slot, position: usize) -> Result<()> {
-        self.costs.at(&mut self.model, self.plan, slot.sequence, position).map(drop)
+    /// Runs one layer, and times it for [`LearnedCosts`].
+    pub fn run_layer(&mut self, layer: usize, rows: Range<usize>, taps: &[usize]) -> Result<()> {
+        self.watch.check()?;
+        let start = Instant::now();
+        self.model.forward(layer..layer + 1, rows.clone(), taps)?;
+        // The layers of one file can differ in type, and so in size.
+        let sizes = &self.plan.layer_bytes;
+        let size = sizes[layer] as f32 * sizes.len() as f32 / sizes.iter().sum::<u64>() as f32;
+        let seconds =
+            (layer < self.model.host_layers()).then(|| start.elapsed().as_secs_f32() / size);
+        self.costs.add_pass(Pass { rows: rows.len(), seconds });
+        Ok(())
     }
 
     pub fn catch_up(&mut self, slot: &Slot, context: &[u32]) -> Result<()> {
@@ -201,16 +213,16 @@ impl<'a> Runner<'a> {
             Place { sequence: slot.sequence, position: earlier.len() },
         )?;
         self.model.forward(0..layers, 0..1, &slot.taps)?;
-        self.session(slot, 0, None).keep(0, tokens.len())
+        self.session(slot, 0, SharedStep::ALONE).keep(0, tokens.len())
     }
 
     pub fn session<'b>(
         &'b mut self,
         slot: &'b mut Slot,
         first_row: usize,
-        shared: Option<SharedStep>,
+        shared: SharedStep,
     ) -> Session<'a, 'b> {
-        Session { runner: self, slot, first_row, shared, unit_seconds: f32::INFINITY }
+        Session { runner: self, slot, first_row, shared }
     }
 }
 
@@ -232,16 +244,15 @@ impl Target for Session<'_, '_> {
     }
 
     fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
-        self.runner.watch.check()?;
         let rows = self.first_row + rows.start..self.first_row + rows.end;
-        self.runner.model.forward(layer..layer + 1, rows, &self.slot.taps)
+        self.runner.run_layer(layer, rows, &self.slot.taps)
     }
 
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
         if source == Source::Grammar {
-            return Ok(Probe { guess: self.slot.forced_guess(), cost: 0.0 });
+            return Ok(Probe { guess: self.slot.forced_guess(), cost: None });
         }
-        let Runner { model, drafters, watch, .. } = &mut *self.runner;
+        let Runner { model, drafters, costs, watch, .. } = &mut *self.runner;
         // On a GPU this waits for the layers, which is no part of the probe's time.
         let state = model.state(self.first_row + row)?;
         let Slot { sequence, ref sampler, may_shortlist, .. } = *self.slot;
@@ -255,7 +266,8 @@ impl Target for Session<'_, '_> {
         let start = Instant::now();
         let guess = drafter.probe(source, &seen)?.and_then(|guess| self.slot.under_rules(guess));
         *self.slot.probe_times.entry(source).or_default() += asked.elapsed();
-        Ok(Probe { guess, cost: start.elapsed().as_secs_f32() / self.unit_seconds })
+        let cost = costs.unit_seconds(self.shared).map(|unit| start.elapsed().as_secs_f32() / unit);
+        Ok(Probe { guess, cost })
     }
 
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
@@ -275,16 +287,13 @@ impl Target for Session<'_, '_> {
         Ok(())
     }
 
-    fn costs(&mut self, position: usize) -> Result<Costs> {
-        let Runner { model, drafters, costs, plan, .. } = &mut *self.runner;
-        let table = costs.at(model, plan, self.slot.sequence, position)?;
+    fn costs(&mut self, position: usize) -> Costs {
+        let Runner { drafters, costs, plan, .. } = &mut *self.runner;
         let step_bytes = plan.step_bytes.iter().sum::<u64>() as f32;
         let probes = self.slot.exits.iter().map(|exit| {
             let backlog = drafters.of(exit.source).backlog(self.slot.sequence, position);
             exit.probe_bytes as f32 / step_bytes * (1.0 + backlog / PROBES_AFTER_BACKLOG)
         });
-        let (costs, unit_seconds) = table.costs(probes.collect(), self.shared);
-        self.unit_seconds = unit_seconds;
-        Ok(costs)
+        costs.costs(probes.collect(), self.shared)
     }
 }

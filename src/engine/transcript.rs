@@ -24,6 +24,10 @@ pub struct Transcript<'a> {
     /// Counting those whose text is held back.
     committed: usize,
     has_pending_drafts: bool,
+    /// What the timed rounds gave, and what they took in plain steps.
+    timed_tokens: usize,
+    timed_steps: f32,
+    reports_progress: bool,
     pub stats: Stats,
     on_event: Box<dyn FnMut(Event) + 'a>,
 }
@@ -46,6 +50,9 @@ impl<'a> Transcript<'a> {
             too_short: request.rules.min_tokens,
             committed: 0,
             has_pending_drafts: false,
+            timed_tokens: 0,
+            timed_steps: 0.0,
+            reports_progress: request.reports_progress,
             stats: Stats::default(),
             on_event,
         };
@@ -70,6 +77,20 @@ impl<'a> Transcript<'a> {
             (self.on_event)(Event::Rejected);
         }
         self.committed
+    }
+
+    /// A round gave `tokens`, in the time of `steps` plain steps.
+    pub fn count_round(&mut self, tokens: usize, steps: f32) {
+        if !steps.is_normal() {
+            return;
+        }
+        self.timed_tokens += tokens;
+        self.timed_steps += steps;
+        let speedup = f64::from(self.timed_tokens as f32 / self.timed_steps);
+        self.stats.estimated_speedup = Some(speedup);
+        if self.reports_progress {
+            (self.on_event)(Event::Timed { speedup });
+        }
     }
 
     pub fn record(&mut self, step: Step) -> Result<Option<StopReason>> {

@@ -175,7 +175,7 @@ impl State {
     /// A batch that is shared with the server's clients cannot be timed.
     pub fn can_compare(&self) -> bool {
         let open = &self.chats.open;
-        self.activity != Activity::Serving && !open.is_streaming() && open.recorded.is_none()
+        self.activity != Activity::Serving && !open.is_busy() && open.recorded.is_none()
     }
 
     /// What a task runs on, which is loaded first if it has to be.

@@ -78,7 +78,7 @@ impl Sweeper<'_> {
         let (settings, mut sweep) = (self.settings(), self.blank(cases));
         let mut tallies: Vec<Tally> = settings.iter().map(|_| Tally::default()).collect();
         let (turns, mut stock_seconds) = (self.repeats * cases.len(), 0.0);
-        // This warms the threads up, and measures the costs.
+        // This warms the threads up.
         cases
             .iter()
             .take(1)

@@ -93,10 +93,6 @@ impl Gpu {
         self.queue().waiting.push(launch);
     }
 
-    pub fn wait(&self) -> Result<()> {
-        self.queue().then(Driver::wait)
-    }
-
     /// The seconds that the launches of `work` take.
     pub fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
         self.queue().then(|driver| driver.mark(0))?;

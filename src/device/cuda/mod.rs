@@ -113,10 +113,6 @@ impl Device for Cuda {
         Ok(tokens.map(|token| (token < vocab).then_some(token)).collect())
     }
 
-    fn wait(&self) -> Result<()> {
-        self.gpu.wait()
-    }
-
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
         self.gpu.time(work)
     }

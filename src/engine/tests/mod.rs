@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use serde_json::json;
 
+use super::costs::SharedStep;
 use super::encoder::Framing;
 use super::reply::Event;
 use super::request::{Accuracy, Drafting, Request};
@@ -155,7 +156,7 @@ impl Target for Recorder<'_, '_> {
         self.kept.extend(self.latest.drain(..=row - self.first_row));
         self.session.keep(row, length)
     }
-    fn costs(&mut self, position: usize) -> Result<Costs> {
+    fn costs(&mut self, position: usize) -> Costs {
         self.session.costs(position)
     }
 }
@@ -181,7 +182,7 @@ fn logits_behind_reply(
     let request = Request { sampler, ..request(200, drafting) };
     let (mut slot, mut decoder) = runner.begin(0, prompt.into(), &request, tokenizer, 512);
     decoder.end_tokens.clear();
-    let mut session = runner.session(&mut slot, 0, None);
+    let mut session = runner.session(&mut slot, 0, SharedStep::ALONE);
     session.runner.model.prefill(0, &prompt[..prompt.len() - 1], 0, watch).unwrap();
     let row = 0;
     session.start_row(row, prompt[prompt.len() - 1], prompt.len() - 1).unwrap();
@@ -315,6 +316,18 @@ fn events_counters_and_json_agree_on_a_repeated_paragraph() {
         tokens.iter().map(|token| token["text"].as_str().unwrap()).collect::<String>(),
         reply.text
     );
+}
+
+#[test]
+fn a_reply_without_drafts_says_why_and_is_never_estimated_to_gain() {
+    let mut engine = load(&options(&fixture("tiny-llama3"), None)).unwrap();
+    let heads_alone = Some(Drafting { lookup: false, ..AUTO });
+    let reply = generate(&mut engine, &[5, 6, 7], &request(20, heads_alone));
+    assert!(
+        reply.stats.drafted == 0 && reply.pauses[0].starts_with("Nothing was drafted, because")
+    );
+    assert_close(&[reply.stats.estimated_speedup.unwrap() as f32], &[1.0], 1e-3);
+    assert!(generate(&mut engine, &[5, 6, 7], &request(20, None)).pauses.is_empty());
 }
 
 #[test]

@@ -95,7 +95,7 @@ impl App {
     }
 
     fn send(&mut self) {
-        if self.settings.prompt.trim().is_empty() || self.state.chats.open.is_streaming() {
+        if self.settings.prompt.trim().is_empty() || self.state.chats.open.is_busy() {
             return;
         }
         if self.state.chats.open.recorded.is_some() {
@@ -219,7 +219,7 @@ fn question(
         turns: conversation.saved_turns(errand.turn + 1),
         start: Answer { setup, ..Answer::default() },
         may_drop_turns: errand.may_drop_turns,
-        request: Request { reports_prefill: true, ..request },
+        request: Request { reports_progress: true, ..request },
         sampling: settings.sampling(),
         panes: vec![Pane::Reply],
         repeat: None,

@@ -36,8 +36,6 @@ pub struct Conversation {
     /// What the model is doing for it, and what waits for the model.
     pub running: Option<Errand>,
     pub waiting: Option<Errand>,
-    /// Whether the running errand's first run has ended.
-    has_finished: bool,
     pub progress: Option<Progress>,
     pub failure: Option<(Errand, Error)>,
     pub editing: Option<Editing>,
@@ -150,18 +148,6 @@ impl Conversation {
         self.running.is_some() || self.waiting.is_some()
     }
 
-    /// Whether tokens are still to come. After them, the model is busy for a moment with the estimate.
-    pub fn is_streaming(&self) -> bool {
-        let is_estimating = self.running.is_some_and(|errand| self.is_estimating(errand));
-        self.waiting.is_some() || self.running.is_some() && !is_estimating
-    }
-
-    fn is_estimating(&self, errand: Errand) -> bool {
-        errand.purpose != Purpose::Compare
-            && self.has_finished
-            && self.turns[errand.turn].full.is_none()
-    }
-
     pub fn ask(&mut self, turn: usize, purpose: Purpose, may_drop_turns: bool) {
         self.waiting = Some(Errand { turn, purpose, may_drop_turns });
         (self.failure, self.editing, self.scroll_to) = (None, None, Some(turn));
@@ -178,7 +164,7 @@ impl Conversation {
 
     /// Makes the errand that waits the running one.
     pub fn begin(&mut self) {
-        (self.running, self.has_finished) = (self.waiting.take(), false);
+        self.running = self.waiting.take();
     }
 
     pub fn add_prompt(&mut self, prompt: String) {
@@ -242,14 +228,6 @@ impl Conversation {
             ReplyUpdate::Finished(pane, reply) => {
                 turn.pane(pane).iter_mut().for_each(|view| view.finish(&reply));
                 turn.measure();
-                (self.is_unsaved, self.has_finished) = (true, true);
-            }
-            ReplyUpdate::Estimated { full_rate } => {
-                let figures = turn.reply.as_mut().and_then(|reply| reply.answer.figures.as_mut());
-                if let Some(figures) = figures {
-                    figures.estimated_speedup =
-                        figures.tokens_per_second.map(|own| own / full_rate);
-                }
                 self.is_unsaved = true;
             }
         }

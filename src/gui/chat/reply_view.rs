@@ -15,6 +15,7 @@ pub struct ReplyView {
     ends: Vec<usize>,
     pub counts: HashMap<Source, usize>,
     pub is_running: bool,
+    pub speedup_so_far: Option<f64>,
     /// Drafts after the committed tokens. The first `verified` wait only for their text.
     pub pending: Vec<Token>,
     verified: usize,
@@ -105,6 +106,7 @@ impl ReplyView {
                 self.settle(Fate::Rejected, Fate::Dropped);
             }
             Event::Committed(token) => self.commit(seconds, token.clone()),
+            &Event::Timed { speedup } => self.speedup_so_far = Some(speedup),
         }
         self.events.push((seconds, event));
     }

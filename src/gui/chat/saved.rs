@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decode::{Source, StopReason};
+use crate::decode::StopReason;
 use crate::engine::reply::{Reply, Token, per};
 
 const TITLE_CHARACTERS: usize = 60;
@@ -74,9 +74,9 @@ pub struct Figures {
     pub accepted: usize,
     pub probes: usize,
     pub mean_exit_depth: f64,
-    /// A sentence for each drafter that was paused.
+    /// A sentence for each way in which drafting was paused.
     pub pauses: Vec<String>,
-    /// From a few plain steps of the full model.
+    /// From what the reply's rounds cost in plain steps.
     pub estimated_speedup: Option<f64>,
     /// These two are from a whole run of it.
     pub measured_speedup: Option<f64>,
@@ -140,20 +140,17 @@ impl Turn {
 impl Figures {
     pub fn of(reply: &Reply) -> Self {
         let stats = &reply.stats;
-        let heads = reply.heads.iter().enumerate().map(|(head, own)| (Source::Head(head), own));
-        let drafters = heads.chain(reply.draft_model.iter().map(|own| (Source::DraftModel, own)));
-        let pauses = drafters.clone().filter_map(|(source, report)| {
-            Some(format!("{}: it was paused, because {}.", source.name(), report.paused.as_ref()?))
-        });
+        let drafters = reply.heads.iter().chain(&reply.draft_model);
         Self {
             first_token_seconds: stats.first_token_seconds.unwrap_or(stats.prefill_seconds),
             tokens_per_second: Some(stats.tokens_per_second).filter(|&rate| rate > 0.0),
             tokens_per_round: per(reply.tokens.len().saturating_sub(1), stats.rounds as f64),
             drafted: stats.drafted,
             accepted: stats.accepted,
-            probes: drafters.map(|(_, report)| report.probes).sum(),
+            probes: drafters.map(|report| report.probes).sum(),
             mean_exit_depth: stats.mean_exit_depth,
-            pauses: pauses.collect(),
+            pauses: reply.pauses.clone(),
+            estimated_speedup: stats.estimated_speedup,
             ..Self::default()
         }
     }

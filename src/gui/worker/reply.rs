@@ -6,7 +6,6 @@ use super::{ReplyUpdate, Reporter, Update};
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::bench::compare::Side;
-use crate::bench::estimate;
 use crate::bench::recording::Stopwatch;
 use crate::decode::StopReason;
 use crate::engine::Engine;
@@ -15,7 +14,7 @@ use crate::engine::queue::{RequestSender, Submission};
 use crate::engine::reply::{Event, Reply};
 use crate::engine::request::{Accuracy, Request};
 use crate::gui::chat::{Answer, Author, Pane, Run, Turn};
-use crate::sample::{Sampler, SamplingOptions};
+use crate::sample::SamplingOptions;
 use crate::text::prompts::{EncodedPrompt, Message, Role};
 
 /// Dropping turns frees this much of the context. Each drop means reading the rest again, so it
@@ -48,8 +47,6 @@ pub trait Replier {
         watch: &Watch,
         on_event: Box<dyn FnMut(Event) + Send>,
     ) -> Result<Reply>;
-    /// Absent where the full model cannot be timed.
-    fn full_rate(&mut self, reply: &Reply, sampler: Sampler, watch: &Watch) -> Result<Option<f64>>;
 }
 
 /// The loaded model while the server has it.
@@ -81,10 +78,6 @@ impl Replier for Engine {
     ) -> Result<Reply> {
         self.generate(&run.prompt, &run.request, watch, &mut on_event)
     }
-
-    fn full_rate(&mut self, reply: &Reply, sampler: Sampler, watch: &Watch) -> Result<Option<f64>> {
-        estimate::full_model_rate(self, reply, sampler, watch).map(Some)
-    }
 }
 
 impl Replier for ServedModel {
@@ -111,10 +104,6 @@ impl Replier for ServedModel {
         let on_end = Box::new(move |outcome| drop(sender.send(outcome)));
         self.queue.submit(Submission { prompt, request, watch: watch.clone(), on_event, on_end });
         ending.recv().unwrap_or(Err(Error::Cancelled))
-    }
-
-    fn full_rate(&mut self, _: &Reply, _: Sampler, _: &Watch) -> Result<Option<f64>> {
-        Ok(None)
     }
 }
 
@@ -202,14 +191,6 @@ pub fn answer(model: &mut dyn Replier, question: &Question, reporter: &Reporter)
         tell(ReplyUpdate::Finished(pane, Box::new(reply.clone())));
         if reply.stop_reason == StopReason::Cancelled {
             return Err(Error::Cancelled);
-        }
-        let wants_estimate = question.panes == [Pane::Reply] && answer.setup.drafts;
-        if wants_estimate
-            && reply.tokens.len() > 1
-            && let Some(full_rate) =
-                model.full_rate(&reply, run.request.sampler, &reporter.watch)?
-        {
-            tell(ReplyUpdate::Estimated { full_rate });
         }
     }
     Ok(())

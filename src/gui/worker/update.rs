@@ -58,10 +58,6 @@ pub enum ReplyUpdate {
         event: Event,
     },
     Finished(Pane, Box<Reply>),
-    /// The full model's tokens a second.
-    Estimated {
-        full_rate: f64,
-    },
 }
 
 #[derive(Clone, Debug)]

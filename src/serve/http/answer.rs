@@ -45,6 +45,7 @@ struct Answer {
     usage: Usage,
     /// The id of the heads that drafted, once a reply has ended. Their folder is not the client's to see.
     heads_used: Option<String>,
+    pauses: Vec<String>,
     notices: UnboundedReceiver<Notice>,
     watch: Watch,
 }
@@ -142,6 +143,7 @@ impl Answer {
             unfinished: count,
             usage: Usage::default(),
             heads_used: None,
+            pauses: Vec::new(),
             notices,
             watch,
         }
@@ -155,6 +157,7 @@ impl Answer {
     fn count_ended(&mut self, index: usize, reply: &Reply) {
         self.usage.add(reply, &self.choices[index], index.is_multiple_of(self.replies_per_prompt));
         self.heads_used = Some(reply.heads_used.id().to_owned());
+        self.pauses.clone_from(&reply.pauses);
         self.unfinished -= 1;
     }
 
@@ -168,6 +171,7 @@ impl Answer {
         body["choices"] = choices.into();
         if let Some(id) = &self.heads_used {
             body["heads_used"] = json!({"id": id});
+            body["pauses"] = json!(self.pauses);
         }
         body
     }

@@ -73,7 +73,7 @@ fn switches(ui: &mut Ui, settings: &mut Settings, state: &State, actions: &mut V
 }
 
 fn send_or_stop(ui: &mut Ui, settings: &Settings, state: &State, actions: &mut Vec<Action>) {
-    if state.chats.open.is_streaming() {
+    if state.chats.open.is_busy() {
         if round_button(ui, Icon::Stop, "Stop").on_hover_text("Stop (Escape)").clicked() {
             actions.push(Action::Chat(ChatAction::Stop));
         }

@@ -6,8 +6,8 @@ use crate::gui::chat::{Answer, Figures};
 use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::{counted, grouped, hint, paragraph, short_hint};
 
-const ESTIMATED: &str = "The speedup is an estimate, from a few plain steps of the full model that were timed \
-    after this reply. Compare measures it.";
+const ESTIMATED: &str = "The speedup is an estimate, from what this reply's rounds cost beside a plain \
+    step of the full model. Compare measures it.";
 const MEASURED: &str = "The speedup was measured against the full model on the same prompt. One run is noisy, \
     and the Benchmark tab takes many.";
 

@@ -172,9 +172,7 @@ impl Body<'_> {
 
 fn strip(ui: &mut Ui, index: usize, state: &mut State, actions: &mut Vec<Action>) {
     let conversation = &state.chats.open;
-    if conversation.is_streaming()
-        && conversation.running.is_some_and(|errand| errand.turn == index)
-    {
+    if conversation.running.is_some_and(|errand| errand.turn == index) {
         return;
     }
     ui.add_space(2.0);
@@ -241,9 +239,7 @@ pub fn continue_obstacle(index: usize, state: &State) -> Option<String> {
         Some(StopReason::Eos) => {
             Some("The model has ended this reply, so there is nothing to continue.".into())
         }
-        _ if state.chats.open.is_streaming() => {
-            Some("Wait for the reply that is under way.".into())
-        }
+        _ if state.chats.open.is_busy() => Some("Wait for the reply that is under way.".into()),
         _ if !is_loaded && !answer.tokens.is_empty() => {
             Some(format!("Load {} to continue.", answer.author.model))
         }

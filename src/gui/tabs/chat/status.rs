@@ -28,9 +28,7 @@ pub fn show(
     if conversation.waiting.as_ref().is_some_and(is_here) {
         ui.horizontal(|ui| hint(ui, waiting_for(state.activity)));
     } else if conversation.running.as_ref().is_some_and(is_here) {
-        if conversation.is_streaming() {
-            ui.horizontal(|ui| running(ui, index, state));
-        }
+        ui.horizontal(|ui| running(ui, index, state));
     } else if let Some((errand, error)) =
         conversation.failure.as_ref().filter(|(errand, _)| is_here(errand))
     {
