@@ -7,7 +7,7 @@ use crate::base::watch::Watch;
 use crate::bench::compare::{Case, Comparer};
 use crate::decode;
 use crate::engine::encoder::Framing;
-use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, DEFAULT_MAX_TOKENS, Drafting, Request};
+use crate::engine::request::{Accuracy, DEFAULT_MAX_TOKENS, Drafting, Request};
 use crate::engine::{Engine, LoadOptions, reply};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;
@@ -41,9 +41,9 @@ pub struct Settings {
 pub enum EarlyExit {
     /// Never: the full model alone.
     Off,
-    /// Whenever that is expected to save time.
+    /// Whenever that is expected to save time. This is the default.
     Auto,
-    /// Only where a head is right at least this often. The default is 0.75.
+    /// Only where a head is right at least this often.
     Accuracy(f32),
 }
 
@@ -180,7 +180,7 @@ impl Model {
 
 impl Default for Settings {
     fn default() -> Self {
-        let early_exit = EarlyExit::Accuracy(DEFAULT_ACCURACY);
+        let early_exit = EarlyExit::Auto;
         Self { max_tokens: DEFAULT_MAX_TOKENS, system: None, temperature: 0.0, seed: 0, early_exit }
     }
 }
@@ -194,7 +194,7 @@ impl Settings {
         };
         let mut request = Request::greedy(
             self.max_tokens,
-            accuracy.map(|accuracy| Drafting { accuracy, ..Drafting::DEFAULT }),
+            accuracy.map(|accuracy| Drafting { accuracy, ..Drafting::AUTO }),
         );
         request.sampler.temperature = self.temperature;
         request.sampler.seed = self.seed;

@@ -9,7 +9,7 @@ use crate::base::watch::Watch;
 use crate::bench::sweep::Sweep;
 use crate::device::DeviceChoice;
 use crate::draft::store::HeadsSet;
-use crate::engine::request::{Drafting, Request};
+use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::report::export::export;
@@ -87,7 +87,10 @@ fn with_engine(job: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
 
 fn reply(engine: &mut Engine) -> Result<()> {
     let tokens = engine.parts().tokenizer.encode("Hi", false)?;
-    let request = Request::greedy(4, Some(Drafting { ungated: true, ..Drafting::DEFAULT }));
+    let request = Request::greedy(
+        4,
+        Some(Drafting { accuracy: Accuracy::Level(0.75), ungated: true, ..Drafting::AUTO }),
+    );
     engine
         .generate(&EncodedPrompt::from(&tokens[..]), &request, &Watch::default(), &mut |_| {})
         .map(drop)

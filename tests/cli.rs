@@ -165,6 +165,15 @@ fn compare_reports_each_prompt_and_gives_both_sides_one_date() {
 }
 
 #[test]
+fn auto_is_the_default_unless_thresholds_are_to_be_followed() {
+    let level = |flags: &[&str]| {
+        json(run(&format!("generate {TINY} --json --max-tokens 2 Hello"), flags))["accuracy"]
+            .clone()
+    };
+    assert_eq!([level(&[]), level(&["--ungated"])], [Value::Null, 0.75.into()]);
+}
+
+#[test]
 fn trained_heads_are_found_again_without_a_flag() {
     let home = tempfile::tempdir().unwrap();
     let run = |flags: &str, rest: &[&str]| {

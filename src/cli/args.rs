@@ -7,7 +7,7 @@ use super::values::{accuracy, count, size};
 use super::{compare, hardware, heads, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
-use crate::engine::request::{Accuracy, Drafting, Request};
+use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
 use crate::engine::{LoadOptions, MOST_THREADS, Precision};
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
@@ -107,7 +107,7 @@ pub struct DraftArgs {
     /// Draft with heads only: no lookup, and no draft model unless --draft-model names one
     #[arg(long)]
     no_lookup: bool,
-    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply [default: 0.75; auto for serve and tune]
+    /// A floor on how often a head's drafts are right, or `auto`. It never changes the reply [default: auto, or 0.75 with --ungated]
     #[arg(long, value_name = "A", value_parser = accuracy, allow_negative_numbers = true)]
     accuracy: Option<Accuracy>,
     /// Follow the thresholds exactly, as the paper does, whatever it costs
@@ -142,18 +142,13 @@ impl LoadArgs {
 
 impl DraftArgs {
     pub fn drafting(&self) -> Option<Drafting> {
-        self.over(Drafting::DEFAULT)
-    }
-
-    /// Ungated drafting follows a level's thresholds, so it has the usual level whatever `base` has.
-    pub fn over(&self, base: Drafting) -> Option<Drafting> {
-        let usual = if self.ungated { Drafting::DEFAULT } else { base };
-        let accuracy = self.accuracy.unwrap_or(usual.accuracy);
+        // Ungated drafting follows a level's thresholds, so it needs one.
+        let usual = if self.ungated { Accuracy::Level(DEFAULT_ACCURACY) } else { Accuracy::Auto };
         (!self.full).then_some(Drafting {
-            accuracy,
+            accuracy: self.accuracy.unwrap_or(usual),
             lookup: !self.no_lookup,
             ungated: self.ungated,
-            ..Drafting::DEFAULT
+            ..Drafting::AUTO
         })
     }
 

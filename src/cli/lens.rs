@@ -16,7 +16,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
     let (request, watch) = (args.reply.request(REPLY_TOKENS)?, &context.terminal.watch);
     let (mut engine, prompt) = context.load_for_prompt(
         args,
-        request.drafting.or(Some(Drafting { lookup: false, ..Drafting::DEFAULT })),
+        request.drafting.or(Some(Drafting { draft_model: Some(false), ..Drafting::AUTO })),
     )?;
     let request = args.reply.sampled(request, &engine)?;
     let reply = engine.generate(&prompt, &request, watch, &mut |_| {})?;

@@ -9,7 +9,6 @@ use super::terminal::note;
 use super::values::count;
 use crate::base::error::{Result, refuse};
 use crate::engine::queue::MOST_SEQUENCES;
-use crate::engine::request::Drafting;
 use crate::serve::http::{DEFAULT_PORT, Server, Settings};
 use crate::serve::tune::Profile;
 
@@ -60,10 +59,8 @@ pub fn run(args: &Args, load: &LoadArgs, mut context: Context) -> Result<()> {
             ));
         }
     }
-    let usual =
-        profile.iter().fold(Settings::new(args.drafting.over(Drafting::AUTO)), Settings::with);
-    let drafting =
-        if args.drafting.is_given() { args.drafting.over(Drafting::AUTO) } else { usual.drafting };
+    let usual = profile.iter().fold(Settings::new(args.drafting.drafting()), Settings::with);
+    let drafting = if args.drafting.is_given() { args.drafting.drafting() } else { usual.drafting };
     let concurrency = args.concurrency.unwrap_or(usual.concurrency);
     let settings = Settings {
         api_key: args.api_key.clone(),

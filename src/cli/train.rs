@@ -85,8 +85,7 @@ pub fn train(args: &TrainArgs, context: &Context) -> Result<()> {
 
 pub fn calibrate(args: &CalibrateArgs, context: &Context) -> Result<()> {
     let data = Data::new(args.data.as_deref().map(read_prompts).transpose()?);
-    let mut engine =
-        context.load(Some(Drafting { draft_model: Some(false), ..Drafting::DEFAULT }))?;
+    let mut engine = context.load(Some(Drafting { draft_model: Some(false), ..Drafting::AUTO }))?;
     let result = recalibrate(
         &mut engine,
         &data,

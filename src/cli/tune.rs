@@ -11,7 +11,7 @@ use crate::base::output::write_json;
 use crate::bench::compare::Case;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
-use crate::engine::request::{Drafting, Request};
+use crate::engine::request::Request;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::trial::Workload;
 use crate::serve::tune::{
@@ -56,7 +56,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         concurrency: args.concurrency.unwrap_or([1, MOST_SEQUENCES]),
         request_rate: args.request_rate.unwrap_or(DEFAULT_RATES),
     };
-    let request = Request::greedy(args.max_tokens, args.drafting.over(Drafting::AUTO));
+    let request = Request::greedy(args.max_tokens, args.drafting.drafting());
     refuse_full(&request)?;
     context.check_outputs(&args.out, &args.prompts)?;
     let prompts = args.prompts.as_deref().map_or_else(|| Ok(built_in_prompts()), read_prompts)?;

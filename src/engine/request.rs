@@ -8,6 +8,7 @@ use crate::sample::Sampler;
 
 const MOST_STOP_TEXTS: usize = 64;
 const LONGEST_STOP_TEXT: usize = 1024;
+/// The level wherever one is needed and none was given.
 pub const DEFAULT_ACCURACY: f32 = 0.75;
 pub const DEFAULT_MAX_TOKENS: usize = 256;
 
@@ -54,6 +55,7 @@ pub struct Request {
 }
 
 impl Drafting {
+    /// The default of every front end.
     pub const AUTO: Self = Self {
         accuracy: Accuracy::Auto,
         lookup: true,
@@ -61,7 +63,6 @@ impl Drafting {
         without_heads: false,
         draft_model: None,
     };
-    pub const DEFAULT: Self = Self { accuracy: Accuracy::Level(DEFAULT_ACCURACY), ..Self::AUTO };
 
     pub fn uses_draft_model(&self, is_named: bool) -> bool {
         self.draft_model.unwrap_or(self.lookup || is_named)

@@ -164,7 +164,7 @@ impl Settings {
     pub fn drafting(&self) -> Drafting {
         let accuracy = if self.auto { Accuracy::Auto } else { Accuracy::Level(self.accuracy) };
         let (lookup, ungated) = (self.lookup, self.ungated && !self.auto);
-        Drafting { accuracy, lookup, ungated, draft_model: Some(lookup), ..Drafting::DEFAULT }
+        Drafting { accuracy, lookup, ungated, draft_model: Some(lookup), ..Drafting::AUTO }
     }
 
     /// A value that stands at its default is left open.
