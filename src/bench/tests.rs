@@ -7,7 +7,9 @@ use super::sweep::tally::{self, Seconds};
 use super::sweep::{Kind, Sweep};
 use crate::base::files::read_json;
 use crate::base::watch::Watch;
+use crate::decode::Source;
 use crate::draft::linear::exits::Exits;
+use crate::engine::request::Drafting;
 use crate::inspect::report::Machine;
 use crate::inspect::{lens, synthetic};
 use crate::report::charts;
@@ -37,6 +39,18 @@ fn the_lens_ranks_greedy_tokens_first_at_the_top_and_its_entropies_follow_transf
             }
         }
     }
+}
+
+#[test]
+fn all_sources_together_are_never_the_heads_alone() {
+    let mut engine = engine("tiny-llama3");
+    let prompt = cases("tiny-llama3").remove(0).prompt_ids[..].into();
+    let request = &request(6, Some(Drafting { lookup: false, ..EAGER }));
+    let watch = &Watch::default();
+    let sweep = Sweeper { engine: &mut engine, request, repeats: 1, stock: None, watch }
+        .run(&[Case { category: None, text: String::new(), prompt }])
+        .unwrap();
+    assert!(sweep.together().unwrap().sources.iter().any(|own| own.source == Source::Lookup));
 }
 
 #[test]

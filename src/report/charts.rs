@@ -214,7 +214,7 @@ fn sources(sweep: &Sweep) -> Chart {
         title: "Where the gain comes from",
         setting: sweep
             .together()
-            .map_or("Lookup only".into(), |own| format!("At {}", own.spoken())),
+            .map_or("Each source alone".into(), |own| format!("At {}", own.spoken())),
         x_label: "category",
         y_label: "speedup",
         names: sweep.categories.clone(),

@@ -135,12 +135,12 @@ impl Sweep {
         self.settings.iter().max_by(|a, b| a.speedup.total_cmp(&b.speedup))
     }
 
-    /// All sources together, at the accuracy at which any heads were tried alone.
+    /// All sources together, at the accuracy at which any heads were tried alone. Where only heads
+    /// drafted at that accuracy, it is Auto.
     pub fn together(&self) -> Option<&Setting> {
         let accuracy = self.of_kind(Kind::HeadsOnly).next().and_then(|alone| alone.accuracy);
-        self.settings.iter().find(|setting| {
-            matches!(setting.kind, Kind::Level | Kind::Auto) && setting.accuracy == accuracy
-        })
+        let at_level = self.of_kind(Kind::Level).filter(|setting| setting.accuracy == accuracy);
+        at_level.chain(self.of_kind(Kind::Auto)).find(|setting| !setting.has_only_heads())
     }
 
     /// How often each setting was timed.
@@ -172,6 +172,11 @@ pub fn timed(speedup: Option<f64>) -> Option<f64> {
 }
 
 impl Setting {
+    pub fn has_only_heads(&self) -> bool {
+        let is_head = |own: &SourceGain| own.source.head().is_some();
+        self.kind == Kind::HeadsOnly || !self.sources.is_empty() && self.sources.iter().all(is_head)
+    }
+
     /// Its name within a sentence.
     pub fn spoken(&self) -> String {
         match self.kind {

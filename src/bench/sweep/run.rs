@@ -37,8 +37,7 @@ impl Sweeper<'_> {
         }
         let has_heads = !self.engine.heads().depths().is_empty();
         if has_heads || self.engine.draft_model().name().is_some() {
-            let drafting = Drafting { lookup: asked.lookup, ..Drafting::AUTO };
-            settings.push((label("Auto", Kind::Auto, None), drafting));
+            settings.push((label("Auto", Kind::Auto, None), Drafting::AUTO));
         }
         if has_heads {
             let level = match asked.accuracy {

@@ -3,8 +3,7 @@
 use egui::{ComboBox, DragValue, Ui};
 
 use crate::base::files::expand_home;
-use crate::bench::gain::SourceGain;
-use crate::bench::sweep::{Kind, Setting, Sweep};
+use crate::bench::sweep::{Setting, Sweep};
 use crate::gui::actions::Action;
 use crate::gui::files::{Browse, Export, typed_name};
 use crate::gui::settings::{Method, Settings};
@@ -63,14 +62,7 @@ fn answer(ui: &mut Ui, sweep: &Sweep, settings: &mut Settings, can_change: bool)
 
 /// Lookup cannot be chosen alone, but Auto pauses whatever else does not pay.
 fn adopt(best: &Setting, sweep: &Sweep, settings: &mut Settings) {
-    let is_head = |own: &SourceGain| own.source.head().is_some();
-    let has_only_heads = !best.sources.is_empty() && best.sources.iter().all(is_head);
-    let method = if best.kind == Kind::HeadsOnly || has_only_heads {
-        Method::HeadsOnly
-    } else {
-        Method::Fastest
-    };
-    settings.set_method(method);
+    settings.set_method(if best.has_only_heads() { Method::HeadsOnly } else { Method::Fastest });
     settings.auto = best.accuracy.is_none();
     settings.ungated = sweep.setup.ungated && !settings.auto;
     settings.accuracy = best.accuracy.unwrap_or(settings.accuracy);
