@@ -192,7 +192,7 @@ fn trained_heads_are_found_again_without_a_flag() {
         trained["data"]["training_tokens"].as_u64() > Some(0)
             && home.path().join("my heads/heads.safetensors").exists()
     );
-    assert_eq!(head_count(), 3);
+    assert_eq!(head_count(), 4);
 }
 
 #[test]

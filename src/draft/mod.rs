@@ -9,6 +9,7 @@ pub mod model;
 mod prediction;
 mod source;
 pub mod store;
+pub mod walk;
 
 pub use self::heads::{Heads, Scores};
 use self::lookup::Lookup;

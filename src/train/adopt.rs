@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::calibrate::layers_saved;
-use super::data::{Data, Goal};
+use super::data::{Data, Goal, Purpose};
 use super::store::{Record, Store};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::watch::Watch;
@@ -97,7 +97,7 @@ fn score_at_other_depths(
     let goal = Goal {
         time: Duration::MAX,
         tokens: None,
-        for_calibration: true,
+        purpose: Purpose::Calibration,
         whole_job: Duration::ZERO,
     };
     let store = data.gather(engine, &heads.inner_depths(), folder, &goal, watch)?.store;

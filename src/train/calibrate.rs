@@ -1,28 +1,16 @@
 //! Thresholds from held-out replies, read by the very heads that will draft.
 
-use super::pack::Packed;
-use super::store::{Record, Store};
+use super::store::{Record, State, Store};
 use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
+use crate::draft::Heads;
 use crate::draft::calibration::{Calibration, LEVELS, Level};
-use crate::draft::lookup::sure_match;
-use crate::draft::{Drafter, Heads, Seen, Source};
+use crate::draft::walk::{Position, Reading, Readings, Walk};
 use crate::model::Model;
 use crate::sample::Sampler;
 
 /// A threshold that fewer tokens pass would be luck.
 const FEWEST_EXITS: usize = 20;
-/// The walk follows a chain about where the decoder would: after a right and fairly sure guess.
-const CHAIN_PROBABILITY: f32 = 0.4;
-const LONGEST_CHAIN: usize = 4;
-
-#[derive(Clone, Copy)]
-pub struct Reading {
-    pub uncertainty: f32,
-    pub right: bool,
-    /// Lookup would draft this token, so it says nothing about the head's own drafts.
-    pub preempted: bool,
-}
 
 pub struct Calibrated {
     pub calibration: Calibration,
@@ -58,7 +46,7 @@ pub fn layers_saved(
     watch: &Watch,
 ) -> Result<f32> {
     let (readings, layers) = (read(heads, store, records, model, watch)?, model.config().layers);
-    let saved = |token: &Vec<Option<Reading>>| {
+    let saved = |token: &Readings| {
         let first_right =
             token.iter().position(|reading| reading.is_some_and(|reading| reading.right));
         first_right.map_or(0, |head| layers - heads.depths()[head])
@@ -66,70 +54,42 @@ pub fn layers_saved(
     Ok(readings.iter().map(saved).sum::<usize>() as f32 / (layers * readings.len().max(1)) as f32)
 }
 
-/// `[token][head]`
+/// For each token.
 fn read(
     heads: &mut Heads,
     store: &Store,
     records: &[&Record],
     model: &Model,
     watch: &Watch,
-) -> Result<Vec<Vec<Option<Reading>>>> {
-    let (width, depths) = (model.config().hidden_size, heads.depths().to_vec());
-    let packed = Packed::new(&records.iter().map(|record| &record.example).collect::<Vec<_>>());
-    let (mut readings, total) = (Vec::new(), packed.supervised_count() as u64);
-    for (index, record) in records.iter().enumerate() {
-        watch.report("Calibrating", readings.len() as u64, total, Unit::Steps)?;
-        let mut row = 0;
-        for position in packed.supervised_positions(index) {
-            if row == 0 {
-                heads.restart(0, &store.state(record, position - 1)?.hidden);
-            }
-            let state = store.state(record, position)?;
-            let (context, label) =
-                (&packed.inputs[index][..=position], packed.labels[index][position]);
-            let found = sure_match(context);
-            let mut chains = found == Some(label);
-            let mut token = vec![None; depths.len()];
-            // Deepest first, so that the prediction left for the next row is the first head's.
-            for (head, &depth) in depths.iter().enumerate().rev() {
-                let recorded = depths[..head].iter().filter(|&&depth| depth > 0).count();
-                let hidden = &state.hidden[recorded * width..][..width];
-                let seen = Seen {
-                    model,
-                    sequence: 0,
-                    drafts: row,
-                    context,
-                    state: hidden,
-                    sampler: &Sampler::GREEDY,
-                    may_shortlist: false,
-                };
-                let Some(guess) = heads.probe(Source::Head(head), &seen)? else { continue };
-                let (uncertainty, guess) = (guess.uncertainty.unwrap_or(f32::NAN), guess.best);
-                chains |=
-                    head == 0 && guess.token == label && guess.probability > CHAIN_PROBABILITY;
-                token[head] = Some(Reading {
-                    uncertainty,
-                    right: guess.token == state.top[0].0,
-                    preempted: found.is_some_and(|found| depth > 0 || found == guess.token),
-                });
-            }
-            readings.push(token);
-            row = if chains && row < LONGEST_CHAIN { row + 1 } else { 0 };
+) -> Result<Vec<Readings>> {
+    let total: usize = records.iter().map(|record| record.example.supervised().len()).sum();
+    let mut readings = Vec::new();
+    for record in records {
+        watch.report("Calibrating", readings.len() as u64, total as u64, Unit::Steps)?;
+        let (tokens, positions) = (&record.example.tokens, record.example.supervised());
+        let mut walk = Walk::new(store.state(record, positions.start - 1)?.hidden, Sampler::GREEDY);
+        for position in positions {
+            let State { top, hidden } = store.state(record, position)?;
+            let at = Position {
+                context: &tokens[..=position],
+                states: hidden,
+                next: tokens[position + 1],
+                chosen: top[0].0,
+            };
+            readings.push(walk.read(heads, model, at)?);
         }
     }
     Ok(readings)
 }
 
 /// Each head is calibrated only on the tokens that earlier heads let through: the harder ones.
-pub fn level(accuracy: f32, readings: &[Vec<Option<Reading>>], heads: usize) -> Level {
-    let mut reaching: Vec<&Vec<Option<Reading>>> = readings.iter().collect();
+pub fn level(accuracy: f32, readings: &[Readings], heads: usize) -> Level {
+    let mut reaching: Vec<&Readings> = readings.iter().collect();
     let threshold_of = |head: usize| {
         let own =
             reaching.iter().filter_map(|token| token[head]).filter(|reading| !reading.preempted);
         let limit = threshold(own.collect(), accuracy);
-        reaching.retain(|token| {
-            !token[head].zip(limit).is_some_and(|(reading, limit)| reading.uncertainty < limit)
-        });
+        reaching.retain(|token| !token[head].is_some_and(|reading| reading.exits(limit)));
         limit
     };
     Level { accuracy, thresholds: (0..heads).map(threshold_of).collect() }

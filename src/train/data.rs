@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+pub use super::harvest::Purpose;
 use super::harvest::{CONTEXT, Given, Harvest};
 use super::pack::Example;
 use super::store::Store;
@@ -14,6 +15,9 @@ use crate::base::watch::{Unit, Watch};
 use crate::engine::{Engine, Parts};
 use crate::text::Tokenizer;
 use crate::text::prompts::Prompt;
+use crate::weights::config::Config;
+
+const STORE_FILE: &str = "harvest.bin";
 
 /// A run cannot go on without a few replies, so its time limit waits for this many of each kind.
 const FEWEST_REPLIES: usize = 1;
@@ -77,7 +81,7 @@ pub struct Goal {
     /// Over all runs on this store.
     pub time: Duration,
     pub tokens: Option<usize>,
-    pub for_calibration: bool,
+    pub purpose: Purpose,
     /// What the progress bar counts up to.
     pub whole_job: Duration,
 }
@@ -137,7 +141,7 @@ impl Data {
         std::fs::create_dir_all(folder).writing(folder)?;
         let identity = format!("{fingerprint} {depths:?} {}", self.description);
         let mut store = Store::open(
-            &folder.join("harvest.bin"),
+            &folder.join(STORE_FILE),
             &identity,
             depths.len() * model.config().hidden_size,
             model.config().vocab_size,
@@ -146,15 +150,14 @@ impl Data {
         // A long run of prompts that do not fit must not keep Ctrl+C waiting.
         let given = |number| watch.check().and_then(|()| self.encode(number, tokenizer));
         let source = self.count().is_some().then_some(&given as &dyn Fn(usize) -> _);
-        let mut harvest = Harvest::new(model, tokenizer, source, exit_depths, &store, plan)?;
-        if goal.for_calibration {
-            harvest.for_calibration();
-        }
+        let mut harvest =
+            Harvest::new(model, tokenizer, source, exit_depths, &store, plan, goal.purpose)?;
+        let for_calibration = goal.purpose == Purpose::Calibration;
         let (start, earlier) = (Instant::now(), store.time_spent);
         let outcome = loop {
             let (spent, tokens) =
-                (earlier + start.elapsed(), store.supervised_tokens(goal.for_calibration));
-            let usable = [true, goal.for_calibration]
+                (earlier + start.elapsed(), store.supervised_tokens(for_calibration));
+            let usable = [true, for_calibration]
                 .iter()
                 .all(|&kind| store.split(kind).len() >= FEWEST_REPLIES);
             if usable && (spent >= goal.time || goal.tokens.is_some_and(|wanted| tokens >= wanted))
@@ -173,6 +176,16 @@ impl Data {
             self.count().map(|given| Coverage { given, used: store.records.len(), ..counted });
         outcome.map(|()| Gathered { store, coverage })
     }
+}
+
+/// The inner depths of the store in `folder`, if it has one that suits the model. Heads must stand
+/// there for a run to go on from it.
+pub fn recorded_depths(folder: &Path, config: &Config) -> Option<Vec<usize>> {
+    let identity = Store::identity(&folder.join(STORE_FILE))?;
+    let list = identity.get(identity.find('[')?..=identity.find(']')?)?;
+    let mut depths: Vec<usize> = serde_json::from_str(list).ok()?;
+    let is_rising = depths.first() > Some(&0) && depths.is_sorted_by(|a, b| a < b);
+    (is_rising && depths.pop() == Some(config.layers)).then_some(depths)
 }
 
 /// A prompt that is far too long comes back empty, which the harvest counts as not fitting.

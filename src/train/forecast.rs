@@ -10,8 +10,8 @@ use crate::decode::MAX_ROUND;
 use crate::engine::Engine;
 use crate::sample::Sampler;
 
-/// Of the rows that the model runs while it writes. The rest are prompts and held-out replies.
-const TRAINING_SHARE_OF_ROWS: f64 = 0.6;
+/// Of the rows that the model runs while it writes. The rest are templates and held-out chats.
+const TRAINING_SHARE_OF_ROWS: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {

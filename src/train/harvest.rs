@@ -19,13 +19,29 @@ use crate::text::prompts::{Message, Role};
 /// Enough rows for arithmetic, not memory, to be the limit.
 const MOST_CHATS_AT_ONCE: usize = 30;
 pub const CONTEXT: usize = 1024;
-const LONGEST_PROMPT: usize = 80;
-const LONGEST_REPLY: usize = 160;
+const LONGEST_PROMPT: usize = 64;
+const LONGEST_REPLY: usize = 256;
+/// Held-out replies are shorter, so that as many tokens cover more subjects.
+const LONGEST_HELD_OUT_REPLY: usize = 160;
 /// Replies that wander a little cover more contexts than greedy ones, for the same labels.
 const REPLY_TEMPERATURE: f32 = 0.6;
-/// One chat in this many is held out, until there are `ENOUGH_HELD_OUT`.
-const HELD_OUT_EVERY: usize = 8;
 const ENOUGH_HELD_OUT: usize = 128;
+
+/// What the chats are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Training,
+    Calibration,
+}
+
+impl Purpose {
+    fn holds_out(self, chat: usize) -> bool {
+        match self {
+            Self::Training => chat % 8 == 1 && chat / 8 < ENOUGH_HELD_OUT,
+            Self::Calibration => true,
+        }
+    }
+}
 
 /// A chat that the user brought. The model writes the reply if there is none.
 pub struct Given {
@@ -42,8 +58,7 @@ pub struct Harvest<'a> {
     source: ChatSource<'a>,
     /// The inner depths whose states are stored.
     taps: &'a [usize],
-    /// Set when the chats are for calibration alone.
-    hold_out_all: bool,
+    purpose: Purpose,
     /// The template's text before and after a user's words.
     frame: (String, String),
     chats: Vec<Option<Chat>>,
@@ -59,6 +74,8 @@ struct Chat {
     tokens: Vec<u32>,
     /// Unknown while the model is still writing the prompt.
     prompt_length: Option<usize>,
+    /// The first token that is learned from. A prompt that the model writes counts, unless it is held out.
+    learned_from: Option<usize>,
     /// The length at which the part being written is cut off.
     limit: usize,
     held_out: bool,
@@ -75,6 +92,7 @@ impl<'a> Harvest<'a> {
         taps: &'a [usize],
         store: &Store,
         plan: &Plan,
+        purpose: Purpose,
     ) -> Result<Self> {
         const MARK: &str = "\u{e000}";
         let framed = match tokenizer.template() {
@@ -91,11 +109,13 @@ impl<'a> Harvest<'a> {
             tokenizer,
             source,
             taps,
-            hold_out_all: false,
+            purpose,
             frame: (before.to_owned(), after.to_owned()),
             chats: (0..sequences).map(|_| None).collect(),
             // Chats finish out of order, so the model's own go on from past any that was under way.
             started: match source {
+                // These seeds are past any that a training run reaches.
+                None if purpose == Purpose::Calibration => 1 << 30,
                 None if !store.records.is_empty() => store.records.len() + MOST_CHATS_AT_ONCE,
                 _ => 0,
             },
@@ -107,14 +127,6 @@ impl<'a> Harvest<'a> {
             last_saved: Instant::now(),
             coverage: Coverage { context, ..Coverage::default() },
         })
-    }
-
-    /// Holds every chat out, and gives the model's own ones seeds that no training run reaches.
-    pub fn for_calibration(&mut self) {
-        self.hold_out_all = true;
-        if self.source.is_none() {
-            self.started += 1 << 30;
-        }
     }
 
     /// Advances every chat. Returns false once the user's chats have run out.
@@ -192,11 +204,12 @@ impl<'a> Harvest<'a> {
 
     fn next_chat(&mut self) -> Result<Option<Chat>> {
         let number = self.started;
+        let held_out = self.purpose.holds_out(number);
         let (tokens, prompt_length, limit) = match self.source {
             Some(given) => {
                 let Some(Given { prompt, reply }) = given(number)? else { return Ok(None) };
-                let limit =
-                    prompt.len() + if reply.is_empty() { LONGEST_REPLY } else { reply.len() };
+                let limit = prompt.len()
+                    + if reply.is_empty() { longest_reply(held_out) } else { reply.len() };
                 ([&prompt[..], &reply].concat(), Some(prompt.len()), limit)
             }
             None => {
@@ -214,12 +227,12 @@ impl<'a> Harvest<'a> {
             }
         };
         self.started += 1;
-        let held_out = self.hold_out_all
-            || number % HELD_OUT_EVERY == 1 && number < HELD_OUT_EVERY * ENOUGH_HELD_OUT;
+        let learned_from = prompt_length.or((!held_out).then_some(tokens.len().max(2)));
         let limit = limit.min(self.model.context());
         Ok(Some(Chat {
             tokens,
             prompt_length,
+            learned_from,
             limit,
             held_out,
             seed: number as u64,
@@ -259,7 +272,9 @@ impl<'a> Harvest<'a> {
             closing.resize(closing.len().max(2), closing.last().copied().unwrap_or(token));
             chat.tokens.extend(closing);
             chat.prompt_length = Some(chat.tokens.len());
-            chat.limit = (chat.tokens.len() + LONGEST_REPLY).min(self.model.context());
+            chat.learned_from.get_or_insert(chat.tokens.len());
+            chat.limit =
+                (chat.tokens.len() + longest_reply(chat.held_out)).min(self.model.context());
             if !chat.fits(self.model.context()) {
                 self.chats[sequence] = None;
             }
@@ -274,7 +289,7 @@ impl<'a> Harvest<'a> {
     fn save(&mut self, sequence: usize, store: &mut Store) -> Result<()> {
         let Some(mut chat) = self.chats[sequence].take() else { return Ok(()) };
         chat.tokens.truncate(self.model.cached(sequence).len() + 1);
-        let Some(prompt_length) = chat.prompt_length.filter(|&length| length < chat.tokens.len())
+        let Some(prompt_length) = chat.learned_from.filter(|&length| length < chat.tokens.len())
         else {
             return Ok(());
         };
@@ -288,6 +303,10 @@ impl<'a> Harvest<'a> {
     }
 }
 
+fn longest_reply(held_out: bool) -> usize {
+    if held_out { LONGEST_HELD_OUT_REPLY } else { LONGEST_REPLY }
+}
+
 impl Chat {
     fn fits(&self, context: usize) -> bool {
         self.prompt_length.is_none_or(|length| (2..context).contains(&length))
@@ -295,7 +314,7 @@ impl Chat {
 
     /// A head also reads the position before its own, so recording starts one early.
     fn is_recorded(&self, position: usize) -> bool {
-        self.prompt_length.is_some_and(|length| position + 2 >= length)
+        self.learned_from.is_some_and(|length| position + 2 >= length)
     }
 
     fn sampler(&self) -> Sampler {

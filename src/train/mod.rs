@@ -27,7 +27,7 @@ use serde::Serialize;
 
 use self::adopt::Comparison;
 pub use self::data::{Coverage, Data};
-use self::data::{Gathered, Goal};
+use self::data::{Gathered, Goal, Purpose};
 use self::fit::Fit;
 use self::network::Network;
 use self::objective::Objective;
@@ -36,11 +36,12 @@ use self::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
 use crate::base::output::write_atomically;
 use crate::base::watch::{Progress, Unit, Watch};
+use crate::draft::Heads;
 use crate::draft::calibration::{Calibration, Metric};
 use crate::draft::compact;
 use crate::draft::compact::file::{Card, CompactFile, CompactWriter, DataCard, HeadCard};
 use crate::draft::compact::input_count;
-use crate::draft::compact::shortlist::{Shortlist, Spread};
+use crate::draft::compact::shortlist::Shortlist;
 use crate::draft::store::{HeadsStore, id_of};
 use crate::engine::Engine;
 use crate::weights::config::Config;
@@ -51,7 +52,9 @@ const WORK_FOLDER: &str = "dssd-work";
 const HARVEST_SHARE: f32 = 0.68;
 const CALIBRATION_SHARE: f32 = 0.04;
 /// The gain comes from depth 0, so most of the fitting goes there.
-const DEEP_HEAD_SHARE: f32 = 0.12;
+const DEEP_HEAD_SHARE: f32 = 0.08;
+/// Where the inner heads stand, as shares of the layers.
+const EXIT_SHARES: [f32; 3] = [0.5, 0.75, 0.9];
 
 /// A head's cost and size grow with the square of its width, and its agreement barely does.
 pub const DEFAULT_WIDTH: usize = 1024;
@@ -85,28 +88,41 @@ pub struct Trained {
     pub store_error: Option<String>,
 }
 
-/// Heads at depths 0, L/2 and 3L/4, so that a hard token gets a second and a third look.
-fn plan_heads(config: &Config, most_width: usize) -> Vec<HeadCard> {
-    let width = config.hidden_size.min(most_width);
-    let share_of_width = |share: f32| ((width as f32 * share).ceil() as usize).next_multiple_of(16);
-    let head = |depth| HeadCard {
-        depth,
-        width: (width < config.hidden_size).then_some(width),
-        blocks: vec![share_of_width(if depth == 0 { 1.25 } else { 0.25 })],
-        agreement: 0.0,
+/// A head at depth 0, and one at each of `exit_depths`, so that a hard token gets more looks.
+fn plan_heads(config: &Config, exit_depths: &[usize], most_width: usize) -> Vec<HeadCard> {
+    let is_narrow = most_width < config.hidden_size;
+    let head = |depth: usize| {
+        // With a skip around it, a narrow inner head has little to carry.
+        let skip = is_narrow && depth > 0;
+        let width = if skip { most_width.div_ceil(2) } else { most_width.min(config.hidden_size) };
+        let block = width as f32 * if depth == 0 { 1.25 } else { 0.25 };
+        HeadCard {
+            depth,
+            width: is_narrow.then_some(width),
+            blocks: vec![(block.ceil() as usize).next_multiple_of(16)],
+            skip,
+            ..HeadCard::default()
+        }
     };
-    let mut depths = vec![0, config.layers / 2, 3 * config.layers / 4];
+    [0].iter().chain(exit_depths).copied().map(head).collect()
+}
+
+/// The inner layers at these shares of a model's depth. A very shallow model has fewer.
+fn depths_at(shares: &[f32], config: &Config) -> Vec<usize> {
+    let depths = shares.iter().map(|share| (share * config.layers as f32) as usize);
+    let mut depths: Vec<usize> = depths.filter(|&depth| depth > 0).collect();
     depths.dedup();
-    depths.into_iter().map(head).collect()
+    depths
 }
 
 pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     folder::check_for_training(&job.out, &engine.identity().fingerprint, job.store.as_ref())?;
-    let heads = plan_heads(engine.model().config(), job.width);
-    let exit_depths: Vec<usize> = heads[1..].iter().map(|head| head.depth).collect();
-    let work = job.out.join(WORK_FOLDER);
+    let (config, work) = (engine.model().config(), job.out.join(WORK_FOLDER));
+    let exit_depths =
+        data::recorded_depths(&work, config).unwrap_or_else(|| depths_at(&EXIT_SHARES, config));
+    let heads = plan_heads(config, &exit_depths, job.width);
     let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
-    let goal = Goal { time, tokens: job.tokens, for_calibration: false, whole_job: job.time };
+    let goal = Goal { time, tokens: job.tokens, purpose: Purpose::Training, whole_job: job.time };
     let Gathered { store, coverage } =
         job.data.gather(engine, &exit_depths, &work, &goal, watch)?;
     let [training_tokens, held_out_tokens] =
@@ -125,23 +141,11 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
         .candle_pool()?
         .install(|| fit_heads(engine, &heads, &store, job, watch))?;
 
-    let mut card = Card {
-        version: compact::file::VERSION,
-        base_model: engine.identity().name.clone(),
-        fingerprint: engine.identity().fingerprint.clone(),
-        heads,
-        data: DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens },
-        calibration: Calibration { metric: Metric::Doubt, ..Calibration::default() }.to_stored(),
-    };
+    let data = DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens };
+    let Finished { card, bytes, mut heads } = finish(engine, &tensors, heads, data, &store, watch)?;
     let path = job.out.join(compact::file::FILE);
-    let uncalibrated = tensors.to_bytes(&card)?;
-    let file = CompactFile::parse(&uncalibrated, &path)?;
-    let mut heads = engine.heads_loader().compact(&file)?;
-    let calibrated = calibrate::calibrate(&mut heads, &store, engine.model(), watch)?;
-    card.record_calibration(&calibrated.calibration, &calibrated.agreements);
     let default = job.store.as_ref().and_then(|store| store.in_use().ok()).unwrap_or_default();
     let comparison = Comparison::make(engine, &mut heads, &default, &store, &work, watch)?;
-    let bytes = file.with_card(&card)?;
     write_atomically(&path, &bytes)?;
     drop(store);
 
@@ -158,6 +162,38 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
         trained.store_error = trained.keep_in(store, &bytes).err().map(|error| error.to_string());
     }
     clear_work(&work, job.keep_data).map(|()| trained)
+}
+
+/// New heads with their thresholds, as a file and as they were loaded from it.
+struct Finished {
+    card: Card,
+    bytes: Vec<u8>,
+    heads: Heads,
+}
+
+/// Calibrates the very weights that will be stored, in 8 bits, on the store's held-out replies.
+fn finish(
+    engine: &Engine,
+    tensors: &CompactWriter,
+    heads: Vec<HeadCard>,
+    data: DataCard,
+    store: &Store,
+    watch: &Watch,
+) -> Result<Finished> {
+    let mut card = Card {
+        version: compact::file::VERSION,
+        base_model: engine.identity().name.clone(),
+        fingerprint: engine.identity().fingerprint.clone(),
+        heads,
+        data,
+        calibration: Calibration { metric: Metric::Doubt, ..Calibration::default() }.to_stored(),
+    };
+    let uncalibrated = tensors.to_bytes(&card)?;
+    let file = CompactFile::parse(&uncalibrated, Path::new("the new heads"))?;
+    let mut heads = engine.heads_loader().compact(&file)?;
+    let calibrated = calibrate::calibrate(&mut heads, store, engine.model(), watch)?;
+    card.record_calibration(&calibrated.calibration, &calibrated.agreements);
+    Ok(Finished { bytes: file.with_card(&card)?, card, heads })
 }
 
 impl Trained {
@@ -192,15 +228,9 @@ fn fit_heads(
 ) -> Result<CompactWriter> {
     let model = engine.model();
     let survey = Survey::new(store, false, model)?;
-    let final_spread = &survey.hidden[heads.len() - 1];
-    let objective = Objective::new(
-        Shortlist::new(survey.commonest.clone(), final_spread.clone(), model),
-        model,
-    )?;
-    let mut file = CompactWriter::default();
-    file.tokens("shortlist", &survey.commonest);
-    write_spread(&mut file, "final", final_spread);
-    write_spread(&mut file, "embedding", &survey.embedding);
+    let shortlist = Shortlist::new(survey.commonest.clone(), survey.final_spread().clone(), model);
+    let objective = Objective::new(shortlist, model)?;
+    let mut file = survey.start_file(heads);
 
     let mut spent = store.time_spent;
     // Fitting keeps a little time even when writing the first replies took it all.
@@ -213,12 +243,15 @@ fn fit_heads(
         } else {
             DEEP_HEAD_SHARE
         });
-        let network = Network::new(
+        let mut network = Network::new(
             model.config().hidden_size,
-            input_count(head.depth, heads),
+            input_count(head, heads),
             head,
             &mut fastrand::Rng::with_seed(0),
         )?;
+        if let Some(exit) = exit.filter(|_| head.skip) {
+            network = network.with_skip(&survey.correlations[exit])?;
+        }
         let width = head.width.map_or(String::new(), |width| format!("-{width}-wide"));
         // More data changes the shortlist and the spreads, and with them what the weights mean.
         let checkpoint = job
@@ -247,16 +280,8 @@ fn fit_heads(
         )?;
         spent += budget;
         network.export(index, &mut file)?;
-        if let Some(exit) = exit {
-            write_spread(&mut file, &format!("{index}.exit"), &survey.hidden[exit]);
-        }
     }
     Ok(file)
-}
-
-fn write_spread(file: &mut CompactWriter, name: &str, spread: &Spread) {
-    file.vector(&format!("{name}.mean"), &spread.mean);
-    file.vector(&format!("{name}.deviation"), &spread.deviation);
 }
 
 /// Checkpoints always go, so that the next run fits afresh.

@@ -13,6 +13,7 @@ pub struct Network {
     /// `gate`, `up` and `down`.
     blocks: Vec<[Var; 3]>,
     widen: Option<Var>,
+    skip: Option<Var>,
     extras: Var,
     extra_biases: Var,
 }
@@ -49,10 +50,16 @@ impl Network {
             fuse,
             blocks: card.blocks.iter().map(block).collect::<Result<_>>()?,
             widen: card.width.map(|_| matrix(width, hidden, 1.0)).transpose()?,
+            skip: None,
             extras: matrix(EXTRAS, hidden, 0.001)?,
             // Biases move slowly, so the cues start out mildly in favour of copying.
             extra_biases: Var::new(&[0.5f32, 0.0, 1.5, 0.0], &Device::Cpu)?,
         })
+    }
+
+    /// Adds the last of its inputs, times these scales, to its prediction.
+    pub fn with_skip(self, scales: &[f32]) -> Result<Self> {
+        Ok(Self { skip: Some(Var::new(scales, &Device::Cpu)?), ..self })
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Var> {
@@ -60,6 +67,7 @@ impl Network {
             .into_iter()
             .chain(self.blocks.iter().flatten())
             .chain(&self.widen)
+            .chain(&self.skip)
     }
 
     pub fn forward(&self, input: Tensor) -> Result<Pass> {
@@ -74,6 +82,11 @@ impl Network {
         }
         if let Some(widen) = &self.widen {
             state = state.matmul(widen)?;
+        }
+        if let Some(skip) = &self.skip {
+            let hidden = skip.elem_count();
+            let view = input.narrow(1, input.dim(1)? - hidden, hidden)?;
+            state = (state + view.broadcast_mul(skip)?)?;
         }
         let readout = Linear::new(
             self.extras.as_tensor().clone(),
@@ -111,6 +124,9 @@ impl Network {
         }
         if let Some(widen) = &self.widen {
             matrix("widen", &[widen])?;
+        }
+        if let Some(skip) = &self.skip {
+            file.vector(&format!("{head}.skip"), &skip.to_vec1()?);
         }
         file.vector(&format!("{head}.extras.weight"), &self.extras.flatten_all()?.to_vec1()?);
         file.vector(&format!("{head}.extras.bias"), &self.extra_biases.to_vec1()?);

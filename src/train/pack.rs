@@ -54,10 +54,6 @@ impl Packed {
             .filter(|(_, supervised)| **supervised)
             .map(|(position, _)| position)
     }
-
-    pub fn supervised_count(&self) -> usize {
-        self.supervised.iter().flatten().filter(|&&supervised| supervised).count()
-    }
 }
 
 #[cfg(test)]
@@ -73,7 +69,6 @@ mod tests {
         assert_eq!(packed.inputs, [[11, 12, 13, 21, 22]]);
         assert_eq!(packed.labels, [[12, 13, 21, 22, END]]);
         assert_eq!(packed.supervised, [[false, false, true, true, true]]);
-        assert_eq!(packed.supervised_count(), 3);
     }
 
     #[test]
@@ -83,6 +78,5 @@ mod tests {
         let packed = Packed::new(&[&long, &short]);
         assert_eq!(packed.labels, [[END, 13, 21, END], [12, END, 0, 0]]);
         assert_eq!(packed.supervised, [[false, false, true, true], [false, true, false, false]]);
-        assert_eq!(packed.supervised_count(), 3);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::calibrate::{Calibrated, calibrate};
-use super::data::{Coverage, Data, Gathered, Goal};
+use super::data::{Coverage, Data, Gathered, Goal, Purpose};
 use super::folder;
 use super::survey::Survey;
 use crate::base::error::{IoContext, Result, refuse};
@@ -57,7 +57,7 @@ pub fn recalibrate(
     let goal = Goal {
         time: time.mul_f32(0.7),
         tokens: Some(ENOUGH_TOKENS),
-        for_calibration: true,
+        purpose: Purpose::Calibration,
         whole_job: time,
     };
     let exit_depths = engine.heads().inner_depths();

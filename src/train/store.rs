@@ -7,7 +7,7 @@
 //! milliseconds spent, the tokens, and a [`State`] for each supervised position and the one before.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -22,6 +22,8 @@ use crate::base::remedy::Remedy;
 
 /// How many of the model's best guesses are kept at each position.
 pub const TEACHER_TOP: usize = 12;
+const HEADER_START: &str = "dssd harvest 1 ";
+const LONGEST_HEADER: u64 = 1024;
 const RECORD_HEADER: usize = 4 * size_of::<u32>();
 
 /// What the model computed at one position.
@@ -83,7 +85,7 @@ impl Store {
             return Err(Error::file(path, "another run is using it. Wait for it.")
                 .with(Remedy::OtherFolder));
         }
-        let header = format!("dssd harvest 1 {identity}\n");
+        let header = format!("{HEADER_START}{identity}\n");
         let mut found = Vec::new();
         (&file).take(header.len() as u64).read_to_end(&mut found).reading(path)?;
         let Some(missing) = header.as_bytes().strip_prefix(&found[..]) else {
@@ -105,6 +107,13 @@ impl Store {
         while store.index_next_record(length)? {}
         store.file.set_len(store.end).writing(path)?;
         Ok(store)
+    }
+
+    /// The `identity` that an existing store was opened with.
+    pub fn identity(path: &Path) -> Option<String> {
+        let mut header = String::new();
+        BufReader::new(File::open(path).ok()?.take(LONGEST_HEADER)).read_line(&mut header).ok()?;
+        Some(header.strip_prefix(HEADER_START)?.strip_suffix('\n')?.to_owned())
     }
 
     pub fn hidden_values(&self) -> usize {

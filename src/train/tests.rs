@@ -5,8 +5,8 @@ use std::time::Duration;
 use candle_core::{Device, Tensor};
 
 use super::adam::AdamW;
-use super::calibrate::{Reading, level};
-use super::data::Goal;
+use super::calibrate::level;
+use super::data::{Goal, Purpose};
 use super::network::Network;
 use super::objective::{Objective, Sample};
 use super::recalibrate::recalibrate;
@@ -20,6 +20,7 @@ use crate::bench::compare::is_identical;
 use crate::draft::compact::file::HeadCard;
 use crate::draft::compact::shortlist::{Shortlist, Spread, context_cues};
 use crate::draft::store::HeadsStore;
+use crate::draft::walk::Reading;
 use crate::engine::Engine;
 use crate::engine::request::Drafting;
 use crate::sample::top;
@@ -45,11 +46,11 @@ fn short_chats(folder: &Path) -> Data {
 }
 
 fn narrow_head() -> HeadCard {
-    HeadCard { depth: 0, width: Some(32), blocks: vec![16], agreement: 0.0 }
+    HeadCard { depth: 0, width: Some(32), blocks: vec![16], ..HeadCard::default() }
 }
 
 fn gather(engine: &mut Engine, data: &Data, folder: &Path, tokens: Option<usize>) -> Store {
-    let goal = Goal { time: AMPLE, tokens, for_calibration: false, whole_job: AMPLE };
+    let goal = Goal { time: AMPLE, tokens, purpose: Purpose::Training, whole_job: AMPLE };
     data.gather(engine, &[3], folder, &goal, &Watch::default()).unwrap().store
 }
 
@@ -101,6 +102,7 @@ fn one_optimiser_step_moves_every_tensor_and_a_few_learn_the_batch() {
     });
     let mut random = fastrand::Rng::with_seed(0);
     let network = Network::new(64, 3, &narrow_head(), &mut random).unwrap();
+    let network = network.with_skip(&[0.1; 64]).unwrap();
     let input = Tensor::from_iter((0..3 * 192).map(|_| random.f32() - 0.5), &Device::Cpu)
         .unwrap()
         .reshape((3, 192))
@@ -172,10 +174,21 @@ fn cancelled_training_leaves_earlier_heads_whole_and_resumes() {
         1,
         "the first head was fitted again"
     );
-    assert_eq!(trained.card.heads.iter().map(|head| head.depth).collect::<Vec<_>>(), [0, 3, 4]);
+    assert_eq!(trained.card.heads.iter().map(|head| head.depth).collect::<Vec<_>>(), [0, 3, 4, 5]);
     // A guess at random is right once in 384.
     assert!(trained.card.heads.iter().all(|head| head.agreement > 0.1), "{:?}", trained.card.heads);
     assert_eq!(std::fs::read_dir(&job.out).unwrap().count(), 1);
+}
+
+#[test]
+fn training_goes_on_from_replies_that_were_recorded_at_other_depths() {
+    let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let (data, out) = (short_chats(folder.path()), folder.path().join("out"));
+    drop(gather(&mut engine, &data, &out.join(super::WORK_FOLDER), None));
+    let job =
+        Job { data, out, time: AMPLE, tokens: None, keep_data: false, width: 16, store: None };
+    let trained = train(&mut engine, &job, &Watch::default()).unwrap();
+    assert_eq!(trained.card.heads.iter().map(|head| head.depth).collect::<Vec<_>>(), [0, 3]);
 }
 
 #[test]
@@ -230,6 +243,7 @@ fn the_written_out_gradient_is_the_slope_of_the_loss() {
     });
     let mut random = fastrand::Rng::with_seed(0);
     let network = Network::new(64, 3, &narrow_head(), &mut random).unwrap();
+    let network = network.with_skip(&[0.1; 64]).unwrap();
     let input = Tensor::from_vec(
         (0..3 * 192).map(|_| 4.0 * random.f32() - 2.0).collect(),
         (3, 192),
@@ -349,7 +363,7 @@ fn chats_that_do_not_fit_are_counted() {
     let lines = chats.map(|(prompt, output)| {
         serde_json::json!({"prompt": prompt, "output": output}).to_string()
     });
-    let goal = Goal { time: AMPLE, tokens: None, for_calibration: false, whole_job: AMPLE };
+    let goal = Goal { time: AMPLE, tokens: None, purpose: Purpose::Training, whole_job: AMPLE };
     let data = data(folder.path(), lines.into_iter());
     let gathered = data.gather(&mut engine, &[3], folder.path(), &goal, &Watch::default()).unwrap();
     let coverage = gathered.coverage.unwrap();
@@ -367,7 +381,7 @@ fn a_damaged_token_in_a_harvest_is_a_clear_error() {
     let first_token = bytes.iter().position(|&byte| byte == b'\n').unwrap() + 17;
     bytes[first_token + 3] = 0x7f;
     std::fs::write(&path, bytes).unwrap();
-    let goal = Goal { time: AMPLE, tokens: None, for_calibration: false, whole_job: AMPLE };
+    let goal = Goal { time: AMPLE, tokens: None, purpose: Purpose::Training, whole_job: AMPLE };
     let outcome = data.gather(&mut engine, &[3], folder.path(), &goal, &Watch::default());
     assert_refused(outcome.map(drop), &["harvest.bin", "damaged. Delete"]);
 }

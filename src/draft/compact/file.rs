@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 
+use super::shortlist::Spread;
 use crate::base::error::{Error, Result};
 use crate::base::files::refuse_placeholder;
 use crate::device::Part;
@@ -13,8 +14,8 @@ use crate::draft::calibration::{Calibration, StoredCalibration};
 use crate::weights::encoding::Encoding;
 
 pub const FILE: &str = crate::hub::heads::COMPACT_FILE;
-/// Version 2 added heads that are narrower than their model.
-pub const VERSION: u32 = 2;
+/// Version 2 added heads that are narrower than their model, and version 3 `skip` and `view_only`.
+pub const VERSION: u32 = 3;
 const CARD_KEY: &str = "dssd";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub struct Card {
     pub calibration: StoredCalibration,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeadCard {
     pub depth: usize,
     /// How wide its state is, if that is less than the model's hidden size.
@@ -35,6 +36,12 @@ pub struct HeadCard {
     pub width: Option<usize>,
     /// The width of each gated block.
     pub blocks: Vec<usize>,
+    /// Its view, scaled in each dimension, is added to its prediction.
+    #[serde(default)]
+    pub skip: bool,
+    /// It reads neither the token's embedding nor the position before.
+    #[serde(default)]
+    pub view_only: bool,
     /// How often its best guess is the full model's, on held-out tokens.
     pub agreement: f32,
 }
@@ -153,6 +160,11 @@ impl<'a> CompactFile<'a> {
         self.values(name, Dtype::F32, &[length])
     }
 
+    pub fn spread(&self, name: &str, length: usize) -> Result<Spread> {
+        let mean = self.vector(&format!("{name}.mean"), length)?;
+        Ok(Spread { mean, deviation: self.vector(&format!("{name}.deviation"), length)? })
+    }
+
     pub fn matrix(&self, name: &str, outputs: usize, inputs: usize) -> Result<Quantised> {
         Ok(Quantised {
             weights: self.values(&format!("{name}.weight"), Dtype::I8, &[outputs, inputs])?,
@@ -192,6 +204,11 @@ impl CompactWriter {
 
     pub fn vector(&mut self, name: &str, values: &[f32]) {
         self.add(name, Dtype::F32, &[values.len()], values);
+    }
+
+    pub fn spread(&mut self, name: &str, spread: &Spread) {
+        self.vector(&format!("{name}.mean"), &spread.mean);
+        self.vector(&format!("{name}.deviation"), &spread.deviation);
     }
 
     pub fn tokens(&mut self, name: &str, tokens: &[u32]) {

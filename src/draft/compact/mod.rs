@@ -5,7 +5,8 @@
 //! depth 0 there is nothing to see yet, so the view is of the last verified position, at the deep
 //! heads' depths: inner layers hold more about the tokens to come than the last one does. Gated
 //! blocks refine the result, and the shortlist turns it into logits. A large model's heads work in a
-//! narrower state, which is widened at the end.
+//! narrower state, which is widened at the end. A deep view is already close to the final state, so
+//! it can skip the network, which then learns only the difference.
 
 pub mod file;
 pub mod shortlist;
@@ -41,6 +42,9 @@ pub struct CompactHeads {
 struct Head {
     /// Absent at depth 0.
     exit_spread: Option<Spread>,
+    view_only: bool,
+    /// What each dimension of its view is multiplied by, on the way around the network.
+    skip: Option<Vec<f32>>,
     width: usize,
     fuse: Box<dyn Linear>,
     blocks: Vec<Block>,
@@ -79,9 +83,13 @@ struct Chain {
     before: Vec<Vec<f32>>,
 }
 
-/// How many hidden-sized vectors a head at this depth reads.
-pub fn input_count(depth: usize, heads: &[HeadCard]) -> usize {
-    2 + if depth == 0 { heads.len() - 1 } else { 1 }
+/// How many hidden-sized vectors one of `heads` reads.
+pub fn input_count(head: &HeadCard, heads: &[HeadCard]) -> usize {
+    match head {
+        HeadCard { view_only: true, .. } => 1,
+        HeadCard { depth: 0, .. } => 2 + heads.len() - 1,
+        _ => 3,
+    }
 }
 
 /// `before` and `view` are already standardised.
@@ -104,7 +112,7 @@ pub fn head_input(
 impl CompactHeads {
     pub fn load(file: &CompactFile, model: &Model) -> Result<Self> {
         let (hidden, device) = (model.config().hidden_size, model.device());
-        let spread = |name: &str| read_spread(file, name, hidden);
+        let spread = |name: &str| file.spread(name, hidden);
 
         let heads = (0..file.card.heads.len()).map(|index| Head::load(file, index, model));
         let heads = heads.collect::<Result<Vec<_>>>()?;
@@ -121,7 +129,7 @@ impl CompactHeads {
             input: device.zeros((2 + heads.len()) * hidden)?,
             state: device.zeros(hidden)?,
             prediction: device.zeros(hidden)?,
-            gated: device.zeros(widest.unwrap_or(0))?,
+            gated: device.zeros(widest.unwrap_or(1))?,
             logits: device.zeros(biases.len())?,
         };
         Ok(Self {
@@ -143,7 +151,7 @@ impl HeadNetworks for CompactHeads {
     }
 
     fn read_verified_states(&self) -> bool {
-        true
+        self.heads.iter().any(|head| !head.view_only)
     }
 
     fn restart(&mut self, sequence: usize, states: &[f32]) {
@@ -158,17 +166,23 @@ impl HeadNetworks for CompactHeads {
 
     fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
         let Self { heads, shortlist, rare, scratch, .. } = self;
+        let head = &heads[head];
+        let Some(&token) = seen.context.last() else { return Ok(None) };
         let chain =
             self.chains.get_mut(&seen.sequence).filter(|chain| seen.drafts < chain.before.len());
-        let (Some(chain), Some(&token)) = (chain, seen.context.last()) else { return Ok(None) };
-        let head = &heads[head];
         let own_view: Option<Vec<f32>> = head
             .exit_spread
             .as_ref()
             .map(|spread| spread.standardise(&unit_rms(seen.state)).collect());
-        let view = own_view.as_ref().unwrap_or(&chain.anchor);
-        let input =
-            head_input(&chain.before[seen.drafts], token, view, &self.embedding_spread, seen.model);
+        let input = match (&own_view, &chain) {
+            (Some(view), _) if head.view_only => view.clone(),
+            (view, Some(chain)) => {
+                let (before, view) =
+                    (&chain.before[seen.drafts], view.as_ref().unwrap_or(&chain.anchor));
+                head_input(before, token, view, &self.embedding_spread, seen.model)
+            }
+            (_, None) => return Ok(None),
+        };
         head.predict(&input, scratch)?;
         let mut tokens = shortlist.tokens.clone();
         self.common.apply(
@@ -198,15 +212,12 @@ impl HeadNetworks for CompactHeads {
             logits[column] += dot(&extras[..CUES], &cues);
         }
         logits.push(extras[CUES]);
-        chain.before.truncate(seen.drafts + 1);
-        chain.before.push(prediction);
+        if let Some(chain) = chain {
+            chain.before.truncate(seen.drafts + 1);
+            chain.before.push(prediction);
+        }
         Ok(Some(Scores { tokens: tokens.into(), logits }))
     }
-}
-
-fn read_spread(file: &CompactFile, name: &str, hidden: usize) -> Result<Spread> {
-    let mean = file.vector(&format!("{name}.mean"), hidden)?;
-    Ok(Spread { mean, deviation: file.vector(&format!("{name}.deviation"), hidden)? })
 }
 
 impl Head {
@@ -217,13 +228,16 @@ impl Head {
         if width > hidden {
             return Err(file.damaged("a head is wider than its model"));
         }
+        if card.depth == 0 && (card.skip || card.view_only) {
+            return Err(file.damaged("a head at depth 0 has no view of its own"));
+        }
         let mut weights = 0;
         let mut matrix = |name: &str, outputs, inputs| {
             let matrix = file.matrix(&format!("{index}.{name}"), outputs, inputs)?;
             weights += matrix.weights.len() as u64;
             device.linear(&[matrix.part()])
         };
-        let fuse = matrix("fuse", width, input_count(card.depth, &file.card.heads) * hidden)?;
+        let fuse = matrix("fuse", width, input_count(card, &file.card.heads) * hidden)?;
         let mut blocks = Vec::new();
         for (block, &inner) in card.blocks.iter().enumerate() {
             blocks.push(Block {
@@ -237,10 +251,11 @@ impl Head {
             });
         }
         let widen = card.width.map(|_| matrix("widen", hidden, width)).transpose()?;
-        let exit_spread =
-            (card.depth > 0).then(|| read_spread(file, &format!("{index}.exit"), hidden));
+        let exit_spread = (card.depth > 0).then(|| file.spread(&format!("{index}.exit"), hidden));
         Ok(Self {
             exit_spread: exit_spread.transpose()?,
+            view_only: card.view_only,
+            skip: card.skip.then(|| file.vector(&format!("{index}.skip"), hidden)).transpose()?,
             width,
             fuse,
             blocks,
@@ -252,7 +267,7 @@ impl Head {
         })
     }
 
-    /// Leaves the predicted final state in `scratch.prediction`.
+    /// Leaves the predicted final state in `scratch.prediction`. `values` ends with the view.
     fn predict(&self, values: &[f32], scratch: &mut Scratch) -> Result<()> {
         let Scratch { input, state, prediction, gated, .. } = scratch;
         let (inputs, own) = (0..values.len(), 0..self.width);
@@ -270,9 +285,16 @@ impl Head {
         }
         match &self.widen {
             Some(widen) => {
-                widen.apply(state.slice(own), None, Write::Replace, prediction.all_mut())
+                widen.apply(state.slice(own), None, Write::Replace, prediction.all_mut())?
             }
-            None => prediction.all_mut().copy_from(state.all()),
+            None => prediction.all_mut().copy_from(state.all())?,
         }
+        let Some(skip) = &self.skip else { return Ok(()) };
+        let mut sums = prediction.all().read()?.into_owned();
+        let view = &values[values.len() - skip.len()..];
+        for ((sum, value), scale) in sums.iter_mut().zip(view).zip(skip) {
+            *sum += scale * value;
+        }
+        prediction.all_mut().copy_from(sums[..].into())
     }
 }

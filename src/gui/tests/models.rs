@@ -109,7 +109,7 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     window.app().settings.training_minutes = 0.03;
     window.click("Resume training");
     assert!(
-        window.shows("6 layers and 3 exit heads") && window.shows("Plot: How often the new heads")
+        window.shows("6 layers and 4 exit heads") && window.shows("Plot: How often the new heads")
     );
     assert!(window.shows("are now this model's default"));
     let ids = |window: &mut Window| {
