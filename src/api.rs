@@ -11,6 +11,7 @@ use crate::engine::request::{Accuracy, DEFAULT_MAX_TOKENS, Drafting, Request};
 use crate::engine::{Engine, LoadOptions, reply};
 use crate::hub::Hub;
 use crate::text::prompts::Prompt;
+use crate::train::quick;
 
 /// A model with its heads, on the best device that this machine has.
 pub struct Model(Engine);
@@ -43,7 +44,8 @@ pub enum EarlyExit {
     Off,
     /// Whenever that is expected to save time. This is the default.
     Auto,
-    /// Only where a head is right at least this often.
+    /// Only where a head is right at least this often. A model without heads first gets quick ones,
+    /// which takes minutes, once. [`Model::make_quick_heads`] does that with a progress report.
     Accuracy(f32),
 }
 
@@ -130,6 +132,18 @@ impl Model {
         self.0.notes()
     }
 
+    /// Gives a model that has no exit heads quick ones, and stores them. They show early exit at
+    /// work, and do not make replies faster. `on_progress` gets the share that is done. If it breaks,
+    /// this returns an error, and a later call goes on from there.
+    pub fn make_quick_heads(
+        &mut self,
+        on_progress: impl Fn(f32) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let watch =
+            Watch::until(move |step| on_progress(step.done as f32 / step.total.max(1) as f32));
+        quick::make(&mut self.0, &watch).map_err(Error)
+    }
+
     /// Answers a prompt, telling `on_event` of each step. If that breaks, the reply so far is returned.
     pub fn generate(
         &mut self,
@@ -137,7 +151,7 @@ impl Model {
         settings: &Settings,
         mut on_event: impl FnMut(Event) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        let (case, watch) = (self.encode(&[prompt], settings)?.remove(0), Watch::default());
+        let (case, watch) = (self.prepare(&[prompt], settings)?.remove(0), Watch::default());
         let reply = self.0.generate(&case.prompt, &settings.request(), &watch, &mut |event| {
             if !watch.is_cancelled() && Event::of(event).is_some_and(|own| on_event(own).is_break())
             {
@@ -154,7 +168,7 @@ impl Model {
 
     /// Times each prompt with early exit and without, taking turns to go first.
     pub fn compare(&mut self, prompts: &[&str], settings: &Settings) -> Result<Comparison, Error> {
-        let cases = self.encode(prompts, settings)?;
+        let cases = self.prepare(prompts, settings)?;
         let result = Comparer {
             engine: &mut self.0,
             request: &settings.request(),
@@ -166,15 +180,20 @@ impl Model {
             .map_err(Error)
     }
 
-    fn encode(&self, prompts: &[&str], settings: &Settings) -> Result<Vec<Case>, Error> {
+    /// The prompts come first, so that a bad one fails before any heads are made.
+    fn prepare(&mut self, prompts: &[&str], settings: &Settings) -> Result<Vec<Case>, Error> {
         let prompts = prompts.iter().map(|text| Prompt::from_text(text)).collect();
-        Case::encode_all(
+        let cases = Case::encode_all(
             prompts,
             None,
             (settings.system.as_deref(), Framing::Chat { thinking: false }),
             &self.0,
         )
-        .map_err(Error)
+        .map_err(Error)?;
+        if settings.request().drafting.is_some_and(|drafting| drafting.wants_heads()) {
+            quick::make_or_go_without(&mut self.0, &Watch::default()).map_err(Error)?;
+        }
+        Ok(cases)
     }
 }
 

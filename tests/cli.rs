@@ -174,6 +174,21 @@ fn auto_is_the_default_unless_thresholds_are_to_be_followed() {
 }
 
 #[test]
+fn quick_heads_are_made_once_when_a_flag_first_wants_heads() {
+    let home = tempfile::tempdir().unwrap();
+    let generate = |flags: &[&str]| {
+        let command = "generate --json --model tests/fixtures/tiny-qwen3 --max-tokens 3 Hello";
+        let output = dssd(command, flags, home.path()).output().unwrap();
+        let were_made = String::from_utf8_lossy(&output.stderr).contains("are being made");
+        (json(output)["heads_used"]["id"].as_str().unwrap().to_owned(), were_made)
+    };
+    assert_eq!(generate(&[]), ("none".into(), false));
+    assert_eq!(generate(&["--ungated", "--heads", "none"]), ("none".into(), false));
+    assert_eq!(generate(&["--no-lookup"]), ("quick".into(), true));
+    assert_eq!(generate(&["--accuracy", "0.9"]), ("quick".into(), false));
+}
+
+#[test]
 fn trained_heads_are_found_again_without_a_flag() {
     let home = tempfile::tempdir().unwrap();
     let run = |flags: &str, rest: &[&str]| {

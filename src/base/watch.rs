@@ -1,5 +1,6 @@
 //! How a front end follows a long job and stops it.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,6 +21,7 @@ pub enum Unit {
     Bytes,
     Seconds,
     Steps,
+    Percent,
 }
 
 /// Clones share one cancellation flag.
@@ -37,6 +39,24 @@ impl Watch {
             on_progress: Arc::new(on_progress),
             on_note: Arc::new(|_| {}),
         }
+    }
+
+    /// One that is cancelled when `on_progress` breaks.
+    pub fn until(
+        on_progress: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        let cancelled = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&cancelled);
+        let watch = Self::new(move |progress| {
+            flag.fetch_or(on_progress(progress).is_break(), Ordering::Relaxed);
+        });
+        Self { cancelled, ..watch }
+    }
+
+    /// The same job, with each report of progress changed by `change`.
+    pub fn mapped(&self, change: impl Fn(Progress) -> Progress + Send + Sync + 'static) -> Self {
+        let outer = Arc::clone(&self.on_progress);
+        Self { on_progress: Arc::new(move |progress| outer(change(progress))), ..self.clone() }
     }
 
     pub fn with_notes(self, on_note: impl Fn(&str) + Send + Sync + 'static) -> Self {

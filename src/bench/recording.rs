@@ -56,7 +56,16 @@ impl Recording {
 
     #[cfg(any(test, feature = "gui"))]
     pub fn open(path: &std::path::Path) -> Result<Self> {
-        let recording: Self = crate::base::files::read_versioned(path, "recording", VERSION)?;
+        let mut recording: Self = crate::base::files::read_versioned(path, "recording", VERSION)?;
+        // An older recording has each reason only beside its drafter.
+        for Take { reply, .. } in
+            recording.takes.iter_mut().filter(|own| own.reply.pauses.is_empty())
+        {
+            let reports = reply.heads.iter().chain(&reply.draft_model);
+            let reasons = reports.filter_map(|report| report.paused.as_ref());
+            reply.pauses =
+                reasons.map(|why| format!("A drafter was paused, because {why}.")).collect();
+        }
         let is_possible = |take: &Take| {
             take.reply.heads.len() <= recording.layers
                 && take.events.iter().all(|(seconds, _)| (0.0..1e7).contains(seconds))

@@ -149,13 +149,29 @@ fn files_of_version_1_open_whole_and_newer_or_damaged_ones_say_so() {
         let text = std::fs::read_to_string(fixture(name)).unwrap();
         let reopened: serde_json::Value =
             serde_json::from_str(&open(&fixture(name)).unwrap()).unwrap();
-        assert_eq!(rounded(&reopened), rounded(&read_json(&fixture(name)).unwrap()), "{name}");
+        let stored = rounded(&read_json(&fixture(name)).unwrap());
+        assert!(holds_all_of(&rounded(&reopened), &stored), "{name}");
         std::fs::write(&path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
         assert_eq!(open(&path).unwrap(), open(&fixture(name)).unwrap());
         std::fs::write(&path, text.replacen(": 1,", ": 9,", 1)).unwrap();
         assert_refused(open(&path), &["version 9", "Update dssd"]);
         std::fs::write(&path, &text.as_bytes()[..text.len() / 2]).unwrap();
         assert_refused(open(&path), &["not a whole"]);
+    }
+}
+
+/// Whether `value` is `stored`, but for any fields that have been added since.
+fn holds_all_of(value: &serde_json::Value, stored: &serde_json::Value) -> bool {
+    use serde_json::Value::{Array, Object};
+    match (value, stored) {
+        (Object(fields), Object(stored)) => stored
+            .iter()
+            .all(|(key, stored)| fields.get(key).is_some_and(|own| holds_all_of(own, stored))),
+        (Array(items), Array(stored)) => {
+            items.len() == stored.len()
+                && items.iter().zip(stored).all(|(own, stored)| holds_all_of(own, stored))
+        }
+        _ => value == stored,
     }
 }
 

@@ -72,7 +72,7 @@ pub struct LoadArgs {
     /// A catalogue name, Hub id, HUB_ID:Q4_K_M, folder or GGUF file [default: HuggingFaceTB/SmolLM2-360M-Instruct]
     #[arg(long, global = true, value_name = "M")]
     pub model: Option<String>,
-    /// A folder, a Hub id, an id from `dssd heads`, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
+    /// A folder, a Hub id, an id from `dssd heads`, `quick`, `none`, or `own:8,16` for the model's own output head at those depths [default: the heads known for the model]
     #[arg(long, global = true, value_name = "H")]
     heads: Option<String>,
     /// A small model that drafts for the large one: `auto`, `none`, or anything that --model takes [default: auto, which is SmolLM2-135M-Instruct wherever it can pay]

@@ -21,10 +21,10 @@ enum Action {
     List,
     /// Make a set of heads its model's default
     Use {
-        /// An id from the list, such as 1a2b3c4d, `bundled` or `none`
+        /// An id from the list, such as 1a2b3c4d, `bundled`, `quick` or `none`
         id: String,
     },
-    /// Delete a set of heads that was trained or calibrated here
+    /// Delete a set of heads that was made here
     Remove {
         /// An id from the list
         id: String,
@@ -87,7 +87,7 @@ fn owner(
     hub: &Hub,
 ) -> Result<HeadsStore> {
     if context.named_model.is_none() {
-        if ["bundled", "calibrated", "published", "none"].contains(&id) {
+        if ["bundled", "calibrated", "published", "quick", "none"].contains(&id) {
             stores = Vec::from_iter(store_of_model(context, hub)?);
         } else {
             stores.retain(|store| store.find(id).is_ok_and(|set| store.owns(&set)));
@@ -141,6 +141,7 @@ fn table(store: &HeadsStore) -> Result<String> {
                 )
             }
             (None, HeadsSet::None) => "no exit heads".into(),
+            (None, HeadsSet::Quick(_)) => "made when they are first wanted".into(),
             (None, HeadsSet::Trained { .. }) => format!("damaged, or from a later dssd: {set}"),
             (None, _) => set.to_string(),
         };

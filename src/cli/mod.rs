@@ -32,6 +32,7 @@ use crate::engine::{DraftModelState, Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::hub::catalogue::DRAFT_MODEL;
 use crate::text::prompts::{self, EncodedPrompt, PROMPT_LIMIT, Prompt, PromptsFile};
+use crate::train::quick;
 
 /// What every command is given.
 struct Context {
@@ -89,11 +90,16 @@ impl Context {
         outputs.try_for_each(|path| check_output(path, &protected))
     }
 
-    /// Loads only the drafters that `drafting` uses.
+    /// Loads only the drafters that `drafting` uses, and makes quick heads if it needs some.
     fn load(&self, drafting: Option<Drafting>) -> Result<Engine> {
         self.terminal.catch_interrupts();
         let options = self.options.clone().for_drafting(drafting);
-        let engine = Engine::load(&options, &Hub::from_env(), &self.terminal.watch)?;
+        let mut engine = Engine::load(&options, &Hub::from_env(), &self.terminal.watch)?;
+        let names_quick_heads = options.heads.as_deref() == Some("quick");
+        if names_quick_heads || drafting.is_some_and(|drafting| drafting.wants_heads()) {
+            self.terminal.clear_progress();
+            quick::make_or_go_without(&mut engine, &self.terminal.watch)?;
+        }
         self.terminal.clear_progress();
         engine.notes().iter().for_each(|line| note(&format!("note: {line}")));
         if *engine.draft_model() == DraftModelState::Offered {

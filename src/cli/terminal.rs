@@ -65,6 +65,7 @@ fn show(
             total.saturating_sub(done) / 60,
             total.saturating_sub(done) % 60
         ),
+        Unit::Percent => format!("{done}%"),
         Unit::Steps => format!("{done} of {total}"),
     };
     if bar.is_hidden() {

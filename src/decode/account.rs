@@ -11,7 +11,7 @@ use crate::draft::{ExitPoint, Source};
 /// How many of the latest probes tell what the next will cost.
 const TIMED_PROBES: usize = 16;
 /// A probe that took longer than this many usual ones was interrupted, and is left out.
-const LONGEST_PROBE: f32 = 3.0;
+const LONGEST_PROBE: f32 = 4.0;
 /// Probes that seem too dear are not made, so their times fade after each run of this many rounds.
 const ROUNDS_UNTIL_FADING: usize = 8;
 
@@ -42,7 +42,7 @@ pub struct Account {
     credit: f32,
     budget: Budget,
     is_paused: bool,
-    /// What its probes took, as shares of the first estimate, and what is usual among those.
+    /// What its probes took, as shares of the first estimate, and what this round takes as usual.
     cost_ratios: Recent,
     cost_ratio: f32,
     unprobed_rounds: usize,
@@ -84,8 +84,8 @@ impl Account {
         self.unprobed_rounds += 1;
         if self.unprobed_rounds.is_multiple_of(ROUNDS_UNTIL_FADING) {
             self.cost_ratios.fade();
-            self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
         }
+        self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
     }
 
     pub(super) fn is_in_debt(&self) -> bool {
@@ -100,7 +100,6 @@ impl Account {
     pub(super) fn time_probe(&mut self, cost: Option<f32>, estimate: f32) {
         if let Some(cost) = cost.filter(|_| estimate > 0.0) {
             self.cost_ratios.push(cost / estimate);
-            self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
         }
         self.probes += 1;
         self.unprobed_rounds = 0;

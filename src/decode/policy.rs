@@ -14,7 +14,7 @@ use crate::draft::{ExitPoint, Guess};
 use crate::sample::Sampler;
 
 /// The paper's round holds at most five tokens.
-const UNGATED_DRAFTS: usize = 4;
+pub const UNGATED_DRAFTS: usize = 4;
 
 /// A draft model's best guess is about equally often this likely to be right.
 const USUAL_CHANCES: [f32; 3] = [0.35, 0.65, 0.95];
@@ -38,6 +38,8 @@ pub struct Policy {
     pace: Pace,
     /// What a kept draft at depth 0 saves, in this round.
     token_worth: f32,
+    /// What a kept draft from an inner layer saves.
+    inner_worth: f32,
     /// One for each exit, in the order in which they are asked.
     pub accounts: Vec<Account>,
     pub rounds: usize,
@@ -74,7 +76,11 @@ struct Offer {
 
 impl Policy {
     pub fn new(rule: Rule, exits: &[ExitPoint], sampler: Sampler) -> Self {
+        // A kept draft saves a whole step at most, and exactly that if no round would have had others.
+        // Whoever sets a level wants to see the heads at work, so they get the benefit of the doubt.
+        let is_whole = rule != Rule::Auto || exits.iter().all(|exit| exit.depth > 0);
         Self {
+            inner_worth: if is_whole { 1.0 } else { USUAL_WORTH },
             accounts: exits.iter().map(|&exit| Account::new(exit, rule != Rule::Auto)).collect(),
             rule,
             sampler,
@@ -182,7 +188,8 @@ impl Policy {
             self.pace.steps += self.accounts[exit].probe_cost(self.costs.probes[exit]);
             if let Some(offer) = own {
                 self.accounts[exit].earn(-row_cost);
-                self.rows[row].payoffs.push((source, offer.exit.token, USUAL_WORTH));
+                let worth = if depth == 0 { USUAL_WORTH } else { self.inner_worth };
+                self.rows[row].payoffs.push((source, offer.exit.token, worth));
             } else if let Some(offer) = by_lookup {
                 // It made lookup's draft surer, which lets the chain go further.
                 let alone = self.chance_by_lookup(row, offer.exit.token);
@@ -247,7 +254,7 @@ impl Policy {
     /// The plain steps that a draft is expected to save.
     fn gain(&self, chance: f32, row: usize, depth: usize) -> f32 {
         // An inner exit sees only the hard tokens, which would otherwise each end a round.
-        let worth = if depth == 0 { self.token_worth } else { USUAL_WORTH };
+        let worth = if depth == 0 { self.token_worth } else { self.inner_worth };
         self.chain * chance * worth - self.costs.of_draft(row, depth)
     }
 

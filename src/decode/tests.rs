@@ -371,7 +371,8 @@ fn gate_drafts_nothing_where_rows_are_dear() {
     let mut model = Scripted::new(&[0], Guesser::Rate(0.6, 0.6));
     model.costs.rows = std::array::from_fn(|extra| 1.0 + extra as f32 * 0.9);
     let Outcome { drafted, policy, .. } = decode(model, Rule::Auto, false, 100, None);
-    assert_eq!((drafted, policy.dear_rounds, policy.accounts[0].paused), (0, 99, 99));
+    // The last round has no room for a draft, so no head is passed over in it.
+    assert_eq!((drafted, policy.dear_rounds, policy.accounts[0].paused), (0, 99, 98));
 }
 
 #[test]
@@ -394,6 +395,17 @@ fn at_a_level_a_head_is_paused_only_if_it_loses_over_two_percent() {
     assert_eq!(run(0.015).policy.accounts[0].paused, 0);
     let dear = run(0.3);
     assert!(dear.speedup() > 0.97 && (10..40).contains(&dear.policy.accounts[0].probes));
+}
+
+#[test]
+fn a_sure_deep_head_exits_at_a_level_or_alone_but_not_beside_others_on_auto() {
+    let exits = |rule, lookup| {
+        let mut model = Scripted::new(&[7], Guesser::Rate(1.0, 0.99));
+        model.costs.layer = 0.12;
+        decode(model, rule, lookup, 50, None).policy.accounts.last().unwrap().drafted
+    };
+    assert!(exits(Rule::Gated(vec![Some(2.0)]), true) > 20 && exits(Rule::Auto, false) > 20);
+    assert_eq!(exits(Rule::Auto, true), 0);
 }
 
 #[test]

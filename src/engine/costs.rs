@@ -177,6 +177,16 @@ fn arithmetic_of(one: Timing, other: Timing) -> Option<f32> {
 }
 
 impl Engine {
+    /// What a reply would be charged, with a probe for each head in order.
+    #[cfg(feature = "gui")]
+    pub fn costs_of_heads(&self) -> Costs {
+        use crate::draft::Drafter;
+        let step_bytes = self.plan.step_bytes.iter().sum::<u64>() as f32;
+        let probes =
+            self.heads().exits().into_iter().map(|exit| exit.probe_bytes as f32 / step_bytes);
+        self.costs.costs(probes.collect(), SharedStep::ALONE)
+    }
+
     /// The seconds of one whole step after `position` cached tokens, which the cache keeps.
     pub fn time_step(&mut self, position: usize, rows: usize, sampler: Sampler) -> Result<f64> {
         let model = &mut self.model;
@@ -254,7 +264,7 @@ mod tests {
         let mut costs = costs();
         (0..100).for_each(|turn| _ = step(&mut costs, 3.0, 1 + turn % 2, || 1.0));
         assert!(cost_of_four_rows(&costs) > 3.5);
-        (0..5 * STEPS_UNTIL_FADING).for_each(|_| _ = step(&mut costs, 0.1, 1, || 1.0));
+        (0..6 * STEPS_UNTIL_FADING).for_each(|_| _ = step(&mut costs, 0.1, 1, || 1.0));
         assert_close(&[cost_of_four_rows(&costs)], &[step_cost(CPU_ARITHMETIC, 4)], 1e-5);
     }
 

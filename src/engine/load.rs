@@ -1,5 +1,6 @@
 //! From a model's name to an engine.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::costs::LearnedCosts;
@@ -50,7 +51,7 @@ impl Engine {
         let mut notes = Vec::new();
         let heads = match options.heads_at_hand(config, &identity, hub)? {
             Some(set) => set,
-            None => options.fetch_heads(hub, watch, &mut notes)?,
+            None => options.fetch_heads(&identity, hub, watch, &mut notes)?,
         };
 
         let mut draft_model = options.choose_draft_model(&blueprint, hub, watch)?;
@@ -116,7 +117,6 @@ impl Engine {
             processor,
             plan,
             load_notes: notes,
-            wants_heads: options.heads.is_none(),
             fallback: None,
         };
         engine.use_heads(&heads)?;
@@ -162,9 +162,23 @@ impl Engine {
         Ok(())
     }
 
+    /// The folder of the quick heads, if they are the set in use and have yet to be made.
+    pub fn missing_quick_heads(&self) -> Option<&Path> {
+        match self.heads().set() {
+            HeadsSet::Quick(folder) if self.heads().depths().is_empty() => Some(folder),
+            _ => None,
+        }
+    }
+
     /// Replaces the heads' thresholds.
     pub fn use_calibration(&mut self, calibration: Calibration) {
         self.drafters.heads.set_calibration(calibration);
+    }
+
+    pub fn add_note(&mut self, note: String) {
+        if !self.load_notes.contains(&note) {
+            self.load_notes.push(note);
+        }
     }
 
     /// What the user should know about how the model was loaded.
@@ -179,8 +193,8 @@ impl Engine {
                 "A small draft model would make this model much faster. It is a download of 269 MB.",
             ),
             (
-                self.wants_heads && !has_heads && self.draft_model == DraftModelState::None,
-                "This model has no heads, so only lookup drafts. `dssd train` makes some.",
+                self.missing_quick_heads().is_some() && self.draft_model == DraftModelState::None,
+                "Only lookup drafts for this model. Heads that you train for it would make it faster.",
             ),
             (
                 has_heads && self.heads().calibration().levels.is_empty(),

@@ -44,7 +44,6 @@ pub struct Engine {
     processor: Processor,
     plan: Plan,
     load_notes: Vec<String>,
-    wants_heads: bool,
     costs: costs::LearnedCosts,
     /// Present while the model is on a GPU that the user did not demand.
     fallback: Option<gpu::Fallback>,

@@ -56,11 +56,11 @@ impl LoadOptions {
     /// Absent if there is no home folder to keep one in.
     pub fn heads_store(&self, identity: &Identity, hub: &Hub) -> Option<HeadsStore> {
         let (home, published) = (hub.data_home.clone()?, self.published_heads_at_hand(hub));
-        Some(HeadsStore { home, identity: identity.clone(), published })
+        Some(HeadsStore { home, identity: identity.clone(), precision: self.precision, published })
     }
 
     /// The heads to use, unless they must be downloaded first: those that are named, or else the
-    /// default of the model's store, or else published ones.
+    /// default of the model's store, or else published ones, or else quick ones.
     pub fn heads_at_hand(
         &self,
         config: &Config,
@@ -74,7 +74,8 @@ impl LoadOptions {
                 Some(store) => store.preferred()?,
                 None => has_bundled.then_some(HeadsSet::Bundled),
             };
-            return Ok(default.or_else(|| self.published_set(hub)));
+            let last_resort = store.as_ref().map(HeadsStore::quick).unwrap_or_default();
+            return Ok(default.or_else(|| self.published_set(hub, last_resort)));
         };
         if name == "none" {
             return Ok(Some(HeadsSet::None));
@@ -94,7 +95,7 @@ impl LoadOptions {
     }
 
     /// Absent if they should be downloaded, wholly or in part.
-    fn published_set(&self, hub: &Hub) -> Option<HeadsSet> {
+    fn published_set(&self, hub: &Hub, last_resort: HeadsSet) -> Option<HeadsSet> {
         let at_hand = self.published_heads_at_hand(hub);
         match self.catalogue_entry().map(|entry| &entry.heads) {
             Some(&KnownHeads::Published { folder, repo, .. })
@@ -102,13 +103,14 @@ impl LoadOptions {
             {
                 hub.cached_heads(&Location::Repo(repo.into())).map(HeadsSet::Published)
             }
-            _ => Some(at_hand.map_or(HeadsSet::None, HeadsSet::Published)),
+            _ => Some(at_hand.map_or(last_resort, HeadsSet::Published)),
         }
     }
 
     /// A model still runs if only its catalogue entry's heads cannot be had.
     pub(super) fn fetch_heads(
         &self,
+        identity: &Identity,
         hub: &Hub,
         watch: &Watch,
         notes: &mut Vec<String>,
@@ -120,7 +122,10 @@ impl LoadOptions {
             (None, Some(KnownHeads::Published { repo, .. })) => match fetch(repo) {
                 Err(Error::Download(problem)) => {
                     notes.push(format!("The published heads are missing: {problem}"));
-                    Ok(HeadsSet::None)
+                    Ok(self
+                        .heads_store(identity, hub)
+                        .map(|store| store.quick())
+                        .unwrap_or_default())
                 }
                 fetched => fetched,
             },
@@ -158,5 +163,6 @@ fn published_heads_are_downloaded_only_for_the_entry_that_names_them() {
             )
             .unwrap()
     };
-    assert_eq!(["DSSD-Qwen3-0.6B", "Qwen/Qwen3-0.6B"].map(heads), [None, Some(HeadsSet::None)]);
+    assert_eq!(heads("DSSD-Qwen3-0.6B"), None);
+    assert!(matches!(heads("Qwen/Qwen3-0.6B"), Some(HeadsSet::Quick(_))));
 }

@@ -64,6 +64,11 @@ impl Drafting {
         draft_model: None,
     };
 
+    /// Whether it asks for something that only exit heads can give.
+    pub fn wants_heads(&self) -> bool {
+        self.accuracy != Accuracy::Auto || self.ungated || !self.lookup
+    }
+
     pub fn uses_draft_model(&self, is_named: bool) -> bool {
         self.draft_model.unwrap_or(self.lookup || is_named)
     }

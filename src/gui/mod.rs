@@ -153,6 +153,7 @@ impl App {
         }
         self.save_chats(false);
         self.start_waiting_reply();
+        self.start_work_on_heads();
         self.update_chat_list();
     }
 
@@ -192,7 +193,10 @@ impl App {
             _ if chats.open.turns.iter().any(|turn| turn.replay.is_some()) => Some(REPLAY_FRAME),
             Activity::Idle => None,
             Activity::Serving if self.state.serve.is_quiet() && !has_served_reply => None,
-            Activity::Benchmarking | Activity::Training | Activity::Tuning => Some(REPAINT_RARELY),
+            Activity::Benchmarking
+            | Activity::Training
+            | Activity::MakingHeads
+            | Activity::Tuning => Some(REPAINT_RARELY),
             _ => Some(self.busy_frame),
         }
     }
@@ -207,6 +211,7 @@ impl eframe::App for App {
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
         self.draw(ui);
+        self.start_work_on_heads();
         self.update_chat_list();
         self.repaint_delay().into_iter().for_each(|delay| ui.ctx().request_repaint_after(delay));
     }

@@ -140,25 +140,40 @@ impl Settings {
     pub fn set_method(&mut self, method: Method) {
         self.early_exit = true;
         self.lookup = method == Method::Fastest;
-        self.auto = method == Method::Fastest;
+        self.auto = method != Method::Paper;
         self.ungated = method == Method::Paper;
     }
 
     pub fn remember(&mut self, model: &ModelInfo) {
         let name = &model.options.model;
-        if *name != self.load.model {
-            if model.author.head_depths.is_empty() && !self.lookup {
-                self.set_method(Method::Fastest);
-            } else if !model.author.head_depths.is_empty()
-                && model.options.asks_for_published_heads()
-            {
-                self.set_method(Method::HeadsOnly);
-            }
+        let has_heads = !model.author.head_depths.is_empty();
+        if *name != self.load.model && has_heads && model.options.asks_for_published_heads() {
+            self.set_method(Method::HeadsOnly);
+        }
+        // A method that cannot be carried out must not stay chosen.
+        if !model.can_use_heads() && !self.lookup {
+            self.set_method(Method::Fastest);
+        }
+        if has_heads && model.calibration.levels.is_empty() {
+            (self.auto, self.ungated) = (true, false);
         }
         self.load = model.options.clone();
         self.recent_models.retain(|other| other != name);
         self.recent_models.insert(0, name.clone());
         self.recent_models.truncate(RECENT_MODELS);
+    }
+
+    pub fn wants_heads(&self) -> bool {
+        self.early_exit && self.drafting().wants_heads()
+    }
+
+    /// The same, but with Fastest in place of a method whose heads are still to be made.
+    pub fn usable_with(&self, model: Option<&ModelInfo>) -> Self {
+        let mut usable = self.clone();
+        if self.wants_heads() && model.is_some_and(|model| model.lacks_quick_heads) {
+            usable.set_method(Method::Fastest);
+        }
+        usable
     }
 
     pub fn drafting(&self) -> Drafting {

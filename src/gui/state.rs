@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::chat::{Chat, Conversation, CopyId, Summary};
+use super::chat::{Chat, Conversation, CopyId, Summary, TurnView};
 use super::files::Export;
 use super::tabs::serve::ServeView;
 use super::worker::{Description, Listing, ModelInfo, Task, Update};
@@ -22,6 +22,9 @@ pub enum Activity {
     Replying,
     /// Something that a view asked for by itself, and that gives way to the user.
     Looking,
+    /// These two start by themselves as well.
+    MakingHeads,
+    Previewing,
     Benchmarking,
     Training,
     Serving,
@@ -44,6 +47,15 @@ pub enum Drawer {
     Inspector,
     Timeline,
     Figures,
+}
+
+/// Whether the window should make quick heads for a model that has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum QuickHeads {
+    #[default]
+    Unasked,
+    Wanted,
+    Declined,
 }
 
 /// A field that takes the keyboard when it is next drawn.
@@ -95,6 +107,9 @@ pub struct State {
     /// The model that was last asked for, with any changes that wait for Apply.
     pub wanted: LoadOptions,
     pub has_read_notes: bool,
+    pub quick_heads: QuickHeads,
+    /// The last reply is tinted as the slider's level would have it.
+    pub is_previewing: bool,
 
     pub tab: Tab,
     pub drawer: Option<Drawer>,
@@ -164,7 +179,8 @@ impl Chats {
 
 impl State {
     pub fn can_start(&self) -> bool {
-        matches!(self.activity, Activity::Idle | Activity::Looking)
+        use Activity::*;
+        matches!(self.activity, Idle | Looking | MakingHeads | Previewing)
     }
 
     /// A reply or a load gives way to another model, but a long job does not.
@@ -213,6 +229,8 @@ impl State {
                 self.about.has_asked = true;
                 Activity::Looking
             }
+            Task::MakeQuickHeads => Activity::MakingHeads,
+            Task::Preview { .. } => Activity::Previewing,
             Task::Benchmark(_) => Activity::Benchmarking,
             Task::Train(_) | Task::Shortlist => {
                 self.about.curves.clear();
@@ -225,7 +243,8 @@ impl State {
             }
             _ => Activity::Loading,
         };
-        if self.activity != Activity::Looking {
+        // Work that starts by itself must not hide an error.
+        if !self.can_start() {
             self.error = None;
         }
     }
@@ -263,6 +282,13 @@ impl State {
                 // The user may have moved on to another reply.
                 if inspection.asked == Some(first..first + lenses.len()) {
                     inspection.lenses.extend((first..).zip(lenses));
+                }
+            }
+            Update::Previewed(preview) => {
+                let replies = self.chats.open.turns.iter_mut().filter_map(TurnView::own_mut);
+                // The user may have moved on to another reply.
+                if let Some(last) = replies.last().filter(|last| last.ids() == preview.tokens) {
+                    last.preview = Some(*preview);
                 }
             }
             Update::Swept(sweep) => self.benchmark.show(*sweep),
@@ -304,20 +330,60 @@ impl State {
         self.progress = Some(progress);
     }
 
-    /// Timings, readings and plans of one model say nothing about another.
+    /// Timings, readings and plans of one model say nothing about another, or about other heads.
     fn change_model(&mut self, model: Option<ModelInfo>) {
-        let options = |model: &Option<ModelInfo>| model.as_ref().map(|model| model.options.clone());
-        if options(&model) != options(&self.model) {
-            (self.about.description, self.about.has_asked) = (None, false);
+        let (old, new) = (self.model.as_ref(), model.as_ref());
+        let is_same = old.map(|own| &own.options) == new.map(|own| &own.options);
+        let has_same_heads = old.zip(new).is_some_and(|(old, new)| {
+            (&old.heads_in_use, &old.calibration) == (&new.heads_in_use, &new.calibration)
+        });
+        if old.map(|own| &own.author.model) != new.map(|own| &own.author.model) {
+            self.about.curves.clear();
+        }
+        if !is_same {
             (self.serve.trials, self.serve.tuned) = Default::default();
             self.has_read_notes = false;
+            self.chats.all().flat_map(|own| &mut own.turns).for_each(|turn| turn.run = None);
+        }
+        if !is_same || new.is_some() && !has_same_heads {
+            (self.about.description, self.about.has_asked) = (None, false);
             for conversation in self.chats.all() {
-                conversation.turns.iter_mut().for_each(|turn| turn.run = None);
                 conversation.inspection.lenses.clear();
                 conversation.inspection.asked = None;
+                let replies = conversation.turns.iter_mut().filter_map(TurnView::own_mut);
+                replies.for_each(|reply| reply.preview = None);
             }
         }
         self.model = model;
+    }
+
+    /// Tints the last reply for this level while previewing, and leaves every other as it ran.
+    pub fn preview_at(&mut self, accuracy: f32) {
+        let model = self.model.as_ref().filter(|_| self.is_previewing);
+        let mut level = model.and_then(|model| model.calibration.nearest(accuracy));
+        for reply in self.chats.open.turns.iter_mut().rev().filter_map(TurnView::own_mut) {
+            let shown = reply.preview.as_ref().zip(level.take());
+            reply.previewed = shown.map(|(preview, level)| preview.at(&level.thresholds));
+        }
+    }
+
+    /// Why the last reply cannot be previewed, if it cannot.
+    pub fn preview_obstacle(&self) -> Option<String> {
+        let open = &self.chats.open;
+        let Some(answer) = open.last_reply().map(|reply| &reply.answer) else {
+            return Some(
+                "Send a message, and the slider will preview each level on its reply.".into(),
+            );
+        };
+        let model =
+            self.model.as_ref().filter(|own| own.author.fingerprint == answer.author.fingerprint);
+        if open.recorded.is_some() || answer.tokens.is_empty() {
+            Some("A preview needs a reply that the model wrote here.".into())
+        } else if model.is_none() {
+            Some(format!("Load {} to preview its reply.", answer.author.model))
+        } else {
+            None
+        }
     }
 
     /// Why the inspected reply cannot be read through the lens, if it cannot.
@@ -340,7 +406,7 @@ impl State {
 
     /// A timed run is never disturbed, and what has failed is not asked for again.
     pub fn may_read(&self, wanted: &std::ops::Range<usize>) -> bool {
-        self.activity == Activity::Idle
+        matches!(self.activity, Activity::Idle | Activity::MakingHeads)
             && self.lens_obstacle().is_none()
             && self.chats.open.inspection.asked.as_ref() != Some(wanted)
     }

@@ -2,5 +2,7 @@
 
 pub mod check;
 pub mod lens;
+#[cfg(feature = "gui")]
+pub mod preview;
 pub mod report;
 pub mod synthetic;

@@ -10,7 +10,7 @@ pub use super::harvest::Purpose;
 use super::harvest::{CONTEXT, Given, Harvest};
 use super::pack::Example;
 use super::store::Store;
-use crate::base::error::{IoContext, Result};
+use crate::base::error::{Error, IoContext, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::engine::{Engine, Parts};
 use crate::text::Tokenizer;
@@ -164,11 +164,23 @@ impl Data {
             {
                 break Ok(());
             }
-            let label = format!("Writing replies: {tokens} tokens");
-            let reported =
-                watch.report(&label, spent.as_secs(), goal.whole_job.as_secs(), Unit::Seconds);
-            if reported.is_err() || !harvest.step(&mut store)? {
-                break reported;
+            let reported = match (goal.purpose, goal.tokens) {
+                (Purpose::QuickHeads, Some(wanted)) => {
+                    watch.report("Reading replies", tokens as u64, wanted as u64, Unit::Steps)
+                }
+                _ => {
+                    let label = format!("Writing replies: {tokens} tokens");
+                    watch.report(&label, spent.as_secs(), goal.whole_job.as_secs(), Unit::Seconds)
+                }
+            };
+            match reported.and_then(|()| harvest.step(&mut store, watch)) {
+                Ok(true) => {}
+                Ok(false) => break Ok(()),
+                // A stored chat is never read further, and quick heads have too few to lose any part.
+                Err(Error::Cancelled) if goal.purpose != Purpose::QuickHeads => {
+                    break Err(Error::Cancelled);
+                }
+                Err(error) => return Err(error),
             }
         };
         let counted = harvest.finish(&mut store)?;

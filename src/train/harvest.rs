@@ -9,6 +9,7 @@ use super::pack::Example;
 use super::store::{State, Store, TEACHER_TOP};
 use crate::base::error::{Result, refuse};
 use crate::base::remedy::Remedy;
+use crate::base::watch::Watch;
 use crate::device::{MAX_ROWS, Place};
 use crate::model::placement::Plan;
 use crate::model::{BorrowedCache, Model};
@@ -32,6 +33,7 @@ const ENOUGH_HELD_OUT: usize = 128;
 pub enum Purpose {
     Training,
     Calibration,
+    QuickHeads,
 }
 
 impl Purpose {
@@ -39,6 +41,8 @@ impl Purpose {
         match self {
             Self::Training => chat % 8 == 1 && chat / 8 < ENOUGH_HELD_OUT,
             Self::Calibration => true,
+            // Their thresholds need about as many tokens as their fit does.
+            Self::QuickHeads => chat % 2 == 1,
         }
     }
 }
@@ -103,7 +107,9 @@ impl<'a> Harvest<'a> {
             refuse!("the model's chat template leaves out the user's words. Check the template.");
         };
         let context = CONTEXT.min(model.config().max_positions);
-        let sequences = plan.sequences_that_fit(context).min(MOST_CHATS_AT_ONCE);
+        // Replies that are given fill the rows by themselves, and each sequence reads the system prompt.
+        let most = if purpose == Purpose::QuickHeads { 2 } else { MOST_CHATS_AT_ONCE };
+        let sequences = plan.sequences_that_fit(context).min(most);
         Ok(Self {
             model: model.borrow_cache(sequences, context)?,
             tokenizer,
@@ -130,14 +136,16 @@ impl<'a> Harvest<'a> {
     }
 
     /// Advances every chat. Returns false once the user's chats have run out.
-    pub fn step(&mut self, store: &mut Store) -> Result<bool> {
+    pub fn step(&mut self, store: &mut Store, watch: &Watch) -> Result<bool> {
         self.start_chats()?;
         let places = self.start_rows()?;
         if places.is_empty() {
             return Ok(false);
         }
-        let layers = self.model.config().layers;
-        self.model.forward(0..layers, 0..places.len(), self.taps)?;
+        for layer in 0..self.model.config().layers {
+            watch.check()?;
+            self.model.forward(layer..layer + 1, 0..places.len(), self.taps)?;
+        }
 
         let wants_logits = |row: &usize| {
             let Place { sequence, position } = places[*row];

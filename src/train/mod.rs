@@ -14,7 +14,9 @@ mod network;
 mod objective;
 mod openers;
 mod pack;
+pub mod quick;
 pub mod recalibrate;
+mod ridge;
 mod store;
 mod survey;
 #[cfg(test)]

@@ -305,6 +305,7 @@ fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
     let store = HeadsStore {
         home: folder.path().join("home"),
         identity: engine.identity().clone(),
+        precision: engine.precision(),
         published,
     };
     let mut run = |name: &str, chats: usize, time: Duration| {

@@ -21,6 +21,15 @@ pub enum Precision {
 }
 
 impl Precision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Q8 => "q8",
+            Self::Q4 => "q4",
+            Self::Q5 => "q5",
+        }
+    }
+
     /// Every token is chosen by the output matrix, where rounding does the most harm.
     pub fn for_output(self) -> Self {
         if self == Self::Q4 { Self::Q8 } else { self }

@@ -197,16 +197,16 @@ fn calibration_from_python_may_hold_nan_and_gaps() {
 
 #[test]
 fn heads_of_every_version_open_whole_and_newer_ones_say_so() {
-    for (version, width) in [(1, None), (2, Some(32))] {
+    for (version, width, count) in [(1, None, 3), (2, Some(32), 3), (3, Some(32), 4)] {
         let folder = fixture(&format!("heads-v{version}"));
         let bytes = std::fs::read(folder.join(FILE)).unwrap();
         let file = CompactFile::parse(&bytes, Path::new(FILE)).unwrap();
         assert_eq!((file.card.version, file.card.heads[0].width), (version, width));
         let engine = load(&options(&fixture("tiny-qwen3"), Some(&folder))).unwrap();
         let heads = engine.heads();
-        assert_eq!((heads.depths(), heads.calibration().levels.len()), (&[0, 3, 4][..], 9));
-        let newer = file.with_card(&Card { version: 3, ..file.card.clone() }).unwrap();
-        assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 3", "Update dssd"]);
+        assert_eq!((heads.depths(), heads.calibration().levels.len()), (&[0, 3, 4, 5][..count], 9));
+        let newer = file.with_card(&Card { version: 4, ..file.card.clone() }).unwrap();
+        assert_refused(CompactFile::parse(&newer, Path::new(FILE)), &["format 4", "Update dssd"]);
     }
 }
 

@@ -150,7 +150,7 @@ impl Sweeper<'_> {
                 model: engine.identity().name.clone(),
                 heads: engine.heads().set().to_string(),
                 draft_model: engine.draft_model().name().map(String::from),
-                precision: format!("{:?}", engine.precision()).to_lowercase(),
+                precision: engine.precision().name().into(),
                 device: engine.device(),
                 processor: hardware::processor_name(),
                 max_tokens: request.max_tokens,

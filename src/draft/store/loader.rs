@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::set::check_own_depths;
 use super::{HeadsSet, Identity, bundled};
-use crate::base::error::{IoContext, Result, refuse};
+use crate::base::error::{Error, IoContext, Result, refuse};
 use crate::base::remedy::Remedy;
 use crate::draft::Heads;
 use crate::draft::calibration::Calibration;
@@ -28,6 +28,11 @@ pub struct Loader<'a> {
 impl Loader<'_> {
     pub fn load(&self, set: &HeadsSet) -> Result<Heads> {
         let heads = match (set, set.folder()) {
+            // Quick heads that are missing or damaged are made when they are next wanted.
+            (HeadsSet::Quick(folder), _) => match self.in_folder(folder) {
+                Err(Error::File { .. }) => Heads::default(),
+                loaded => loaded?,
+            },
             (_, Some(folder)) => self.in_folder(folder)?,
             (HeadsSet::Own(depths), _) => self.own(depths.clone(), Calibration::default())?,
             (HeadsSet::Bundled, _) => match bundled::find(&self.identity.fingerprint)? {

@@ -4,6 +4,7 @@
 //! heads/MODEL/choice.json         the id of the set that was chosen
 //! heads/MODEL/saved/ID/           each trained set
 //! heads/MODEL/heads.safetensors   a trained set that is the default until one is chosen
+//! heads/MODEL/quick/PRECISION/    the quick set of each precision
 //! shortlisted/MODEL/              the calibrated set
 //! ```
 
@@ -18,6 +19,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 pub use self::identity::Identity;
@@ -28,10 +30,12 @@ use crate::base::files::read_versioned;
 use crate::base::output::{write_atomically, write_json};
 use crate::draft::compact::file::CompactFile;
 use crate::hub::heads::{COMPACT_FILE, Format};
+use crate::weights::precision::Precision;
 
 const TRAINED_ROOT: &str = "heads";
 const CALIBRATED_ROOT: &str = "shortlisted";
 const SAVED_FOLDER: &str = "saved";
+const QUICK_FOLDER: &str = "quick";
 const CHOICE_FILE: &str = "choice.json";
 /// Version 2 can name a trained set.
 const CHOICE_VERSION: u64 = 2;
@@ -48,6 +52,7 @@ struct ChoiceFile {
 pub struct HeadsStore {
     pub home: PathBuf,
     pub identity: Identity,
+    pub precision: Precision,
     /// The folder of the heads that were published for the model, if they are on this machine.
     pub published: Option<PathBuf>,
 }
@@ -66,7 +71,8 @@ impl HeadsStore {
         let mut stores = Vec::new();
         for name in names {
             let identity = Identity::from_folder_name(&name);
-            let mut store = Self { home: home.into(), identity, published: None };
+            let precision = latest_quick_precision(&home.join(TRAINED_ROOT).join(&name));
+            let mut store = Self { home: home.into(), identity, precision, published: None };
             let chosen_for = read_choice(&store.folder()).ok().flatten().map(|own| own.model);
             let card = store.sets()?.iter().find_map(|set| set.card(&store.identity.fingerprint));
             store.identity.name = chosen_for.or(card.map(|card| card.base_model)).unwrap_or(name);
@@ -116,6 +122,11 @@ impl HeadsStore {
         folders.find(|folder| Format::of(folder).is_some()).map(HeadsSet::Calibrated)
     }
 
+    /// Every model has this set, so it is the last resort.
+    pub fn quick(&self) -> HeadsSet {
+        HeadsSet::Quick(self.folder().join(QUICK_FOLDER).join(self.precision.name()))
+    }
+
     /// Trained sets come first, from the newest on.
     pub fn sets(&self) -> Result<Vec<HeadsSet>> {
         let mut sets = trained_sets(&self.folder());
@@ -124,12 +135,12 @@ impl HeadsStore {
         sets.extend(self.bundled()?);
         sets.extend(self.calibrated());
         sets.extend(self.published.clone().map(HeadsSet::Published));
-        sets.push(HeadsSet::None);
+        sets.extend([self.quick(), HeadsSet::None]);
         Ok(sets)
     }
 
     /// The choice comes first, then heads trained for these very weights, then bundled ones, then a
-    /// variant's, then calibrated ones. Absent if it is left to any published heads.
+    /// variant's, then calibrated ones. Absent if it is left to published or quick heads.
     pub fn preferred(&self) -> Result<Option<HeadsSet>> {
         if let Some(choice) = read_choice(&self.folder())? {
             if choice.heads == "published" {
@@ -145,7 +156,7 @@ impl HeadsStore {
 
     pub fn in_use(&self) -> Result<HeadsSet> {
         let published = self.published.clone().map(HeadsSet::Published);
-        Ok(self.preferred()?.or(published).unwrap_or_default())
+        Ok(self.preferred()?.or(published).unwrap_or_else(|| self.quick()))
     }
 
     pub fn find(&self, id: &str) -> Result<HeadsSet> {
@@ -201,11 +212,17 @@ impl HeadsStore {
                 std::fs::remove_file(model_folder.join(COMPACT_FILE)).writing(model_folder)?;
             }
         }
-        if model_folders.iter().any(|model_folder| model_folder == folder) {
+        if !folder.exists() || model_folders.iter().any(|model_folder| model_folder == folder) {
             return Ok(());
         }
         std::fs::remove_dir_all(folder).writing(folder)
     }
+}
+
+fn latest_quick_precision(model_folder: &Path) -> Precision {
+    let folders = folders_in(&model_folder.join(QUICK_FOLDER));
+    let named = |folder: &PathBuf| Precision::from_str(&name_of(folder), false).ok();
+    folders.iter().find_map(named).unwrap_or(Precision::Native)
 }
 
 fn read_choice(model_folder: &Path) -> Result<Option<ChoiceFile>> {

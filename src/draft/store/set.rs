@@ -33,6 +33,8 @@ pub enum HeadsSet {
     /// Published heads or the model's own, with thresholds that were found here.
     Calibrated(PathBuf),
     Published(PathBuf),
+    /// Fitted in closed form when they are first wanted. Until then, their folder has no heads.
+    Quick(PathBuf),
 }
 
 /// The name of a set of trained heads: the start of its file's SHA-256.
@@ -73,6 +75,7 @@ impl HeadsSet {
             Self::Trained { .. } => "trained",
             Self::Calibrated(_) => "calibrated",
             Self::Published(_) => "published",
+            Self::Quick(_) => "quick",
         }
     }
 
@@ -84,9 +87,10 @@ impl HeadsSet {
     pub fn folder(&self) -> Option<&Path> {
         match self {
             Self::None | Self::Bundled | Self::Own(_) => None,
-            Self::Trained { folder, .. } | Self::Calibrated(folder) | Self::Published(folder) => {
-                Some(folder)
-            }
+            Self::Trained { folder, .. }
+            | Self::Calibrated(folder)
+            | Self::Published(folder)
+            | Self::Quick(folder) => Some(folder),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::weights::checkpoint::Checkpoint;
 fn store_of(model: &Path, home: &Path) -> HeadsStore {
     let checkpoint = Checkpoint::open(model).unwrap();
     let identity = Identity::of(&Location::Path(model.into()), &checkpoint).unwrap();
-    HeadsStore { home: home.into(), identity, published: None }
+    HeadsStore { home: home.into(), identity, precision: Precision::Native, published: None }
 }
 
 fn store(home: &Path) -> HeadsStore {
@@ -52,7 +52,7 @@ fn a_released_default_survives_every_switch_and_only_removing_deletes() {
         }
         store.remove(&old).unwrap();
         assert_eq!(trained_ids(&store), [new.clone()].into());
-        assert_ne!(in_use(&store), new);
+        assert_eq!(in_use(&store), "quick");
         assert_refused(store.remove("none"), &["they stay"]);
         assert_refused(store.choose(&old), &["Choose from", &new]);
         store.remove(&new).unwrap();

@@ -212,6 +212,7 @@ fn early_exit_has_the_full_models_logits_to_the_bit() {
         ("tiny-qwen3", "tiny-qwen3/heads"),
         ("tiny-qwen3", "heads-v1"),
         ("tiny-qwen3", "heads-v2"),
+        ("tiny-qwen3", "heads-v3"),
     ];
     for (name, heads) in sets {
         // With its reply, this prompt crosses from one segment of the cache into the next.

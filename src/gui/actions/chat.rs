@@ -185,11 +185,22 @@ impl App {
         if !(state.can_start() || served.is_some()) || state.chats.running().is_some() {
             return;
         }
+        let model = &state.model;
         let Some(conversation) = state.chats.all().find(|own| own.waiting.is_some()) else {
             return;
         };
         let (copy, Some(errand)) = (conversation.copy, conversation.waiting) else { return };
-        let question = question(settings, conversation, errand, served.is_none());
+        let author = conversation.turns[errand.turn].answer().map(|answer| &answer.author);
+        let is_anothers =
+            author.zip(model.as_ref()).is_some_and(|(own, loaded)| !own.is(&loaded.author));
+        if errand.purpose == Purpose::Compare && is_anothers {
+            (conversation.waiting, conversation.needs_its_model) = (None, Some(errand));
+            return;
+        }
+        let question =
+            question(&settings.usable_with(model.as_ref()), conversation, errand, served.is_none());
+        // A reply with the heads shows the level itself. One without them is previewed once they come.
+        state.is_previewing &= model.as_ref().is_some_and(|model| model.lacks_quick_heads);
         match served {
             Some(model) => worker.start_served_reply(model.clone(), question),
             None => self.start_with(self.state.options(), Task::Reply(Box::new(question))),

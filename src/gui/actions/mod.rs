@@ -1,6 +1,7 @@
 //! What the views can ask for, and what then happens.
 
 mod chat;
+mod heads;
 mod saving;
 
 use std::ops::Range;
@@ -11,7 +12,7 @@ pub use self::chat::ChatAction;
 use super::App;
 use super::chat::Command;
 use super::files::{Browse, Export};
-use super::state::{Activity, Dialog, Field, Tab};
+use super::state::{Activity, Dialog, Field, QuickHeads, Tab};
 use super::worker::{Task, Update};
 use crate::base::error::{Result, refuse};
 use crate::base::files::{MIB, read_text};
@@ -113,10 +114,13 @@ impl App {
                 60.0 * settings.training_minutes.clamp(0.001, 1e4),
             )),
             Action::Shortlist => Task::Shortlist,
-            Action::Serve => {
-                Task::Serve(settings.port, settings.server(state.serve.tuned.as_deref()))
+            Action::Serve => Task::Serve(
+                settings.port,
+                settings.usable_with(state.model.as_ref()).server(state.serve.tuned.as_deref()),
+            ),
+            Action::Tune => {
+                Task::Tune(settings.goal(), settings.usable_with(state.model.as_ref()).drafting())
             }
-            Action::Tune => Task::Tune(settings.goal(), settings.drafting()),
         };
         self.start_with(self.state.options(), task);
         Ok(())
@@ -138,6 +142,9 @@ impl App {
         if let Ok(Location::Path(path)) = options.location() {
             options.model = std::path::absolute(&path).unwrap_or(path).to_string_lossy().into();
         }
+        if options.model != self.settings.load.model {
+            state.quick_heads = QuickHeads::Unasked;
+        }
         (state.wanted, state.dialog, state.focus) = (options.clone(), None, Some(Field::Composer));
         self.start_with(options, Task::Load);
         Ok(())
@@ -147,6 +154,7 @@ impl App {
         let activity = self.state.activity;
         match &update {
             Update::Model(Some(model)) => self.settings.remember(model),
+            Update::Ended(Err(_)) => self.give_up(activity),
             Update::Crashed => return self.recover(activity),
             _ => {}
         }
@@ -155,6 +163,7 @@ impl App {
 
     /// A crash in loading would only happen again, so that is left to the user.
     fn recover(&mut self, interrupted: Activity) {
+        self.give_up(interrupted);
         self.state.apply(Update::Crashed);
         let news = "The engine stopped, which is a bug in dssd. Your chats are safe.";
         if interrupted == Activity::Loading {

@@ -38,6 +38,8 @@ pub struct Conversation {
     pub waiting: Option<Errand>,
     pub progress: Option<Progress>,
     pub failure: Option<(Errand, Error)>,
+    /// A comparison that was asked for while another model than the reply's was loaded.
+    pub needs_its_model: Option<Errand>,
     pub editing: Option<Editing>,
     pub inspection: Inspection,
     /// The transcript scrolls to this turn's end in the next frame.
@@ -151,6 +153,7 @@ impl Conversation {
     pub fn ask(&mut self, turn: usize, purpose: Purpose, may_drop_turns: bool) {
         self.waiting = Some(Errand { turn, purpose, may_drop_turns });
         (self.failure, self.editing, self.scroll_to) = (None, None, Some(turn));
+        self.needs_its_model = None;
         self.close_comparison(turn);
     }
 
@@ -187,7 +190,7 @@ impl Conversation {
         }
         // Later replies were given another prompt than the chat now makes.
         self.turns[index..].iter_mut().for_each(|later| later.run = None);
-        (self.inspection, self.editing, self.failure) = Default::default();
+        (self.inspection, self.editing, self.failure, self.needs_its_model) = Default::default();
         self.touch();
     }
 
@@ -252,8 +255,16 @@ impl Conversation {
         self.failure = failure.map(|error| (errand, error));
     }
 
+    pub fn last_answered(&self) -> Option<usize> {
+        self.turns.iter().rposition(|turn| turn.own().is_some())
+    }
+
+    pub fn last_reply(&self) -> Option<&ReplyView> {
+        self.turns[self.last_answered()?].own()
+    }
+
     pub fn inspected_turn(&self) -> Option<usize> {
-        self.inspection.turn.or_else(|| self.turns.iter().rposition(|turn| turn.main().is_some()))
+        self.inspection.turn.or_else(|| self.last_answered())
     }
 
     pub fn inspected(&self) -> Option<&ReplyView> {

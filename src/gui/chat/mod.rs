@@ -10,6 +10,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod turn_view;
+mod verdict;
 
 pub use self::conversation::{Conversation, Editing, Errand, Inspection, Purpose, Speaker};
 pub use self::folder::{CopyId, Folder, Summary};
@@ -18,6 +19,7 @@ pub use self::reply_view::{Fate, ReplyView, Row};
 pub use self::saved::{Answer, Author, Chat, Figures, Setup, Turn};
 pub use self::store::{Command, News, Store};
 pub use self::turn_view::{Pane, Run, SideLayout, TurnView};
+pub use self::verdict::Verdict;
 
 /// Opens a chat as the window does, and exports it.
 #[cfg(any(test, fuzzing))]

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use super::saved::{Answer, Figures, thinking_length};
+use super::verdict::Verdict;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::gui::widgets::token::Standing;
+use crate::inspect::preview::{Exits, Preview};
 
 #[derive(Default)]
 pub struct ReplyView {
@@ -15,7 +17,11 @@ pub struct ReplyView {
     ends: Vec<usize>,
     pub counts: HashMap<Source, usize>,
     pub is_running: bool,
-    pub speedup_so_far: Option<f64>,
+    speedup_so_far: Option<f64>,
+    /// What the loaded heads make of it, once the slider has asked.
+    pub preview: Option<Preview>,
+    /// Present while it is tinted as the slider's level would have it.
+    pub previewed: Option<Exits>,
     /// Drafts after the committed tokens. The first `verified` wait only for their text.
     pub pending: Vec<Token>,
     verified: usize,
@@ -164,6 +170,21 @@ impl ReplyView {
 
     pub fn tokens(&self) -> &[Token] {
         &self.answer.tokens
+    }
+
+    pub fn ids(&self) -> Vec<u32> {
+        self.tokens().iter().map(|token| token.id).collect()
+    }
+
+    /// Of a reply that is running.
+    pub fn verdict_so_far(&self) -> Option<Verdict> {
+        let drafted = self.rows.iter().filter(|row| row.token.source != Source::Full).count();
+        Some(Verdict::estimated(self.speedup_so_far.filter(|_| self.answer.setup.drafts)?, drafted))
+    }
+
+    /// Where a token would have left, while a preview is on show.
+    pub fn previewed_source(&self, index: usize) -> Option<Source> {
+        self.previewed.as_ref()?.sources.get(index).copied()
     }
 
     /// Indices past the tokens are those of the pending drafts.

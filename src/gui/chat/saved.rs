@@ -60,7 +60,9 @@ pub struct Setup {
     /// Absent for a greedy reply.
     pub seed: Option<u64>,
     pub drafts: bool,
-    /// One for each head, at the accuracy level that was used. Absent on Auto.
+    /// The level that was used, and each head's threshold at it. Absent on Auto.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f32>,
     pub thresholds: Option<Vec<Option<f32>>>,
 }
 
@@ -81,6 +83,16 @@ pub struct Figures {
     /// These two are from a whole run of it.
     pub measured_speedup: Option<f64>,
     pub identical: Option<bool>,
+    /// How far the full model's own speed moved during that run, as a share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise: Option<f64>,
+}
+
+/// What became of the drafts that the full model checked.
+#[derive(Clone, Copy)]
+pub struct Checked {
+    pub kept: usize,
+    pub rejected: usize,
 }
 
 impl Chat {
@@ -105,10 +117,38 @@ impl Chat {
     }
 }
 
+impl Author {
+    /// Whether `other` is the same model, so that it would give the same reply.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.model, &self.fingerprint) == (&other.model, &other.fingerprint)
+    }
+}
+
 impl Answer {
     pub fn text(&self) -> String {
         let tokens = self.tokens.iter().map(|token| token.text.as_str());
         [self.written.as_str()].into_iter().chain(tokens).collect()
+    }
+
+    /// Those of the exit heads, which are what an accuracy level speaks of.
+    pub fn head_drafts(&self) -> Checked {
+        let is_heads = |token: &&Token| token.source.head().is_some();
+        let replaced = self.tokens.iter().filter_map(|token| token.rejected.as_deref());
+        let kept = self.tokens.iter().filter(is_heads).count();
+        Checked { kept, rejected: replaced.filter(is_heads).count() }
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.figures.as_ref().is_some_and(|figures| figures.measured_speedup.is_some())
+    }
+
+    /// While it is being written, this is the rate so far.
+    pub fn tokens_per_second(&self) -> Option<f64> {
+        if let Some(figures) = &self.figures {
+            return figures.tokens_per_second;
+        }
+        let rate = per(self.tokens.len().checked_sub(1)?, (*self.seconds.last()?).into());
+        (rate > 0.0).then_some(rate)
     }
 
     /// The text is now the user's, so it has no tokens, colours or figures.

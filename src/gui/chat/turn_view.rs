@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::replay::{Pace, Replay};
 use super::reply_view::ReplyView;
 use super::saved::{Answer, Turn};
+use super::verdict::noise_of;
 use crate::decode::StopReason;
 use crate::engine::request::Request;
 use crate::gui::widgets::chips::Flow;
@@ -76,8 +77,17 @@ impl TurnView {
         }
     }
 
+    /// Early exit's side as it ran, whatever is being replayed.
+    pub fn own(&self) -> Option<&ReplyView> {
+        self.rerun.as_ref().or(self.reply.as_ref())
+    }
+
+    pub fn own_mut(&mut self) -> Option<&mut ReplyView> {
+        self.rerun.as_mut().or(self.reply.as_mut())
+    }
+
     fn originals(&self) -> Vec<&ReplyView> {
-        self.rerun.iter().chain(&self.reply).take(1).chain(&self.full).collect()
+        self.own().into_iter().chain(&self.full).collect()
     }
 
     /// What is on show: one reply, or early exit's and then the full model's.
@@ -124,13 +134,12 @@ impl TurnView {
             return;
         };
         let full_rate = full.answer.figures.as_ref().and_then(|figures| figures.tokens_per_second);
-        let ids =
-            |reply: &ReplyView| reply.tokens().iter().map(|token| token.id).collect::<Vec<_>>();
-        let is_identical = ids(own) == ids(full) && own.text == full.text;
+        let is_identical = own.ids() == full.ids() && own.text == full.text;
         if let Some(figures) = &mut own.answer.figures
             && full.answer.stop_reason != Some(StopReason::Cancelled)
         {
             figures.identical = Some(is_identical);
+            figures.noise = noise_of(&full.answer.seconds);
             figures.measured_speedup =
                 figures.tokens_per_second.zip(full_rate).map(|(own, full)| own / full);
         }

@@ -57,6 +57,7 @@ fn job(ui: &mut Ui, state: &mut State, actions: &mut Vec<Action>) {
     let starting = match (state.activity, state.tab) {
         (Activity::Loading, _) => "Loading the model",
         (Activity::Training, _) => "Training exit heads",
+        (Activity::MakingHeads, _) => "Making quick exit heads",
         (Activity::Benchmarking, _) => "Benchmarking",
         (Activity::Tuning, tab) if tab != Tab::Serve => "Tuning the server",
         (Activity::Idle, _) if state.model.is_none() => return no_model(ui, state, actions),

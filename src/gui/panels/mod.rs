@@ -1,5 +1,6 @@
 //! What stands around the tabs, and over them.
 
+mod accuracy;
 mod banners;
 mod chat_list;
 mod dialogs;
@@ -27,6 +28,7 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &m
         foot.show(ui, |ui| {
             model_picker::button(ui, state);
             method::show(ui, settings, state);
+            accuracy::show(ui, settings, state);
         });
         let margin = Margin { bottom: 0, top: 10, ..Margin::same(12) };
         side.inner_margin(margin).show(ui, |ui| chat_list::show(ui, state, actions));

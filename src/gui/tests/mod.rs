@@ -1,6 +1,7 @@
 //! The window with a real worker and a tiny model, driven by accessible label.
 
 mod conversation;
+mod heads;
 mod history;
 mod models;
 mod reading;

@@ -18,14 +18,17 @@ impl Window {
 
 #[test]
 fn a_first_load_that_fails_says_what_to_do_and_another_model_then_loads() {
-    let mut window = Window::open(Settings { lookup: false, ..Settings::default() });
+    let mut window = Window::open(Settings::default());
     assert!(
         window.shows("HF_HUB_OFFLINE is set. Unset it")
             && window.shows("724 MB · bundled exit heads")
     );
     assert!(window.shows("No model is loaded"));
     window.load(&format!("\"{}\"", fixture("tiny-qwen3").display()));
-    assert!(!window.shows("HF_HUB_OFFLINE") && window.shows("fits · no exit heads"));
+    assert!(!window.shows("HF_HUB_OFFLINE") && window.shows("fits · quick exit heads"));
+    window.app().settings.set_method(Method::HeadsOnly);
+    window.app().act(Action::Load(options(&fixture("tiny-qwen3"), None)));
+    window.finish();
     assert!(
         window.is_disabled("Exit heads only")
             && window.app().settings.method() == Some(Method::Fastest)
@@ -97,8 +100,10 @@ fn an_engine_that_panics_is_reported_and_restarted() {
 fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     let home = tempfile::tempdir().unwrap();
     let load = crate::engine::LoadOptions { heads: None, ..options(&fixture("tiny-qwen3"), None) };
-    let mut window =
-        Window::open_at(Settings { load, training_minutes: 100.0, ..settings() }, home.path());
+    let mut window = Window::open_at(
+        Settings { load, auto: true, training_minutes: 100.0, ..settings() },
+        home.path(),
+    );
     window.click("Model");
     assert!(window.shows("Training takes 100 min") && window.shows("likely to make replies about"));
     assert!(window.shows("It fits: ") && window.shows("6 layers and 0 exit heads"));
@@ -128,6 +133,9 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     window.click("No exit heads");
     let saved = Settings::from_json(Some(window.app().settings.to_json()));
     assert_eq!(ids(&mut Window::open_at(saved, home.path())).0, "none");
+    window.app().act(Action::Load(settings().load));
+    window.finish();
+    assert!(!window.shows("Plot: How often the new heads"));
 }
 
 #[test]

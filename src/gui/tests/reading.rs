@@ -161,9 +161,9 @@ fn one_control_picks_the_method_and_none_changes_the_reply() {
             (drafting.lookup, &text)
         );
     }
-    assert!(window.is_disabled("Auto"));
+    window.click("Auto");
+    assert_eq!(window.app().settings.method(), Some(Method::Fastest));
 
-    window.click("Fastest");
     window.harness.get_by_role_and_label(Role::Slider, "Accuracy").focus();
     window.finish();
     window.key(Modifiers::NONE, Key::ArrowRight);
@@ -176,21 +176,22 @@ fn a_reply_is_run_once_and_compare_then_measures_it() {
     window.send("Hello");
     assert!(window.chat().turns[0].full.is_none() && window.shows("Estimated "));
     window.click("Compare");
-    assert!(window.shows("identical") && window.shows("Early exit") && !window.shows("Estimated "));
+    assert!(window.shows("identical") && !window.shows("Estimated "));
+    window.harness.get_by_label("Early exit");
     assert!(window.chat().turns[0].rerun.is_none());
     window.click("Compare");
-    assert!(window.shows("identical") && !window.shows("Early exit"));
+    assert!(window.shows("identical") && window.harness.query_by_label("Early exit").is_none());
 
-    // Another model's reply is left as it is, and both sides run afresh beside it.
+    // Another model cannot stand in for the one that gave the reply.
     let tokens = window.reply(0).tokens().to_vec();
-    window.app().act(Action::Choose(fixture("tiny-qwen3").to_string_lossy().into()));
+    window.app().act(Action::Load(options(&fixture("tiny-qwen3"), None)));
     window.finish();
-    window.click("Compare");
-    assert!(window.chat().turns[0].rerun.is_some() && window.shows("identical"));
     window.click("Inspect");
-    assert!(window.shows("The full model's best guesses"));
-    window.click("Compare");
     assert!(window.shows("Load tiny-llama3 to read this reply again"));
+    window.click("Compare");
+    assert!(window.chat().turns[0].full.is_none());
+    window.click("Load tiny-llama3 and compare");
+    assert!(window.chat().turns[0].rerun.is_some() && window.shows("identical"));
     assert_eq!(window.reply(0).tokens(), tokens);
 }
 
@@ -206,6 +207,8 @@ fn a_loss_is_admitted_and_auto_is_not_advised_on_auto() {
                 Some(rate);
         }
         turn.measure();
+        let figures = turn.reply.as_mut().unwrap().answer.figures.as_mut().unwrap();
+        (figures.drafted, figures.noise, figures.estimated_speedup) = (5, None, None);
         window.click("Inspect");
         window.click("Figures");
         assert!(window.shows("0.50× the speed") && window.shows("Drafting was slower here"));

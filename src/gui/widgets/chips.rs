@@ -135,12 +135,14 @@ pub fn show(
         } else if look.pinned == Some(chip.index) {
             token::mark_pinned(ui, rect);
         }
-        paint(ui, rect, &chip.text, token.source, chip.standing, look);
+        let previewed =
+            reply.previewed_source(chip.index).filter(|_| chip.standing == Standing::Kept);
+        paint(ui, rect, &chip.text, previewed.unwrap_or(token.source), chip.standing, look);
         // Chips take no focus, or Tab would have to pass every one. The inspector has the keys.
         let response = ui.interact(rect, id.with(number), Sense::CLICK);
         chip.standing.announce(&response, chip.index, token);
-        let response =
-            response.on_hover_ui(|ui| token::tooltip(ui, token, chip.index, chip.standing));
+        let response = response
+            .on_hover_ui(|ui| token::tooltip(ui, token, chip.index, chip.standing, previewed));
         if response.clicked() && chip.index < tokens.end {
             clicked = Some(chip.index);
         }

@@ -70,6 +70,10 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
 /// The rest of a row, filled from its right edge.
 pub fn at_right<T>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> T) -> T {
     ui.with_layout(Layout::right_to_left(Align::Center), contents).inner
@@ -168,6 +172,7 @@ pub fn describe_progress(progress: &Progress) -> String {
         _ if total == 0 => return label.clone(),
         Unit::Bytes => format!("{} of {}", describe_size(done), describe_size(total)),
         Unit::Seconds => format!("{} min left", total.saturating_sub(done).div_ceil(60)),
+        Unit::Percent => format!("{done}%"),
         Unit::Steps => format!("{} of {}", grouped(done as usize), grouped(total as usize)),
     };
     format!("{label} · {amount}")

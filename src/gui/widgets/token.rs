@@ -118,13 +118,31 @@ pub fn reason(token: &Token, index: usize, standing: Standing) -> String {
         (_, Source::Full, None) => {
             "The full model chose this itself, because nothing was drafted for this place.".into()
         }
+        _ if token.depth > 0 => format!("{who} drafted this, and the full model agreed."),
         _ => format!("{who} drafted this, and the full model agreed, which saved it a step."),
     }
 }
 
-pub fn tooltip(ui: &mut Ui, token: &Token, index: usize, standing: Standing) {
+/// What a token's tint means while a preview is on show.
+pub fn in_preview(source: Source) -> String {
+    match source {
+        Source::Full => "In the preview, it would have gone through the full model.".into(),
+        head => format!("In the preview, it would have left at {}.", head.name().to_lowercase()),
+    }
+}
+
+pub fn tooltip(
+    ui: &mut Ui,
+    token: &Token,
+    index: usize,
+    standing: Standing,
+    previewed: Option<Source>,
+) {
     ui.spacing_mut().item_spacing.y = 4.0;
     ui.monospace(spell_out(&token.text));
+    if let Some(source) = previewed {
+        ui.label(in_preview(source));
+    }
     ui.label(reason(token, index, standing));
     if let Some(uncertainty) = token.uncertainty {
         hint(ui, format!("The head's uncertainty was {uncertainty:.2}."));

@@ -152,6 +152,7 @@ impl Loaded {
             can_think: engine.encoder().can_think(),
             heads: heads.clone(),
             heads_in_use: engine.heads().set().clone(),
+            lacks_quick_heads: engine.missing_quick_heads().is_some(),
             draft_model: engine.draft_model().clone(),
             heads_score_all_tokens: engine.heads().read_whole_vocabulary(),
             calibration: engine.heads().calibration().clone(),

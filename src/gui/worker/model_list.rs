@@ -26,6 +26,7 @@ pub struct Listing {
 fn describe(outlook: &Outlook) -> String {
     let heads = match outlook.heads {
         Some(HeadsSet::None) => "no exit heads",
+        Some(HeadsSet::Quick(_)) => "quick exit heads",
         Some(HeadsSet::Bundled) => "bundled exit heads",
         Some(_) => "your exit heads",
         None => "published exit heads",
@@ -37,7 +38,7 @@ fn describe(outlook: &Outlook) -> String {
 /// Before the download only the size of the weights is known, so nothing is said of a model that may fit.
 fn describe_download(entry: &Entry, ram: u64) -> String {
     let heads = match entry.heads {
-        KnownHeads::None => "no exit heads",
+        KnownHeads::None => "quick exit heads",
         KnownHeads::Bundled => "bundled exit heads",
         KnownHeads::Published { .. } => "published exit heads",
     };
@@ -106,7 +107,7 @@ fn a_model_is_listed_with_the_loaders_own_heads_and_plan() {
     hub.data_home = Some(home.path().into());
     let options = LoadOptions { heads: None, ..options(&path, None) };
     let details = |ram| describe(&options.outlook(&path, Room { ram, vram: None }, &hub).unwrap());
-    assert!(details(1 << 30).ends_with("fits · no exit heads"));
+    assert!(details(1 << 30).ends_with("fits · quick exit heads"));
 
     let folder = options.heads_store(engine("tiny-qwen3").identity(), &hub).unwrap().folder();
     crate::base::output::write_atomically(&folder.join(crate::hub::heads::COMPACT_FILE), b"")

@@ -8,6 +8,7 @@ use crate::base::watch::Watch;
 use crate::bench::compare::Side;
 use crate::bench::recording::Stopwatch;
 use crate::decode::StopReason;
+use crate::draft::calibration::Calibration;
 use crate::engine::Engine;
 use crate::engine::encoder::{Encoder, Framing};
 use crate::engine::queue::{RequestSender, Submission};
@@ -40,7 +41,7 @@ pub struct Question {
 pub trait Replier {
     fn encoder(&self) -> Encoder;
     fn author(&self) -> Author;
-    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>>;
+    fn calibration(&self) -> &Calibration;
     fn run(
         &mut self,
         run: &Run,
@@ -66,8 +67,8 @@ impl Replier for Engine {
         super::loading::author_of(self)
     }
 
-    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>> {
-        self.heads().calibration().nearest(accuracy).map(|level| level.thresholds.clone())
+    fn calibration(&self) -> &Calibration {
+        self.heads().calibration()
     }
 
     fn run(
@@ -89,8 +90,8 @@ impl Replier for ServedModel {
         self.info.author.clone()
     }
 
-    fn thresholds(&self, accuracy: f32) -> Option<Vec<Option<f32>>> {
-        self.info.calibration.nearest(accuracy).map(|level| level.thresholds.clone())
+    fn calibration(&self) -> &Calibration {
+        &self.info.calibration
     }
 
     fn run(
@@ -150,10 +151,12 @@ fn prepare(model: &dyn Replier, question: &Question, answer: &mut Answer) -> Res
     answer.setup.prompt_tokens = prompt.tokens.len();
     answer.setup.seed = (!sampler.is_greedy()).then_some(sampler.seed);
     answer.setup.drafts = drafting.is_some();
-    answer.setup.thresholds = match drafting.map(|drafting| drafting.accuracy) {
-        Some(Accuracy::Level(accuracy)) => model.thresholds(accuracy),
+    let level = match drafting.map(|drafting| drafting.accuracy) {
+        Some(Accuracy::Level(accuracy)) => model.calibration().nearest(accuracy),
         _ => None,
     };
+    answer.setup.accuracy = level.map(|level| level.accuracy);
+    answer.setup.thresholds = level.map(|level| level.thresholds.clone());
     let ids: Vec<u32> = answer.tokens.iter().map(|token| token.id).collect();
     let prompt = encoder.extend(prompt, "", &ids)?;
     let mut request = Request { sampler, ..question.request.clone() };

@@ -19,15 +19,16 @@ use crate::engine::request::{Drafting, Request};
 use crate::gui::chat::{Answer, Turn};
 use crate::hub::catalogue::DRAFT_MODEL;
 use crate::inspect::lens;
+use crate::inspect::preview::Preview;
 use crate::inspect::report::Machine;
-use crate::sample::SamplingOptions;
+use crate::sample::{Sampler, SamplingOptions};
 use crate::serve::http::{self, Server};
 use crate::serve::tune;
 use crate::serve::tune::controller::Goal;
 use crate::serve::tune::trial::Workload;
 use crate::text::prompts::{PromptsFile, built_in_prompts, read_prompts};
 use crate::train::recalibrate::recalibrate;
-use crate::train::{self, Data, forecast};
+use crate::train::{self, Data, forecast, quick};
 
 pub const SHORTLIST_TIME: Duration = Duration::from_secs(3 * 60);
 
@@ -41,6 +42,13 @@ pub enum Task {
         answer: Box<Answer>,
         wanted: Range<usize>,
     },
+    /// Reads all of such an answer for the slider.
+    Preview {
+        turns: Vec<Arc<Turn>>,
+        answer: Box<Answer>,
+        sampler: Sampler,
+    },
+    MakeQuickHeads,
     Benchmark(Benchmark),
     Describe,
     Train(Duration),
@@ -102,6 +110,16 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             reporter.send(Update::Lenses(wanted.start, lenses));
             Ok(())
         }
+        Task::Preview { turns, answer, sampler } => {
+            let engine = &mut slot.require(options, reporter)?.engine;
+            let prompt = reply::encode(&engine.encoder(), turns, answer)?;
+            let ids: Vec<u32> = answer.tokens.iter().map(|token| token.id).collect();
+            engine.encoder().check_reply(&prompt, &ids)?;
+            let preview = Preview::read(engine, &prompt.tokens, &ids, *sampler, &reporter.watch)?;
+            reporter.send(Update::Previewed(Box::new(preview)));
+            Ok(())
+        }
+        Task::MakeQuickHeads => make_quick_heads(slot, job),
         Task::Benchmark(asked) => benchmark(slot, asked, job),
         Task::Describe => describe(slot, job),
         &Task::Train(time) => train(slot, time, job),
@@ -133,6 +151,15 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
         #[cfg(test)]
         Task::Panic => panic!("a fault in the engine"),
     }
+}
+
+fn make_quick_heads(slot: &mut EngineSlot, Job { options, reporter, .. }: &Job) -> Result<()> {
+    let engine = &mut slot.require(options, reporter)?.engine;
+    if engine.missing_quick_heads().is_some() {
+        quick::make(engine, &reporter.watch)?;
+        slot.list_heads(reporter);
+    }
+    Ok(())
 }
 
 fn describe(slot: &mut EngineSlot, Job { options, reporter, .. }: &Job) -> Result<()> {
@@ -184,6 +211,9 @@ fn benchmark(slot: &mut EngineSlot, asked: &Benchmark, job: &Job) -> Result<()> 
         }
         None => built_in_prompts(),
     };
+    if request.drafting.is_some_and(|drafting| drafting.wants_heads()) {
+        make_quick_heads(slot, job)?;
+    }
     let engine = &mut slot.require(&job.options, &job.reporter)?.engine;
     let request =
         &Request { sampler: engine.encoder().sampler(*sampling, *framing), ..request.clone() };

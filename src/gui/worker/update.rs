@@ -15,6 +15,7 @@ use crate::engine::reply::{Event, Reply};
 use crate::engine::{DraftModelState, LoadOptions};
 use crate::gui::chat::{Answer, Author, Pane, Run};
 use crate::inspect::lens::TokenLens;
+use crate::inspect::preview::Preview;
 use crate::inspect::report::{Machine, ModelReport};
 use crate::serve::http::Traffic;
 use crate::serve::tune::Tuned;
@@ -30,6 +31,7 @@ pub enum Update {
     Reply(ReplyUpdate),
     /// From this token of the reply on.
     Lenses(usize, Vec<TokenLens>),
+    Previewed(Box<Preview>),
     Swept(Box<Sweep>),
     Saved(PathBuf),
     Notice(String),
@@ -71,11 +73,23 @@ pub struct ModelInfo {
     pub can_think: bool,
     pub heads: Vec<HeadsChoice>,
     pub heads_in_use: HeadsSet,
+    /// Those are the quick ones, and have yet to be made.
+    pub lacks_quick_heads: bool,
     pub draft_model: DraftModelState,
     pub heads_score_all_tokens: bool,
     pub calibration: Calibration,
     pub can_resume_training: bool,
     pub notes: Vec<String>,
+}
+
+impl ModelInfo {
+    pub fn can_use_heads(&self) -> bool {
+        self.lacks_quick_heads || !self.author.head_depths.is_empty()
+    }
+
+    pub fn can_use_levels(&self) -> bool {
+        self.lacks_quick_heads || !self.calibration.levels.is_empty()
+    }
 }
 
 pub struct Description {

@@ -2,32 +2,30 @@
 
 use egui::{ScrollArea, Ui};
 
-use crate::gui::chat::{Answer, Figures};
+use crate::engine::reply::per;
+use crate::gui::chat::{Answer, Figures, Verdict};
 use crate::gui::theme::{colours, semibold};
-use crate::gui::widgets::{counted, grouped, hint, paragraph, short_hint};
+use crate::gui::widgets::{counted, grouped, hint, paragraph, percent, short_hint};
 
 const ESTIMATED: &str = "The speedup is an estimate, from what this reply's rounds cost beside a plain \
     step of the full model. Compare measures it.";
 const MEASURED: &str = "The speedup was measured against the full model on the same prompt. One run is noisy, \
     and the Benchmark tab takes many.";
 
-fn describe_speedup(figures: &Figures) -> Option<String> {
-    let speedup = figures.speedup()?;
-    let verdict = if speedup < 1.05 { "the speed" } else { "faster" };
-    Some(match figures.measured_speedup {
-        Some(_) => format!("{speedup:.2}× {verdict}"),
-        None => format!("Estimated {speedup:.1}× {verdict}"),
-    })
-}
+/// With less than this share of its tokens drafted, a reply says why without being asked.
+const FEW_DRAFTS: f64 = 0.1;
 
-fn method_of(figures: &Figures) -> &'static str {
-    if figures.measured_speedup.is_some() { MEASURED } else { ESTIMATED }
+fn method_of(answer: &Answer) -> &'static str {
+    if answer.is_measured() { MEASURED } else { ESTIMATED }
 }
 
 pub fn strip(ui: &mut Ui, answer: &Answer) {
-    let Some(figures) = &answer.figures else { return };
-    if let Some(speedup) = describe_speedup(figures) {
-        ui.label(semibold(speedup).size(12.5)).on_hover_text(method_of(figures));
+    let Some(figures) = answer.figures.as_ref().filter(|_| !answer.tokens.is_empty()) else {
+        return;
+    };
+    if let Some(verdict) = Verdict::of(answer) {
+        let words = semibold(verdict.words(answer.is_measured())).size(12.5);
+        ui.label(words).on_hover_text(method_of(answer));
     }
     match figures.identical {
         Some(true) => {
@@ -46,15 +44,22 @@ pub fn strip(ui: &mut Ui, answer: &Answer) {
     short_hint(ui, format!("{rate}first token in {:.1} s", figures.first_token_seconds));
 }
 
+pub fn why_few_drafts(ui: &mut Ui, answer: &Answer) {
+    let has_few = |own: &&Figures| per(own.accepted, answer.tokens.len() as f64) < FEW_DRAFTS;
+    for pause in answer.figures.iter().filter(has_few).flat_map(|figures| &figures.pauses) {
+        hint(ui, pause);
+    }
+}
+
 pub fn page(ui: &mut Ui, answer: &Answer) {
     let Some(figures) = &answer.figures else {
         hint(ui, "A reply has figures once the model has ended it.");
         return;
     };
-    let speedup_name =
-        if figures.measured_speedup.is_some() { "Speedup" } else { "Estimated speedup" };
+    let speedup_name = if answer.is_measured() { "Speedup" } else { "Estimated speedup" };
+    let speedup = Verdict::of(answer).map(|verdict| verdict.figure(answer.is_measured()));
     let all = [
-        (speedup_name, figures.speedup().map_or("none".into(), |speedup| format!("{speedup:.2}×"))),
+        (speedup_name, speedup.unwrap_or("none".into())),
         ("Tokens", grouped(answer.tokens.len())),
         ("Tokens a step", format!("{:.2}", figures.tokens_per_round)),
         ("Drafts kept", format!("{} of {}", figures.accepted, figures.drafted)),
@@ -81,9 +86,37 @@ fn notes(answer: &Answer, figures: &Figures) -> Vec<String> {
     if !answer.setup.drafts {
         notes.push("Drafting was off, so this is the full model alone.".to_owned());
     }
-    if let Some(speedup) = figures.speedup().filter(|&speedup| speedup < 1.0) {
+    notes.extend(explain_accuracy(answer, figures));
+    if let Some(verdict) = Verdict::of(answer) {
+        notes.extend(explain_speed(verdict, answer, figures));
+        notes.push(method_of(answer).to_owned());
+    }
+    notes.extend(figures.pauses.iter().cloned());
+    notes.extend(answer.setup.seed.map(|seed| format!("The seed was {seed}.")));
+    notes
+}
+
+fn explain_accuracy(answer: &Answer, figures: &Figures) -> Option<String> {
+    let (level, drafts) = (answer.setup.accuracy?, answer.head_drafts());
+    let checked = Some(drafts.kept + drafts.rejected).filter(|&count| count > 0)?;
+    let rest = match figures.drafted > checked {
+        true => {
+            " “Drafts kept” also counts those of other drafters, and those that were dropped unchecked behind a wrong one."
+        }
+        false => "",
+    };
+    Some(format!(
+        "The exit heads were right in {} of the {checked} drafts that the full model checked. That is {}, and the level promises {}.{rest}",
+        drafts.kept,
+        percent(per(drafts.kept, checked as f64)),
+        percent(level.into()),
+    ))
+}
+
+fn explain_speed(verdict: Verdict, answer: &Answer, figures: &Figures) -> Option<String> {
+    if let Verdict::Slower(speedup) = verdict {
         let is_on_auto = answer.setup.thresholds.is_none();
-        notes.push(format!(
+        return Some(format!(
             "Drafting was slower here. With {} and {}, a round took as long as {:.2} plain steps, and gave {:.2} tokens.{}",
             counted(figures.probes, "probe"),
             counted(figures.drafted.saturating_sub(figures.accepted), "wasted draft"),
@@ -92,8 +125,13 @@ fn notes(answer: &Answer, figures: &Figures) -> Vec<String> {
             if is_on_auto { "" } else { " Auto drafts only where it pays." }
         ));
     }
-    notes.extend(figures.speedup().map(|_| method_of(figures).to_owned()));
-    notes.extend(figures.pauses.iter().cloned());
-    notes.extend(answer.setup.seed.map(|seed| format!("The seed was {seed}.")));
-    notes
+    let why = match verdict {
+        Verdict::NoDrafts => "Nothing was drafted, so the difference is noise.",
+        Verdict::WithinNoise => "The machine's own speed moved by as much, so that is noise.",
+        Verdict::AtMost(_) => {
+            "Drafts cannot give more than the tokens a step, so the rest is noise."
+        }
+        Verdict::Faster(_) | Verdict::Slower(_) => return None,
+    };
+    Some(format!("The ratio of the two runs' rates was {:.2}. {why}", figures.measured_speedup?))
 }

@@ -52,6 +52,9 @@ pub fn show(ui: &mut Ui, state: &mut State, actions: &mut Vec<Action>) {
     let (lens, wanted) = (conversation.inspection.lenses.get(&index), index..index + 1);
     let Some(reply) = conversation.inspected() else { return };
     ScrollArea::vertical().id_salt("inspector").auto_shrink(false).show(ui, |ui| {
+        if let Some(source) = reply.previewed_source(index) {
+            ui.label(token::in_preview(source));
+        }
         ui.label(token::reason(&token, index, Standing::Kept));
         for (head, &depth) in reply.answer.author.head_depths.iter().enumerate() {
             hint(

@@ -16,13 +16,19 @@ use crate::gui::widgets::{at_left, at_right, chips, segments};
 /// Clicking an entry highlights its tokens.
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State) {
     let (mut counts, mut depths) = (HashMap::new(), &[][..]);
-    for reply in state.chats.open.turns.iter().filter_map(TurnView::main) {
-        reply
-            .counts
-            .iter()
-            .for_each(|(&source, count)| *counts.entry(source).or_insert(0) += count);
-        if reply.answer.author.head_depths.len() >= depths.len() {
-            depths = &reply.answer.author.head_depths;
+    let previewed = state.chats.open.last_reply().and_then(|reply| reply.previewed.as_ref());
+    if let Some((exits, model)) = previewed.zip(state.model.as_ref()) {
+        exits.sources.iter().for_each(|&source| *counts.entry(source).or_insert(0) += 1);
+        depths = &model.author.head_depths;
+    } else {
+        for reply in state.chats.open.turns.iter().filter_map(TurnView::main) {
+            reply
+                .counts
+                .iter()
+                .for_each(|(&source, count)| *counts.entry(source).or_insert(0) += count);
+            if reply.answer.author.head_depths.len() >= depths.len() {
+                depths = &reply.answer.author.head_depths;
+            }
         }
     }
     let total: usize = counts.values().sum();

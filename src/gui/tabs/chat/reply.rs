@@ -79,7 +79,7 @@ fn heading(ui: &mut Ui, sides: &[&ReplyView], side: usize) {
             }
         } else {
             ui.label(semibold(["Early exit", "Full model"][side]));
-            let rate = answer.figures.as_ref().and_then(|figures| figures.tokens_per_second);
+            let rate = answer.tokens_per_second();
             let seconds = answer.seconds.last().copied().unwrap_or(0.0);
             let rate = rate.map_or(String::new(), |rate| format!(" · {rate:.1} tokens/s"));
             short_hint(
@@ -177,12 +177,14 @@ fn strip(ui: &mut Ui, index: usize, state: &mut State, actions: &mut Vec<Action>
     }
     ui.add_space(2.0);
     let is_one_row = ui.available_width() >= ONE_ROW_WIDTH;
-    let figures = |ui: &mut Ui, state: &State| {
+    let figures = |ui: &mut Ui, state: &mut State| {
         ui.spacing_mut().item_spacing.x = 8.0;
-        state.chats.open.turns[index]
-            .main()
-            .into_iter()
-            .for_each(|reply| figures::strip(ui, &reply.answer));
+        let Some(reply) = state.chats.open.turns[index].main() else { return };
+        if reply.previewed.is_none() {
+            return figures::strip(ui, &reply.answer);
+        }
+        ui.label(semibold("These colours are a preview").size(12.5));
+        state.is_previewing &= !quiet_button(ui, false, "Show it as it ran").clicked();
     };
     if !is_one_row {
         ui.horizontal(|ui| figures(ui, state));
@@ -200,6 +202,9 @@ fn strip(ui: &mut Ui, index: usize, state: &mut State, actions: &mut Vec<Action>
             }
         });
     });
+    if let Some(reply) = state.chats.open.turns[index].main() {
+        figures::why_few_drafts(ui, &reply.answer);
+    }
 }
 
 /// From right to left.

@@ -1,6 +1,6 @@
 //! The line under a turn that says what it waits for, how far it is, or why it has no whole reply.
 
-use egui::{Label, RichText, Ui};
+use egui::{Button, Label, RichText, Ui};
 
 use super::reply::{ask, continue_obstacle};
 use crate::base::error::Error;
@@ -10,8 +10,8 @@ use crate::engine::LoadOptions;
 use crate::gui::actions::{Action, ChatAction};
 use crate::gui::chat::{Errand, Purpose};
 use crate::gui::settings::Settings;
-use crate::gui::state::{Activity, State, Tab};
-use crate::gui::theme::colours;
+use crate::gui::state::{Activity, Dialog, State, Tab};
+use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::{
     card, counted, describe_progress, grouped, hint, meter, sentence, share_done,
 };
@@ -37,6 +37,8 @@ pub fn show(
             return full_context(ui, errand, state, actions);
         }
         card(ui, |ui| failure(ui, *errand, error, state, actions));
+    } else if let Some(errand) = conversation.needs_its_model.filter(is_here) {
+        card(ui, |ui| offer_model(ui, errand, settings, state, actions));
     } else if let Some(place) = &conversation.recorded {
         hint(
             ui,
@@ -66,10 +68,16 @@ fn running(ui: &mut Ui, index: usize, state: &State) {
             meter(ui, 120.0, share_done(Some(progress)), "Progress");
             hint(ui, describe_progress(progress))
         }
-        (None, Some(0)) => {
-            hint(ui, format!("Writing · {}", counted(sides[0].tokens().len(), "token")))
+        (None, Some(side)) => {
+            let reply = sides[side];
+            if let Some(verdict) = reply.verdict_so_far() {
+                ui.label(semibold(verdict.words(false)).size(12.5));
+            }
+            let doing = ["Writing", "Timing the full model alone"][side];
+            let rate = reply.answer.tokens_per_second();
+            let rate = rate.map_or(String::new(), |rate| format!(" · {rate:.1} tokens/s"));
+            hint(ui, format!("{doing} · {}{rate}", counted(reply.tokens().len(), "token")))
         }
-        (None, Some(_)) => hint(ui, "Timing the full model alone"),
         (None, None) => hint(ui, "Starting"),
     };
 }
@@ -86,6 +94,35 @@ fn failure(ui: &mut Ui, errand: Errand, error: &Error, state: &State, actions: &
             actions.push(Action::Chat(ChatAction::Ask(errand)));
         }
     });
+}
+
+/// Only the model that gave a reply can be compared with it.
+fn offer_model(
+    ui: &mut Ui,
+    errand: Errand,
+    settings: &Settings,
+    state: &mut State,
+    actions: &mut Vec<Action>,
+) {
+    let Some(answer) = state.chats.open.turns[errand.turn].answer() else { return };
+    let name = answer.author.model.clone();
+    ui.label(format!("This reply came from {name}, and only that model can be compared with it."));
+    let is_it = |model: &&String| {
+        let options = LoadOptions { model: (*model).clone(), ..LoadOptions::default() };
+        options.location().is_ok_and(|location| location.name() == name)
+    };
+    let listed = state.listings.iter().map(|listing| &listing.model);
+    let button = Button::new(format!("Load {name} and compare"));
+    if ui.add_enabled(state.can_change_model(), button).clicked() {
+        // A chat keeps the name of a file, and not its path.
+        match settings.recent_models.iter().chain(listed).find(is_it) {
+            Some(model) => {
+                actions.push(Action::Choose(model.clone()));
+                actions.push(Action::Chat(ChatAction::Ask(errand)));
+            }
+            None => state.open_dialog(Dialog::Models { typed: name, folder: Vec::new() }),
+        }
+    }
 }
 
 /// Offers only what is possible: turns to drop, and room to raise the context.

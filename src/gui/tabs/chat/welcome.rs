@@ -9,9 +9,10 @@ use crate::gui::state::{Field, State};
 use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::token::{Look, Standing};
 use crate::gui::widgets::{Icon, card, chips, column, quiet_button};
+use crate::gui::worker::ModelInfo;
 
 const WIDTH: f32 = 580.0;
-const HEIGHT: f32 = 390.0;
+const HEIGHT: f32 = 480.0;
 const EXPLANATION: &str = "Cheap drafters guess the next few tokens, and the full model verifies them all in \
     one step. Right guesses are kept and tinted, so you get exactly the full model's reply, in fewer steps.";
 const SUGGESTIONS: [(&str, &str); 3] = [
@@ -36,7 +37,12 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &m
             ui.label(semibold("The full model's reply, sooner").size(26.0));
             ui.label(RichText::new(EXPLANATION).size(15.0).line_height(Some(23.0)).weak());
             ui.add_space(8.0);
-            card(ui, picture);
+            let drafters = drafters(state.model.as_ref());
+            card(ui, |ui| {
+                picture(ui, &drafters);
+                ui.separator();
+                drafters.iter().for_each(|&source| key(ui, source));
+            });
             ui.add_space(4.0);
             ui.horizontal_wrapped(|ui| {
                 for (name, prompt) in SUGGESTIONS {
@@ -53,7 +59,32 @@ pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &m
     });
 }
 
-fn picture(ui: &mut Ui) {
+/// Those whose colours this model's replies will have. The default model has heads.
+fn drafters(model: Option<&ModelInfo>) -> Vec<Source> {
+    let has_draft_model = model.is_some_and(|model| model.draft_model.name().is_some());
+    let mut drafters = Vec::from_iter(has_draft_model.then_some(Source::DraftModel));
+    drafters.extend(model.is_none_or(ModelInfo::can_use_heads).then_some(Source::Head(0)));
+    drafters.push(Source::Lookup);
+    drafters
+}
+
+fn key(ui: &mut Ui, source: Source) {
+    let text = match source {
+        Source::Head(_) => {
+            "An exit head is a small network that guesses from the model's early layers."
+        }
+        Source::DraftModel => "The draft model is a much smaller model that writes ahead.",
+        _ => "Lookup continues a phrase that the chat already holds.",
+    };
+    ui.spacing_mut().interact_size.y = 18.0;
+    ui.horizontal(|ui| {
+        let swatch = ui.allocate_space(vec2(22.0, 16.0)).1;
+        chips::paint(ui, swatch, "", source, Standing::Kept, Look::default());
+        ui.label(RichText::new(text).size(13.0).weak());
+    });
+}
+
+fn picture(ui: &mut Ui, drafters: &[Source]) {
     let (area, response) =
         ui.allocate_exact_size(vec2(ui.available_width(), 132.0), Sense::hover());
     let label =
@@ -74,12 +105,13 @@ fn picture(ui: &mut Ui) {
         write(area.left() + 4.0, &format!("{}  {name}", step + 1), 14.0, colours.text);
         let mut left = area.left() + 92.0;
         for (place, word) in WORDS.into_iter().enumerate() {
+            let drafter = drafters[place.saturating_sub(2) % drafters.len()];
             let (word, source, standing) = match (step, place) {
                 (_, 0 | 1) => (word, Source::Full, Standing::Kept),
-                (0, _) => (word, Source::DraftModel, Standing::Pending),
-                (1, 4) => (word, Source::DraftModel, Standing::Rejected),
+                (0, _) => (word, drafter, Standing::Pending),
+                (1, 4) => (word, drafter, Standing::Rejected),
                 (_, 4) => ("the", Source::Full, Standing::Kept),
-                _ => (word, Source::DraftModel, Standing::Kept),
+                _ => (word, drafter, Standing::Kept),
             };
             let chip = Rect::from_min_size(pos2(left, middle - 13.0), vec2(44.0, 26.0));
             chips::paint(ui, chip, word, source, standing, Look::default());

@@ -22,7 +22,7 @@ pub fn choices(ui: &mut Ui, model: &ModelInfo, state: &State, actions: &mut Vec<
     title(ui, "Exit heads in use");
     hint(
         ui,
-        "An exit head is a small network that guesses the next token from an early layer. Switching deletes nothing.",
+        "An exit head is a small network that guesses the next token from an early layer. Quick heads are made in minutes, and do not make replies faster. Switching deletes nothing.",
     );
     ui.spacing_mut().item_spacing.y = 0.0;
     for HeadsChoice { label, set } in &model.heads {

@@ -130,7 +130,9 @@ impl<'a> Writer<'a> {
             if response.clicked() && index < self.reply.tokens().len() {
                 self.clicked = Some(index);
             }
-            response.on_hover_ui_at_pointer(|ui| token::tooltip(ui, token, index, standing));
+            let previewed = self.reply.previewed_source(index);
+            response
+                .on_hover_ui_at_pointer(|ui| token::tooltip(ui, token, index, standing, previewed));
         }
     }
 
@@ -188,15 +190,17 @@ impl<'a> Writer<'a> {
     }
 
     fn paint(&self, ui: &Ui, pieces: &[Piece], response: &Response) {
+        let source =
+            |piece: &Piece| self.reply.previewed_source(piece.index).unwrap_or(piece.token.source);
         // Neighbours from one source share a tint, which reads more easily than a box for each token.
         let is_one_tint = |left: &Piece, right: &Piece| {
-            left.token.source == right.token.source
+            source(left) == source(right)
                 && left.standing == right.standing
                 && left.rect.top() == right.rect.top()
         };
         for run in pieces.chunk_by(is_one_tint) {
             let (first, rect) = (&run[0], run[0].rect | run[run.len() - 1].rect);
-            match self.look.tint(ui, first.token.source) {
+            match self.look.tint(ui, source(first)) {
                 Some(tint) if first.standing == Standing::Kept => {
                     // Tinted indentation would hide the shape of code, so only a highlight shows it.
                     let inked = run.iter().fold(Rect::NOTHING, |all, piece| all | piece.inked);
