@@ -132,12 +132,41 @@ fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
         for isa in Isa::available() {
             let processor = Processor { isa, ..Processor::new(2).unwrap() };
             let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
-            let (mut together, mut alone) = (vec![0.0; count * outputs], vec![0.0; outputs]);
+            let (mut together, mut apart) =
+                (vec![0.0; count * outputs], vec![0.0; count * outputs]);
             matrix.apply_alone(&processor, &rows, Write::Replace, &mut together);
             assert_close(&together, &naive, 5e-4 * math::max(&naive));
-            for (row, wanted) in rows.chunks(512).zip(together.chunks(outputs)) {
-                matrix.apply_alone(&processor, row, Write::Replace, &mut alone);
-                assert_eq!(alone, wanted, "{encoding:?} on {isa:?}");
+            // Each count up to eleven is split into turns in a way of its own.
+            for size in 1..12 {
+                for (rows, wanted) in rows.chunks(size * 512).zip(together.chunks(size * outputs)) {
+                    matrix.apply_alone(&processor, rows, Write::Replace, &mut apart);
+                    assert_eq!(&apart[..wanted.len()], wanted, "{encoding:?} on {isa:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_largest_codes_and_inputs_do_not_overflow() {
+    for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
+        for (byte, input) in [0x00, 0x7f, 0x80, 0xff].into_iter().zip([1.0, -1.0, -1.0, 1.0]) {
+            let mut bytes = vec![byte; encoding.bytes(256)];
+            for block in bytes.chunks_exact_mut(encoding.bytes(encoding.block_size())) {
+                let start =
+                    super::blocks::header(encoding, block).as_ptr().addr() - block.as_ptr().addr();
+                block[start..].iter_mut().take(4).for_each(|byte| *byte = 0x30);
+                // A Q6_K block ends in its factors, which must not be zero.
+                if encoding == Encoding::Q6K {
+                    block[192..208].fill(0x80);
+                }
+            }
+            let wanted = input * encoding.decode(&bytes).unwrap().iter().sum::<f32>();
+            for isa in Isa::available() {
+                let processor = Processor { isa, ..Processor::new(1).unwrap() };
+                let (matrix, mut found) = (packed(encoding, &bytes, [1, 256], &processor), [0.0]);
+                matrix.apply_alone(&processor, &[input; 256], Write::Replace, &mut found);
+                assert_close(&found, &[wanted], 1e-4 * wanted.abs().max(1.0));
             }
         }
     }

@@ -96,6 +96,11 @@ impl Tiling {
         matches!(self.codes, Codes::FromMinimum)
     }
 
+    /// Whether a code stands for any byte, with its sign.
+    pub const fn has_wide_codes(self) -> bool {
+        self.bits == 8 || matches!(self.codes, Codes::Indexed)
+    }
+
     pub const fn header_bytes(self) -> usize {
         if self.has_minimums() { 4 * LANES } else { 2 * LANES }
     }

@@ -34,7 +34,7 @@ pub unsafe fn panel_pair<const TYPE: usize>(
 ) {
     let tiling = const { TILINGS[TYPE] };
     let parts = const { TILINGS[TYPE].parts() };
-    let has_offsets = tiling.bits < 8 && !matches!(tiling.codes, Codes::Indexed);
+    let has_offsets = !tiling.has_wide_codes();
     for (index, column) in rows.tiles.chunks_exact(rows.count).enumerate() {
         for side in 0..2 {
             let header = panels[side].as_ptr().add(index / tiling.tiles() * tiling.block_bytes());
@@ -70,7 +70,7 @@ pub unsafe fn panel_pair<const TYPE: usize>(
                                 continue;
                             }
                             if has_offsets {
-                                let sum = inputs.sums[if parts == 2 { sixteen } else { 2 }];
+                                let sum = inputs.sums[sixteen % parts];
                                 total = vfmaq_n_f32(total, offsets[sixteen][vector], sum);
                             }
                             let scale = vmulq_n_f32(scales[sixteen][vector], inputs.scale);

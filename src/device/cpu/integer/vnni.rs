@@ -42,7 +42,7 @@ pub unsafe fn panel_pair<const TYPE: usize>(
                         dots[side] = _mm512_dpbusd_epi32(dots[side], tiles[side].codes[step], four);
                     }
                 }
-                let sum = _mm512_set1_ps(inputs.sums[if parts == 2 { part } else { 2 }]);
+                let sum = _mm512_set1_ps(inputs.sums[part]);
                 for side in 0..2 {
                     let scale =
                         _mm512_mul_ps(tiles[side].scales[part], _mm512_set1_ps(inputs.scale));
