@@ -15,6 +15,12 @@ pub enum Error {
     /// A file was read, but does not hold what it should.
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
+    /// A later version of dssd wrote it, so it must be left as it is.
+    #[error(
+        "{}: this {what} has version {version}, and this dssd reads up to {newest}. Update dssd.",
+        path.display()
+    )]
+    Newer { path: PathBuf, what: &'static str, version: u64, newest: u64 },
     /// Something was asked for that cannot be done.
     #[error("{0}")]
     Request(String),

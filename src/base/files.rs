@@ -72,16 +72,17 @@ pub fn refuse_placeholder(path: &Path, start: &[u8]) -> Result<()> {
 }
 
 /// Reads one of dssd's own JSON formats, which all carry a `version`. `what` names it for people.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, newest: u64) -> Result<T> {
+pub fn read_versioned<T: DeserializeOwned>(
+    path: &Path,
+    what: &'static str,
+    newest: u64,
+) -> Result<T> {
     let damaged =
         |error| Error::file(path, format!("this is not a whole {what} ({error}). Make it again."));
     let json: serde_json::Value =
         serde_json::from_str(&read_text(path, SETTINGS_LIMIT)?).map_err(damaged)?;
     if let Some(version) = json["version"].as_u64().filter(|&version| version > newest) {
-        let problem = format!(
-            "this {what} has version {version}, and this dssd reads up to {newest}. Update dssd."
-        );
-        return Err(Error::file(path, problem));
+        return Err(Error::Newer { path: path.to_owned(), what, version, newest });
     }
     serde_json::from_value(json).map_err(damaged)
 }

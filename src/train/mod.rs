@@ -119,6 +119,9 @@ fn depths_at(shares: &[f32], config: &Config) -> Vec<usize> {
 
 pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     folder::check_for_training(&job.out, &engine.identity().fingerprint, job.store.as_ref())?;
+    // Without the present default, the new heads could not be judged against it.
+    let present_default = || job.store.as_ref().map(HeadsStore::in_use).transpose();
+    present_default()?;
     let (config, work) = (engine.model().config(), job.out.join(WORK_FOLDER));
     let exit_depths =
         data::recorded_depths(&work, config).unwrap_or_else(|| depths_at(&EXIT_SHARES, config));
@@ -146,7 +149,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let data = DataCard { source: job.data.description.clone(), training_tokens, held_out_tokens };
     let Finished { card, bytes, mut heads } = finish(engine, &tensors, heads, data, &store, watch)?;
     let path = job.out.join(compact::file::FILE);
-    let default = job.store.as_ref().and_then(|store| store.in_use().ok()).unwrap_or_default();
+    let default = present_default()?.unwrap_or_default();
     let comparison = Comparison::make(engine, &mut heads, &default, &store, &work, watch)?;
     write_atomically(&path, &bytes)?;
     drop(store);
@@ -200,11 +203,11 @@ fn finish(
 
 impl Trained {
     fn keep_in(&mut self, store: &HeadsStore, bytes: &[u8]) -> Result<()> {
-        store.save(bytes)?;
-        if self.comparison.as_ref().is_none_or(Comparison::is_won) {
-            store.choose(&self.id)?;
-            self.is_default = true;
+        if !self.comparison.as_ref().is_none_or(Comparison::is_won) {
+            return store.save(bytes);
         }
+        store.adopt(bytes)?;
+        self.is_default = true;
         Ok(())
     }
 

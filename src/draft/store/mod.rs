@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! heads/MODEL/choice.json         the id of the set that was chosen
-//! heads/MODEL/saved/ID/           each trained set
-//! heads/MODEL/heads.safetensors   a trained set that is the default until one is chosen
+//! heads/MODEL/heads.safetensors   the first trained set, which is the default until one is chosen
+//! heads/MODEL/saved/ID/           each later trained set
 //! heads/MODEL/quick/PRECISION/    the quick set of each precision
 //! shortlisted/MODEL/              the calibrated set
 //! ```
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::identity::Identity;
 pub use self::loader::Loader;
 pub use self::set::{HeadsSet, id_of, published_bytes};
-use crate::base::error::{IoContext, Result, refuse};
+use crate::base::error::{Error, IoContext, Result, refuse};
 use crate::base::files::read_versioned;
 use crate::base::output::{write_atomically, write_json};
 use crate::draft::compact::file::CompactFile;
@@ -37,8 +37,7 @@ const CALIBRATED_ROOT: &str = "shortlisted";
 const SAVED_FOLDER: &str = "saved";
 const QUICK_FOLDER: &str = "quick";
 const CHOICE_FILE: &str = "choice.json";
-/// Version 2 can name a trained set.
-const CHOICE_VERSION: u64 = 2;
+const CHOICE_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct ChoiceFile {
@@ -177,13 +176,30 @@ impl HeadsStore {
 
     /// Keeps a file of compact heads, without choosing it.
     pub fn save(&self, bytes: &[u8]) -> Result<()> {
-        let path = self.folder().join(SAVED_FOLDER).join(id_of(bytes)).join(COMPACT_FILE);
-        if path.exists() { Ok(()) } else { write_atomically(&path, bytes) }
+        let id = id_of(bytes);
+        if trained_sets(&self.folder()).iter().any(|set| set.id() == id) {
+            return Ok(());
+        }
+        write_atomically(&self.folder().join(SAVED_FOLDER).join(id).join(COMPACT_FILE), bytes)
+    }
+
+    /// Keeps a file of compact heads, and makes it the default.
+    pub fn adopt(&self, bytes: &[u8]) -> Result<()> {
+        let folder = self.folder();
+        if trained_sets(&folder).is_empty() && read_choice(&folder)?.is_none() {
+            return write_atomically(&folder.join(COMPACT_FILE), bytes);
+        }
+        self.save(bytes)?;
+        self.choose(&id_of(bytes)).map(drop)
     }
 
     /// Makes a set the default. No set is lost by that.
     pub fn choose(&self, id: &str) -> Result<HeadsSet> {
         let set = self.find(id)?;
+        // A damaged choice may be replaced, but not one that a later dssd can still read.
+        if let Err(newer @ Error::Newer { .. }) = read_choice(&self.folder()) {
+            return Err(newer);
+        }
         if let HeadsSet::Trained { folder, .. } = &set {
             let path = folder.join(COMPACT_FILE);
             let bytes = std::fs::read(&path).reading(&path)?;

@@ -40,7 +40,8 @@ fn a_released_default_survives_every_switch_and_only_removing_deletes() {
         let [old, new] = [&old_bytes, &new_bytes].map(|bytes| id_of(bytes));
         write_atomically(&store.folder().join(COMPACT_FILE), &old_bytes).unwrap();
         if has_copy {
-            store.save(&old_bytes).unwrap();
+            let copy = store.folder().join("saved").join(&old).join(COMPACT_FILE);
+            write_atomically(&copy, &old_bytes).unwrap();
         }
         store.save(&new_bytes).unwrap();
         assert_eq!(in_use(&store), old);
@@ -61,17 +62,13 @@ fn a_released_default_survives_every_switch_and_only_removing_deletes() {
 }
 
 #[test]
-fn a_choice_of_each_version_opens_and_a_damaged_one_can_be_replaced() {
+fn a_stored_choice_opens_a_damaged_one_can_be_replaced_and_a_newer_one_cannot() {
     let home = tempfile::tempdir().unwrap();
     let store = store(home.path());
     let path = store.folder().join(CHOICE_FILE);
     write_atomically(&store.folder().join(COMPACT_FILE), &heads_named("loose")).unwrap();
-    let sample = std::fs::read(fixture("heads-v1").join(COMPACT_FILE)).unwrap();
-    store.save(&sample).unwrap();
-    for (file, id) in [("choice-v1.json", "none".into()), ("choice-v2.json", id_of(&sample))] {
-        std::fs::copy(fixture(file), &path).unwrap();
-        assert_eq!(in_use(&store), id);
-    }
+    std::fs::copy(fixture("choice-v1.json"), &path).unwrap();
+    assert_eq!(in_use(&store), "none");
     let stores = HeadsStore::all(home.path()).unwrap();
     let names: Vec<&str> = stores.iter().map(|store| store.identity.name.as_str()).collect();
     assert_eq!(
@@ -83,6 +80,10 @@ fn a_choice_of_each_version_opens_and_a_damaged_one_can_be_replaced() {
     assert_refused(store.in_use(), &["choice of heads"]);
     store.choose("none").unwrap();
     assert_eq!(in_use(&store), "none");
+
+    std::fs::write(&path, r#"{"version": 2}"#).unwrap();
+    assert_refused(store.adopt(&heads_named("later")), &["Update dssd"]);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), r#"{"version": 2}"#);
 }
 
 #[test]
