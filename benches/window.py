@@ -99,8 +99,7 @@ def last_figure(folder: Path, name: str) -> float | None:
 def compare_one(args: argparse.Namespace, tokens: int, prompt: str) -> dict:
     with desktop() as folder:
         (folder / "dssd").mkdir()
-        settings = json.dumps({"max_tokens": tokens, "prompt": prompt})
-        (folder / "dssd/app.ron").write_text(json.dumps({"settings": settings}))
+        (folder / "dssd/settings.json").write_text(json.dumps({"max_tokens": tokens, "prompt": prompt}))
         with running([args.dssd, "--model", args.model]):
             focus = ["xdotool", "search", "--sync", "--onlyvisible", "--name", "dssd", "windowfocus", "--sync"]
             for key, figure in [("ctrl+Return", "estimated_speedup"), ("ctrl+k", "measured_speedup")]:

@@ -8,6 +8,7 @@ mod frame_time;
 mod keys;
 mod panels;
 mod settings;
+mod settings_file;
 mod state;
 mod tabs;
 #[cfg(test)]
@@ -46,6 +47,9 @@ const REPLAY_FRAME: Duration = Duration::from_millis(30);
 
 struct App {
     settings: Settings,
+    /// As they were last sent to be saved.
+    saved_settings: Option<Settings>,
+    settings_saved_at: Instant,
     state: State,
     worker: Worker,
     store: Store,
@@ -64,14 +68,20 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path
         .with_icon(icon.unwrap_or_default())
         .with_inner_size([1200.0, 800.0])
         .with_min_inner_size([1000.0, 700.0]);
-    let options = eframe::NativeOptions { viewport, ..Default::default() };
+    let hub = Hub::from_env();
+    let home = hub.data_home.as_deref();
+    let eframe_file = eframe::storage_dir("dssd").map(|folder| folder.join("app.ron"));
+    let opened =
+        home.map(|home| settings_file::open(home, eframe_file.as_deref())).unwrap_or_default();
+    let persistence_path = home.map(|home| home.join(settings_file::WINDOW_FILE));
+    let options = eframe::NativeOptions { viewport, persistence_path, ..Default::default() };
     let create = |creation: &eframe::CreationContext| -> Result<Box<dyn eframe::App>, _> {
-        let saved = creation.storage.and_then(|saved| saved.get_string(settings::KEY));
-        let mut app = App::new(&creation.egui_ctx, Settings::from_json(saved), Hub::from_env());
+        let mut app = App::new(&creation.egui_ctx, opened.settings, hub);
         if creation.gl.as_deref().is_some_and(draws_in_software) {
             app.busy_frame = REPAINT_IN_SOFTWARE;
         }
         app.act(Action::Load(flags(app.settings.load.clone())));
+        app.state.settings_problem = opened.problem;
         if let Some(recording) = recording {
             app.show_chat(Conversation::of_recording(recording));
         }
@@ -127,6 +137,8 @@ impl App {
         state.benchmark.saved = hub.data_home.as_deref().map(saved_runs).unwrap_or_default();
         Self {
             settings,
+            saved_settings: None,
+            settings_saved_at: Instant::now(),
             state,
             store: Store::spawn(hub.data_home.as_deref(), context.clone()),
             worker: Worker::spawn(hub, context.clone()),
@@ -152,6 +164,7 @@ impl App {
             None => {}
         }
         self.save_chats(false);
+        self.save_settings(false);
         self.start_waiting_reply();
         self.start_work_on_heads();
         self.update_chat_list();
@@ -189,10 +202,11 @@ impl App {
         let chats = &self.state.chats;
         let has_served_reply =
             chats.open.running.is_some() || chats.others.iter().any(Conversation::is_busy);
+        let until_saving = self.time_until_settings_are_saved();
         match self.state.activity {
             _ if chats.open.turns.iter().any(|turn| turn.replay.is_some()) => Some(REPLAY_FRAME),
-            Activity::Idle => None,
-            Activity::Serving if self.state.serve.is_quiet() && !has_served_reply => None,
+            Activity::Idle => until_saving,
+            Activity::Serving if self.state.serve.is_quiet() && !has_served_reply => until_saving,
             Activity::Benchmarking
             | Activity::Training
             | Activity::MakingHeads
@@ -216,10 +230,6 @@ impl eframe::App for App {
         self.repaint_delay().into_iter().for_each(|delay| ui.ctx().request_repaint_after(delay));
     }
 
-    fn save(&mut self, storage: &mut dyn eframe::Storage) {
-        storage.set_string(settings::KEY, self.settings.to_json());
-    }
-
     fn auto_save_interval(&self) -> Duration {
         Duration::from_secs(5)
     }
@@ -229,5 +239,6 @@ impl eframe::App for App {
 impl Drop for App {
     fn drop(&mut self) {
         self.save_chats(true);
+        self.save_settings(true);
     }
 }

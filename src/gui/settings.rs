@@ -1,4 +1,4 @@
-//! What the user has chosen. It is saved as JSON between runs.
+//! What the user has chosen. The field names are the stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +16,8 @@ use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
 
-pub const KEY: &str = "settings";
 /// Version 2 lets `max_tokens` be null.
-const VERSION: u32 = 2;
+pub const VERSION: u32 = 2;
 const RECENT_MODELS: usize = 6;
 
 /// A field that a saved copy lacks takes its default, so adding one needs no migration.
@@ -117,15 +116,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn from_json(json: Option<String>) -> Self {
-        let saved = json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-        Self { version: VERSION, ..saved }
-    }
-
-    pub fn to_json(&self) -> String {
-        serde_json::json!(self).to_string()
-    }
-
     /// Absent for any other combination.
     pub fn method(&self) -> Option<Method> {
         // On Auto there are no thresholds to follow.

@@ -100,6 +100,8 @@ pub struct State {
     pub activity: Activity,
     pub progress: Option<Progress>,
     pub error: Option<Error>,
+    /// It has a banner of its own, which outlasts the jobs that clear `error`.
+    pub settings_problem: Option<Error>,
     pub notice: Option<Notice>,
 
     pub listings: Vec<Listing>,

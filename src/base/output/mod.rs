@@ -15,6 +15,15 @@ const PARTIAL_PREFIX: &str = "dssd-";
 const PARTIAL_SUFFIX: &str = ".partial";
 const RANDOM_CHARACTERS: usize = 6;
 
+/// Who may read a file.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    /// Whoever may read the file that it replaces, or else any new file.
+    Usual,
+    #[cfg_attr(not(any(test, feature = "gui")), expect(dead_code))]
+    Owner,
+}
+
 /// What stands at an output's path.
 enum Destination {
     /// A pipe, a device, or the file that standard output is sent to. A rename would cut it off.
@@ -80,7 +89,7 @@ pub fn check_output(path: &Path, inputs: &[PathBuf]) -> Result<()> {
         return Err(Error::file(path, problem));
     }
     let nearest = folder_of(&target).ancestors().find(|folder| folder.exists());
-    start_partial(nearest.unwrap_or(Path::new(".")), None).map(drop).writing(path)
+    start_partial(nearest.unwrap_or(Path::new(".")), None, Readers::Usual).map(drop).writing(path)
 }
 
 /// After a crash, `path` holds either what it held before or all of `bytes`.
@@ -101,6 +110,33 @@ pub fn write_atomically_with(
     path: &Path,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<()> {
+    write_for(Readers::Usual, path, write)
+}
+
+/// As [`write_atomically_with`], for what only its owner may read.
+#[cfg(any(test, feature = "gui"))]
+pub fn write_privately(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    write_for(Readers::Owner, path, write)
+}
+
+/// Takes all access to a file or a folder from everybody but its owner. Windows keeps a user's data
+/// folder private by itself, and some disks have no modes, so this never fails.
+#[cfg(any(test, feature = "gui"))]
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub fn make_private(path: &Path) {
+    #[cfg(unix)]
+    if let Ok(facts) = path.metadata() {
+        use std::os::unix::fs::PermissionsExt;
+        let owners = std::fs::Permissions::from_mode(facts.permissions().mode() & 0o700);
+        std::fs::set_permissions(path, owners).ok();
+    }
+}
+
+fn write_for(
+    readers: Readers,
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> Result<()> {
     let written = Destination::of(path).and_then(|destination| match destination {
         Destination::Stream => {
             let mut stream = File::options().append(true).open(path)?;
@@ -108,7 +144,7 @@ pub fn write_atomically_with(
             skip_standard_streams_to_end();
             Ok(())
         }
-        Destination::File { path, existing } => replace(&path, existing.as_ref(), write),
+        Destination::File { path, existing } => replace(&path, existing.as_ref(), readers, write),
     });
     written.writing(path)
 }
@@ -124,32 +160,32 @@ fn skip_standard_streams_to_end() {
 fn replace(
     path: &Path,
     existing: Option<&Metadata>,
+    readers: Readers,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> io::Result<()> {
     let folder = folder_of(path);
     std::fs::create_dir_all(folder)?;
     remove_abandoned_partials(folder);
-    let mut partial = start_partial(folder, existing)?;
+    let mut partial = start_partial(folder, existing, readers)?;
     write(partial.as_file_mut())?;
     partial.as_file().sync_all()?;
-    if existing.is_some_and(has_other_names) {
-        // A rename would leave the other names with the old contents.
-        partial.rewind()?;
-        let mut file = File::create(path)?;
-        io::copy(partial.as_file_mut(), &mut file)?;
-        return file.sync_all();
-    }
+    // Any other hard links keep the old contents. Writing through them could fail halfway.
     partial.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 /// It takes on the mode of the file that it will replace before it holds anything private.
-fn start_partial(folder: &Path, existing: Option<&Metadata>) -> io::Result<NamedTempFile> {
-    // `File::create_new` gives the usual permissions, where a temporary file would be private.
-    let partial = tempfile::Builder::new()
-        .prefix(PARTIAL_PREFIX)
-        .rand_bytes(RANDOM_CHARACTERS)
-        .suffix(PARTIAL_SUFFIX)
-        .make_in(folder, |path| File::create_new(path))?;
+fn start_partial(
+    folder: &Path,
+    existing: Option<&Metadata>,
+    readers: Readers,
+) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(PARTIAL_PREFIX).rand_bytes(RANDOM_CHARACTERS).suffix(PARTIAL_SUFFIX);
+    // A temporary file is private from its first moment, and `create_new` gives the usual permissions.
+    let partial = match readers {
+        Readers::Owner => builder.tempfile_in(folder)?,
+        Readers::Usual => builder.make_in(folder, |path| File::create_new(path))?,
+    };
     // The lock tells other runs that the file is in use. Some disks have neither locks nor modes.
     partial.as_file().try_lock().ok();
     if let Some(existing) = existing {
@@ -158,19 +194,11 @@ fn start_partial(folder: &Path, existing: Option<&Metadata>) -> io::Result<Named
             use std::os::unix::fs::{MetadataExt, fchown};
             fchown(partial.as_file(), Some(existing.uid()), Some(existing.gid())).ok();
         }
-        partial.as_file().set_permissions(existing.permissions()).ok();
+        if readers == Readers::Usual {
+            partial.as_file().set_permissions(existing.permissions()).ok();
+        }
     }
     Ok(partial)
-}
-
-#[cfg(unix)]
-fn has_other_names(file: &Metadata) -> bool {
-    std::os::unix::fs::MetadataExt::nlink(file) > 1
-}
-
-#[cfg(not(unix))]
-fn has_other_names(_: &Metadata) -> bool {
-    false
 }
 
 /// Removes what a killed run left behind, which nobody holds a lock on any more.

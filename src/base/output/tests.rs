@@ -70,10 +70,11 @@ fn links_modes_and_pipes_stay_what_they_are() {
     symlink("not-yet", at("dangling")).unwrap();
     write(at("first"), "old").unwrap();
     std::fs::hard_link(at("first"), at("second")).unwrap();
-    for (written, seen) in [("link", "private"), ("dangling", "not-yet"), ("first", "second")] {
+    for (written, seen) in [("link", "private"), ("dangling", "not-yet"), ("first", "first")] {
         write_atomically(&at(written), b"new").unwrap();
         assert_eq!(read(at(seen)).unwrap(), b"new");
     }
+    assert_eq!(read(at("second")).unwrap(), b"old");
     assert!(at("link").is_symlink() && at("dangling").is_symlink());
     assert_eq!(at("private").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -85,4 +86,21 @@ fn links_modes_and_pipes_stay_what_they_are() {
         assert_eq!(read(&pipe).unwrap(), b"through");
     });
     assert!(pipe.metadata().unwrap().file_type().is_fifo());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_private_file_is_its_owners_alone_whatever_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    let mode = || path.metadata().unwrap().permissions().mode() & 0o777;
+    let share = || std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o644)).unwrap();
+    write(&path, "old").unwrap();
+    share();
+    make_private(&path);
+    assert_eq!(mode(), 0o600);
+    share();
+    write_privately(&path, |file| file.write_all(b"new")).unwrap();
+    assert_eq!(mode(), 0o600);
 }

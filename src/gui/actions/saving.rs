@@ -1,4 +1,4 @@
-//! Keeping the open chats, their list and their files in step.
+//! Keeping the settings, the open chats and their list in step with their files.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -23,6 +23,21 @@ impl App {
             }
         }
         chats.others.retain(|own| own.is_busy() || own.has_failed_to_save);
+    }
+
+    /// Absent if they have not changed.
+    pub fn time_until_settings_are_saved(&self) -> Option<Duration> {
+        let have_changed = self.saved_settings.as_ref() != Some(&self.settings);
+        have_changed.then(|| SAVE_EVERY.saturating_sub(self.settings_saved_at.elapsed()))
+    }
+
+    /// With `is_last`, they are also saved if the last try failed.
+    pub fn save_settings(&mut self, is_last: bool) {
+        if is_last || self.time_until_settings_are_saved().is_some_and(|time| time.is_zero()) {
+            self.store.send(Command::SaveSettings(Box::new(self.settings.clone())));
+            self.saved_settings = Some(self.settings.clone());
+            self.settings_saved_at = Instant::now();
+        }
     }
 
     /// Waiting for the store keeps searches from piling up behind fast typing.
@@ -80,6 +95,7 @@ impl App {
                     .for_each(|own| own.has_failed_to_save = true);
                 self.state.error = Some(error);
             }
+            News::SettingsNotSaved(error) => self.state.settings_problem = Some(error),
             News::Exported(path) => self.state.notify(format!("Exported to {}", path.display())),
             News::Failed(error) => self.state.error = Some(error),
         }

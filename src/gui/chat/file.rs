@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::saved::{Chat, Turn};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{MIB, read_text};
-use crate::base::output::write_atomically_with;
+use crate::base::output::write_privately;
 use crate::weights::config::MOST_LAYERS;
 
 const VERSION: u64 = 1;
@@ -46,10 +46,7 @@ impl Header {
         let json: serde_json::Value =
             serde_json::from_str(line).map_err(|error| damaged(path, error))?;
         if let Some(version) = json["version"].as_u64().filter(|&version| version > VERSION) {
-            let problem = format!(
-                "this chat has version {version}, and this dssd reads up to {VERSION}. Update dssd."
-            );
-            return Err(Error::file(path, problem));
+            return Err(Error::Newer { path: path.into(), what: "chat", version, newest: VERSION });
         }
         serde_json::from_value(json).map_err(|error| damaged(path, error))
     }
@@ -94,7 +91,7 @@ impl Writer {
             first_turn: chat.first_turn,
             turns: chat.turns.len(),
         };
-        write_atomically_with(path, |file| {
+        write_privately(path, |file| {
             for turn in &chat.turns[unchanged..] {
                 self.lines.push((Arc::clone(turn), serde_json::to_vec(&**turn)?));
             }

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use super::file::{self, Header, Writer};
 use super::saved::Chat;
 use crate::base::error::{IoContext, Result};
+use crate::base::output::make_private;
 
 const EXTENSION: &str = "jsonl";
 
@@ -79,14 +80,14 @@ impl Summary {
 }
 
 impl Folder {
-    /// `home` is dssd's data folder.
+    /// `home` is dssd's data folder. Chats that others can read are made private.
     pub fn new(home: &Path) -> Self {
-        Self {
-            path: home.join("chats"),
-            origins: HashMap::new(),
-            words: HashMap::new(),
-            writer: Writer::default(),
+        let path = home.join("chats");
+        make_private(&path);
+        for entry in std::fs::read_dir(&path).into_iter().flatten().flatten() {
+            make_private(&entry.path());
         }
+        Self { path, origins: HashMap::new(), words: HashMap::new(), writer: Writer::default() }
     }
 
     /// The chats that hold every word of `query`, newest first.
@@ -164,8 +165,10 @@ impl Folder {
     /// Keeps other windows out between checking a file and replacing it, until it is dropped.
     fn lock(&self) -> Result<File> {
         std::fs::create_dir_all(&self.path).writing(&self.path)?;
+        make_private(&self.path);
         let path = self.path.join(".lock");
         let file = File::create(&path).writing(&path)?;
+        make_private(&path);
         file.lock().writing(&path).map(|()| file)
     }
 }

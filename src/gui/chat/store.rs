@@ -1,4 +1,4 @@
-//! The thread that reads and writes chats, so that the window never waits for the disk.
+//! The thread that reads and writes chats and settings, so that the window never waits for the disk.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -8,6 +8,8 @@ use super::folder::{CopyId, Folder, Saved, Summary};
 use super::saved::Chat;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::output::write_atomically;
+use crate::gui::settings::Settings;
+use crate::gui::settings_file;
 
 /// They are carried out in order, so a chat that is opened again holds all that was saved of it.
 pub enum Command {
@@ -27,6 +29,7 @@ pub enum Command {
         path: PathBuf,
         to: PathBuf,
     },
+    SaveSettings(Box<Settings>),
 }
 
 pub enum News {
@@ -41,6 +44,8 @@ pub enum News {
     },
     Saved(CopyId, Saved),
     NotSaved(CopyId, Error),
+    /// Sent once for a run of failures.
+    SettingsNotSaved(Error),
     Exported(PathBuf),
     Failed(Error),
 }
@@ -52,15 +57,23 @@ pub struct Store {
     unanswered: usize,
 }
 
+/// What the thread owns.
+struct Files {
+    home: PathBuf,
+    folder: Folder,
+    /// At the last try to save the settings.
+    has_failed: bool,
+}
+
 impl Store {
     pub fn spawn(home: Option<&Path>, window: egui::Context) -> Self {
         let ((commands, queue), (reporter, news)) = (mpsc::channel(), mpsc::channel());
-        let mut folder = home.map(Folder::new);
+        let home = home.map(Path::to_owned);
         let thread = std::thread::spawn(move || {
+            let mut files =
+                home.map(|home| Files { folder: Folder::new(&home), home, has_failed: false });
             for command in queue {
-                reporter
-                    .send(carry_out(folder.as_mut(), command).unwrap_or_else(News::Failed))
-                    .ok();
+                reporter.send(carry_out(files.as_mut(), command).unwrap_or_else(News::Failed)).ok();
                 window.request_repaint();
             }
         });
@@ -94,9 +107,9 @@ impl Drop for Store {
     }
 }
 
-fn carry_out(folder: Option<&mut Folder>, command: Command) -> Result<News> {
-    let Some(folder) = folder else {
-        refuse!("there is no home folder to keep chats in. Set DSSD_HOME to one.");
+fn carry_out(files: Option<&mut Files>, command: Command) -> Result<News> {
+    let Some(Files { home, folder, has_failed }) = files else {
+        refuse!("there is no home folder to keep chats and settings in. Set DSSD_HOME to one.");
     };
     let open = |folder: &mut Folder, path: PathBuf, replaces| {
         folder.open(&path).map(|(copy, chat)| News::Opened { path, copy, chat, replaces })
@@ -115,6 +128,11 @@ fn carry_out(folder: Option<&mut Folder>, command: Command) -> Result<News> {
         Command::Rename { path, title } => {
             let (copy, chat) = folder.open(&path)?;
             Ok(News::Saved(copy, folder.save(copy, &Chat { title, ..chat })?))
+        }
+        Command::SaveSettings(settings) => {
+            let failure = settings_file::save(home, &settings).err();
+            let had_failed = std::mem::replace(has_failed, failure.is_some());
+            Ok(failure.filter(|_| !had_failed).map_or(News::Nothing, News::SettingsNotSaved))
         }
         Command::Delete(path) => folder.delete(&path).map(|()| News::Nothing),
         Command::Export { path, to } => {

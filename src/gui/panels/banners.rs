@@ -13,6 +13,11 @@ use crate::gui::widgets::{self, Icon, at_left, at_right, icon_button, sentence};
 pub fn show(ui: &mut Ui, state: &mut State, actions: &mut Vec<Action>) {
     job(ui, state, actions);
     error(ui, state, actions);
+    if let Some(problem) = &state.settings_problem {
+        let text = RichText::new(sentence(problem)).color(colours(ui).error);
+        let is_closed = banner(ui, "the problem with the settings", text, |_| {});
+        state.settings_problem.take_if(|_| is_closed);
+    }
     if let Some(notice) = &state.notice {
         let is_closed = banner(ui, "the notice", RichText::new(&notice.text), |ui| {
             if notice.undo.is_some() && ui.button("Undo").clicked() {

@@ -181,17 +181,3 @@ fn a_frame_draws_no_more_of_a_long_history_than_of_a_short_one() {
     let (short, long) = (shapes_with(20, 2), shapes_with(1000, 200));
     assert!(long < short * 5 / 4, "{short} shapes, then {long}");
 }
-
-#[test]
-fn settings_of_each_version_open_whole() {
-    for name in ["settings-v1.json", "settings-v2.json"] {
-        let saved = std::fs::read_to_string(fixture(name)).unwrap();
-        let reopened = Settings::from_json(Some(saved.clone())).to_json();
-        let [saved, reopened] =
-            [saved, reopened].map(|json| serde_json::from_str::<serde_json::Value>(&json).unwrap());
-        let is_kept = |(key, value): (&String, &serde_json::Value)| {
-            key == "version" || reopened[key] == *value
-        };
-        assert!(saved.as_object().unwrap().iter().all(is_kept), "{reopened}");
-    }
-}

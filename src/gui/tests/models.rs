@@ -131,7 +131,7 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     assert_eq!(ids(&mut window).0, other);
 
     window.click("No exit heads");
-    let saved = Settings::from_json(Some(window.app().settings.to_json()));
+    let saved = window.app().settings.clone();
     assert_eq!(ids(&mut Window::open_at(saved, home.path())).0, "none");
     window.app().act(Action::Load(settings().load));
     window.finish();
