@@ -7,8 +7,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{IoContext, Result};
-use crate::base::output::{copy_atomically, write_atomically};
+use crate::base::files::read_json;
+use crate::base::output::{copy_atomically, write_atomically, write_json};
 use crate::base::watch::{Unit, Watch};
+
+/// dssd's own addition to the layout. A tag can be resolved only against all of a repository's names.
+const LISTING_FILE: &str = "dssd-files.json";
 
 pub struct RepoCache {
     root: PathBuf,
@@ -48,6 +52,16 @@ impl RepoCache {
 
     fn absence_marker(&self, commit: &str, name: &str) -> PathBuf {
         self.root.join(".no_exist").join(commit).join(name)
+    }
+
+    /// All of the repository's files, as the Hub last listed them.
+    pub fn listing(&self) -> Option<Vec<String>> {
+        read_json(&self.root.join(LISTING_FILE)).ok()
+    }
+
+    /// Without it the Hub is only asked again, so a cache that cannot be written goes without.
+    pub fn note_listing(&self, names: &[String]) {
+        write_json(&self.root.join(LISTING_FILE), &names).ok();
     }
 
     pub fn snapshot_at(&self, commit: &str) -> PathBuf {

@@ -16,7 +16,7 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::Hub;
 use super::location::{files_with_tag, starts_a_model, tags_among};
-use super::retry::{Backoff, Contact, Failure, parse_retry_after};
+use super::retry::{Backoff, Contact, Failure, parse_rate_limit, parse_retry_after};
 use crate::base::error::{Error, Result};
 use crate::base::files::SETTINGS_LIMIT;
 use crate::base::watch::Watch;
@@ -24,6 +24,7 @@ use crate::base::watch::Watch;
 /// How long a server may be silent.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(3);
+const LONGEST_QUOTE: usize = 300;
 
 pub struct Client<'a> {
     pub hub: &'a Hub,
@@ -33,6 +34,8 @@ pub struct Client<'a> {
     pub agent: Agent,
     contact: Cell<Contact>,
     is_brief: bool,
+    /// The Hub refuses an expired token even for a public model, so requests then go without it.
+    is_token_refused: Cell<bool>,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +85,15 @@ impl<'a> Client<'a> {
             .timeout_per_read(Some(timeout))
             .user_agent(concat!("dssd/", env!("CARGO_PKG_VERSION")));
         let (agent, contact) = (config.build().into(), Cell::new(Contact::None));
-        Ok(Self { hub, repo, watch, agent, contact, is_brief: false })
+        Ok(Self {
+            hub,
+            repo,
+            watch,
+            agent,
+            contact,
+            is_brief: false,
+            is_token_refused: Cell::new(false),
+        })
     }
 
     pub fn missing(&self, name: &str) -> Error {
@@ -158,7 +169,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn files(&self) -> Result<Vec<String>> {
+    pub fn files(&self) -> Result<Vec<String>> {
         let (what, url) =
             ("list of files", format!("{}/api/models/{}", self.hub.endpoint, self.repo));
         let listing: Listing = self.retrying(what, || {
@@ -181,10 +192,9 @@ impl<'a> Client<'a> {
         Ok(listing.siblings.into_iter().map(|file| file.rfilename).filter(stays_inside).collect())
     }
 
-    /// The parts of the repository's GGUF file with this tag.
-    pub fn files_with_tag(&self, tag: &str) -> Result<Vec<String>> {
-        let names = self.files()?;
-        files_with_tag(&names, tag).ok_or_else(|| {
+    /// The parts of the GGUF file with this tag, among the repository's `names`.
+    pub fn files_with_tag(&self, names: &[String], tag: &str) -> Result<Vec<String>> {
+        files_with_tag(names, tag).ok_or_else(|| {
             let offered: Vec<&str> =
                 names.iter().map(String::as_str).filter(|name| starts_a_model(name)).collect();
             let offered = if offered.is_empty() { "none".to_owned() } else { offered.join(", ") };
@@ -209,7 +219,9 @@ impl<'a> Client<'a> {
             );
             format!("{}/", self.hub.endpoint).starts_with(&origin)
         });
-        if let Some(token) = self.hub.token.as_ref().filter(|_| is_hub) {
+        if let Some(token) =
+            self.hub.token.as_ref().filter(|_| is_hub && !self.is_token_refused.get())
+        {
             request = request.header("Authorization", format!("Bearer {}", token.trim()));
         }
         let (sender, response) = mpsc::sync_channel(1);
@@ -249,24 +261,36 @@ impl<'a> Client<'a> {
 
     pub fn check_status(&self, name: &str, response: &Response<Body>) -> Result<(), Failure> {
         let status = response.status().as_u16();
+        let code = header(response, "x-error-code");
         let cause = match status {
             200..=399 => return Ok(()),
-            401 if header(response, "x-error-code") == Some("RepoNotFound") => {
-                "it does not exist, or is private. Check the name, or set HF_TOKEN"
+            401 if code == Some("RepoNotFound") => {
+                "it does not exist, or is private. Check the name, or set HF_TOKEN to a valid token"
             }
             401 if self.hub.token.is_some() => {
                 "the access token was refused. Set HF_TOKEN to a valid one"
             }
             401 => "it needs an access token. Accept its licence and set HF_TOKEN",
-            403 => "access was refused. Accept the licence on its page",
+            403 if code == Some("GatedRepo") => "it is gated. Accept the licence on its page",
+            403 => match header(response, "x-error-message") {
+                Some(message) => {
+                    &format!("the Hub says \"{message:.LONGEST_QUOTE$}\". See its page")
+                }
+                None => "access was refused, with no reason given. Check any proxy, and its page",
+            },
             429 => "the server has too many requests. Try again later",
             _ => "the server failed. Try again later",
         };
         let (repo, page) = (self.repo, self.page());
         let problem = format!("cannot download {name} of {repo} (HTTP {status}): {cause}: {page}");
         Err(match status {
+            401 if self.hub.token.is_some() && !self.is_token_refused.replace(true) => {
+                Failure::temporary(problem)
+            }
             408 | 429 | 500.. => {
-                let wait = header(response, "retry-after").and_then(parse_retry_after);
+                let until_reset = header(response, "ratelimit").and_then(parse_rate_limit);
+                let wait =
+                    until_reset.or(header(response, "retry-after").and_then(parse_retry_after));
                 Failure::Temporary { problem, wait: wait.filter(|_| !self.is_brief) }
             }
             _ => Error::Download(problem).into(),

@@ -96,22 +96,44 @@ fn stem_of_first_part(name: &str) -> &str {
     stem.rsplit_once("-00001-of-").map_or(stem, |(stem, _)| stem)
 }
 
-/// The tags, such as `Q4_K_M`, that end the names of a repository's models.
+/// For each of a repository's models, the shortest tag that names it, such as `Q4_K_M`.
 pub fn tags_among(names: &[String]) -> Vec<&str> {
-    let stems =
-        names.iter().filter(|name| starts_a_model(name)).map(|name| stem_of_first_part(name));
-    let tags: BTreeSet<&str> =
-        stems.filter_map(|stem| stem.rsplit(['-', '.', '/']).next()).collect();
+    let models = names.iter().filter(|name| starts_a_model(name));
+    let tags: BTreeSet<&str> = models.filter_map(|name| shortest_tag(name, names)).collect();
     tags.into_iter().collect()
 }
 
-/// The parts of the model that a tag names: the tag must end the file's name, as `-Q4_K_M.gguf`.
+fn shortest_tag<'a>(name: &'a str, names: &[String]) -> Option<&'a str> {
+    let stem = stem_of_first_part(name);
+    let starts =
+        stem.rmatch_indices(['-', '.', '/']).map(|(separator, _)| separator + 1).chain([0]);
+    let mut tags = starts.map(|start| &stem[start..]);
+    tags.find(|tag| files_with_tag(names, tag).is_some_and(|parts| parts[0] == name))
+}
+
+/// The parts of the model that a tag names: the tag must end the file's name, as `-Q4_K_M.gguf`. Of
+/// several such files, it names the one with the least before the tag.
 pub fn files_with_tag(names: &[String], tag: &str) -> Option<Vec<String>> {
-    let has_tag = |name: &&String| {
-        let stem = stem_of_first_part(name).to_lowercase();
-        let before = stem.strip_suffix(tag.to_lowercase().trim_end_matches(".gguf"));
-        before.is_some_and(|before| !before.ends_with(char::is_alphanumeric))
-    };
-    let matching = names.iter().filter(|name| starts_a_model(name)).filter(has_tag);
-    matching.min_by_key(|name| name.len()).map(|name| gguf::part_names(name))
+    let matching = names.iter().filter(|name| starts_a_model(name));
+    let before = matching.filter_map(|name| Some((before_tag(name, tag)?, name)));
+    before
+        .min_by_key(|(before, name)| (before.len(), *name))
+        .map(|(_, name)| gguf::part_names(name))
+}
+
+/// The same, among some of a repository's files. `UD-Q4_K_M` is a type of its own, which usually has
+/// a plain `Q4_K_M` beside it.
+pub fn likely_files_with_tag(names: &[String], tag: &str) -> Option<Vec<String>> {
+    let is_other_type =
+        |name: &&String| before_tag(name, tag).is_some_and(|own| own.ends_with("-ud-"));
+    let plain: Vec<String> = names.iter().filter(|name| !is_other_type(name)).cloned().collect();
+    files_with_tag(&plain, tag)
+}
+
+/// What comes before the tag in a file's own name, in lower case.
+fn before_tag(name: &str, tag: &str) -> Option<String> {
+    let stem = stem_of_first_part(name).to_lowercase();
+    let before = stem.strip_suffix(tag.to_lowercase().trim_end_matches(".gguf"))?;
+    let own = before.rsplit('/').next().unwrap_or(before);
+    (!own.ends_with(char::is_alphanumeric)).then(|| own.to_owned())
 }

@@ -107,26 +107,46 @@ impl Hub {
         RepoCache::new(&self.cache, repo).snapshots().into_iter().find(is_whole)
     }
 
+    fn cached_gguf(&self, repo: &str, tag: &str) -> Option<PathBuf> {
+        let cache = RepoCache::new(&self.cache, repo);
+        let listed = cache.listing().and_then(|names| location::files_with_tag(&names, tag));
+        cache.snapshots().iter().find_map(|folder| {
+            let likely = || location::likely_files_with_tag(&files_under(folder), tag);
+            let parts = listed.clone().or_else(likely)?;
+            parts.iter().all(|part| folder.join(part).exists()).then(|| folder.join(&parts[0]))
+        })
+    }
+
+    /// Another program's download says nothing of what else a tag could name, so the Hub is asked
+    /// once, if it is there.
+    fn complete_listing(&self, repo: &str, watch: &Watch) -> Result<()> {
+        let cache = RepoCache::new(&self.cache, repo);
+        if cache.listing().is_some() || cache.snapshots().is_empty() {
+            return Ok(());
+        }
+        match Client::brief(self, repo, watch).and_then(|client| client.files()) {
+            Ok(names) => cache.note_listing(&names),
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
     /// The folder or GGUF file of a model, if it is all on this machine.
     pub fn local_model(&self, location: &Location) -> Option<PathBuf> {
         match location {
             Location::Path(path) => Some(path.clone()),
             Location::Repo(repo) => self.cached_model(repo),
-            Location::Gguf { repo, tag } => {
-                RepoCache::new(&self.cache, repo).snapshots().iter().find_map(|folder| {
-                    let parts = location::files_with_tag(&files_under(folder), tag)?;
-                    parts
-                        .iter()
-                        .all(|part| folder.join(part).exists())
-                        .then(|| folder.join(&parts[0]))
-                })
-            }
+            Location::Gguf { repo, tag } => self.cached_gguf(repo, tag),
             Location::Url(_) => None,
         }
     }
 
     /// The model's folder or GGUF file, downloading what the cache lacks.
     pub fn model(&self, location: &Location, watch: &Watch) -> Result<PathBuf> {
+        if let Location::Gguf { repo, .. } = location {
+            self.complete_listing(repo, watch)?;
+        }
         match (self.local_model(location), location) {
             (Some(folder), Location::Repo(repo)) => {
                 self.complete_snapshot(repo, &folder, &OPTIONAL_FILES, watch).map(|()| folder)
@@ -135,12 +155,14 @@ impl Hub {
             (_, Location::Repo(repo)) => self.download_safetensors(repo, watch),
             (_, Location::Gguf { repo, tag }) => {
                 let mut downloader = Downloader::new(Client::new(self, repo, watch)?, None);
-                let parts = downloader.client.files_with_tag(tag)?;
+                let names = downloader.client.files()?;
+                let parts = downloader.client.files_with_tag(&names, tag)?;
                 // A model that cannot be run is refused before its weights are fetched.
                 let Peek { headers, path, .. } = self.peek(location, watch)?;
                 headers.config(&path)?;
                 headers.tensors.check_types()?;
                 check_tokenizer(&headers)?;
+                RepoCache::new(&self.cache, repo).note_listing(&names);
                 let paths = parts.iter().map(|part| Ok(downloader.require(part)?.join(part)));
                 Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
             }

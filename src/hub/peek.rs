@@ -97,7 +97,12 @@ impl Hub {
             }
             (_, Location::Gguf { repo, tag }) => {
                 let client = Client::new(self, repo, watch)?;
-                Peek::remote(&client, &in_repo(repo), Some(client.files_with_tag(tag)?), "")
+                Peek::remote(
+                    &client,
+                    &in_repo(repo),
+                    Some(client.files_with_tag(&client.files()?, tag)?),
+                    "",
+                )
             }
             (_, Location::Url(url)) => {
                 let (address, query) = url.split_at(url.find('?').unwrap_or(url.len()));

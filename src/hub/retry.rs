@@ -102,3 +102,16 @@ pub fn parse_retry_after(value: &str) -> Option<Duration> {
     let date = chrono::DateTime::parse_from_rfc2822(value.trim()).ok()?;
     (date.to_utc() - chrono::Utc::now()).to_std().ok()
 }
+
+/// Reads a `RateLimit` header such as `"resolvers";r=0;t=55`. Where no request remains, `t` is the
+/// seconds until more may come.
+pub fn parse_rate_limit(value: &str) -> Option<Duration> {
+    let wait = |policy: &str| {
+        let number = |key: &str| {
+            let mut parameters = policy.split(';').filter_map(|own| own.split_once('='));
+            parameters.find(|(name, _)| name.trim() == key)?.1.trim().parse::<u64>().ok()
+        };
+        number("t").filter(|_| number("r") == Some(0))
+    };
+    value.split(',').filter_map(wait).max().map(Duration::from_secs)
+}

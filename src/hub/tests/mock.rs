@@ -33,6 +33,10 @@ pub enum Fault {
     /// Every transfer drops after a few kilobytes, with a 429 and a 503 between any two requests.
     Poor,
     AskForAnHour,
+    RateLimit,
+    ExpiredToken,
+    /// A 403 with this header.
+    Forbidden(&'static str),
 }
 
 #[derive(Default)]
@@ -60,12 +64,13 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
     let (name, is_get) =
         (target.rsplit('/').next().unwrap_or_default(), request.starts_with("get"));
     let fault = script.lock().unwrap().fault;
-    let fault =
-        if matches!(fault, Fault::Everything(_) | Fault::Poor) || (is_get && name == WEIGHTS) {
-            fault
-        } else {
-            Fault::None
-        };
+    let fault = if matches!(fault, Fault::Everything(_) | Fault::Poor | Fault::ExpiredToken)
+        || (is_get && name == WEIGHTS)
+    {
+        fault
+    } else {
+        Fault::None
+    };
     let mut head = |status: u16, length: usize, headers: String| {
         write!(
             stream,
@@ -79,6 +84,11 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
         Fault::Poor if tries % 8 == 2 => return head(503, 0, String::new()),
         Fault::Poor if tries % 8 == 3 => return Ok(()),
         Fault::AskForAnHour => return head(429, 0, "Retry-After: 3600\r\n".into()),
+        Fault::RateLimit => return head(429, 0, "RateLimit: \"resolvers\";r=0;t=600\r\n".into()),
+        Fault::ExpiredToken if request.contains("authorization") => {
+            return head(401, 0, String::new());
+        }
+        Fault::Forbidden(header) => return head(403, 0, format!("{header}\r\n")),
         _ if script.lock().unwrap().hidden.contains(&name) => return head(404, 0, String::new()),
         _ => {}
     }

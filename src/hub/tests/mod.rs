@@ -45,10 +45,41 @@ fn missing_token_unaccepted_licence_and_wrong_name_are_told_apart() {
     let mock = Mock::new();
     let page = format!("{}{REPO}", mock.endpoint);
     for (status, remedy) in
-        [(401, "set HF_TOKEN"), (403, "Accept the licence"), (404, "Check the name")]
+        [(401, "set HF_TOKEN"), (403, "no reason given"), (404, "Check the name")]
     {
         assert_refused(mock.download(Fault::Everything(status)), &[remedy, &page]);
     }
+    assert_refused(
+        mock.download(Fault::Forbidden("X-Error-Code: GatedRepo")),
+        &["Accept the licence"],
+    );
+    assert_refused(mock.download(Fault::Forbidden("X-Error-Message: Over quota")), &["Over quota"]);
+}
+
+#[test]
+fn a_public_model_downloads_beside_an_expired_token() {
+    let mock = Mock::new();
+    std::fs::write(mock.home.path().join("token"), "expired").unwrap();
+    mock.assert_completes(Fault::ExpiredToken);
+    assert!(mock.saw("bearer expired"));
+}
+
+#[test]
+fn a_tag_names_one_file_whatever_is_cached() {
+    let names = ["m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-i1-Q4_K_M.gguf"].map(String::from);
+    assert_eq!(super::location::tags_among(&names), ["Q4_K_M", "UD-Q4_K_M", "i1-Q4_K_M"]);
+    let mock = Mock::new();
+    let hub = mock.hub(&[]);
+    let cache = super::cache::RepoCache::new(&hub.cache, REPO);
+    let put = |name| {
+        crate::base::output::write_atomically(&cache.snapshot_at(COMMIT).join(name), b"").unwrap()
+    };
+    let is_cached = |tag| hub.cached_gguf(REPO, tag).is_some();
+    put(&names[1]);
+    assert_eq!(["Q4_K_M", "UD-Q4_K_M"].map(is_cached), [false, true]);
+    put(&names[2]);
+    cache.note_listing(&names);
+    assert_eq!(["Q4_K_M", "i1-Q4_K_M"].map(is_cached), [false, true]);
 }
 
 #[test]
@@ -231,11 +262,13 @@ fn a_poor_connection_ends_in_the_whole_file_in_one_go() {
 }
 
 #[test]
-fn a_wait_that_the_server_asks_for_is_read_in_both_forms_and_has_a_limit() {
+fn a_wait_that_the_server_asks_for_is_read_in_every_form_and_has_a_limit() {
     use super::retry::parse_retry_after;
     assert_eq!(parse_retry_after("7"), Some(Duration::from_secs(7)));
     assert!(parse_retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap().as_secs() > 1 << 28);
     assert_refused(Mock::new().download(Fault::AskForAnHour), &["HTTP 429", "60 minutes"]);
+    assert_refused(Mock::new().download(Fault::RateLimit), &["HTTP 429", "10 minutes"]);
+    assert_eq!(super::retry::parse_rate_limit(r#""api";r=9;t=55"#), None);
 }
 
 #[test]
