@@ -97,7 +97,7 @@ pub fn offline_hub() -> Hub {
     Hub::from_variables(|name| match name {
         "HF_HUB_OFFLINE" => Some("1".into()),
         "DSSD_HOME" | "HF_HOME" | "HOME" | "OLLAMA_MODELS" | "LLAMA_CACHE" => {
-            Some(fixture("no-cache").to_string_lossy().into())
+            Some(std::env::current_exe().ok()?.with_file_name("no-cache").to_string_lossy().into())
         }
         _ => None,
     })

@@ -12,7 +12,7 @@ use crate::base::watch::Watch;
 use crate::device::{Device, DeviceChoice};
 use crate::draft::store::Identity;
 use crate::hub::Hub;
-use crate::model::{Model, Reference};
+use crate::model::{CHECK_VERSION, Model, Reference};
 
 /// How to load the same model again, on the CPU.
 pub struct Fallback {
@@ -54,7 +54,9 @@ pub fn verify_once(
     let Identity { fingerprint, variant, .. } = identity;
     let (device, types, on_host) =
         (model.device().signature(), reference.blueprint.encodings(), model.host_layers());
-    let key = Sha256::digest(format!("{device} {fingerprint} {variant} {types:?} {on_host}"));
+    let key = Sha256::digest(format!(
+        "{CHECK_VERSION} {device} {fingerprint} {variant} {types:?} {on_host}"
+    ));
     let marker: Option<PathBuf> =
         home.map(|home| home.join("checked-gpus").join(format!("{key:.32x}")));
     if !marker.as_ref().is_some_and(|marker| marker.exists()) {

@@ -21,7 +21,7 @@ pub use self::cache::{BorrowedCache, shared_length};
 
 use self::layer::{Activations, Layer, Rows};
 pub use self::load::Devices;
-pub use self::verify::Reference;
+pub use self::verify::{CHECK_VERSION, Reference};
 use crate::base::error::Result;
 use crate::base::math::unit_rms;
 use crate::base::watch::Watch;

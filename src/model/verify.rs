@@ -1,6 +1,7 @@
 //! Whether a GPU is right, and whether it is worth using, judged on the very model that it is to run.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Model;
 use super::blueprint::Blueprint;
@@ -9,17 +10,19 @@ use crate::base::error::{Error, Result};
 use crate::base::math::dot;
 use crate::base::watch::{Unit, Watch};
 use crate::device::{
-    CacheSize, Device, DeviceChoice, Draw, MAX_ROWS, Norm, Place, Processor, Write,
+    AttentionStep, CacheSize, Device, DeviceChoice, Draw, MAX_ROWS, Norm, Place, Processor, Write,
 };
 use crate::sample::Sampler;
 use crate::weights::checkpoint::Checkpoint;
-use crate::weights::encoding::Encoding;
 
 /// More than the kernels for a few rows take, so that those for many run too.
 const ROWS: Range<usize> = 0..9;
-/// Of a row's error over its length. Against quantised weights, the CPU rounds its inputs to 8 bits.
-const FLOAT_TOLERANCE: f32 = 0.01;
-const QUANTISED_TOLERANCE: f32 = 0.15;
+/// Of a row's error over its length.
+const TOLERANCE: f32 = 0.01;
+/// Where attention is tried. A GPU splits a context otherwise once it is past 2,048 positions.
+const FIRST_POSITIONS: [usize; 3] = [0, 1020, 2300];
+/// It rises when the check gets stricter, so that earlier passes no longer count.
+pub const CHECK_VERSION: u32 = 2;
 
 /// A model's tensors, and the threads that run them on the CPU.
 pub struct Reference<'a> {
@@ -44,9 +47,14 @@ impl Reference<'_> {
         Ok(seconds(&*DeviceChoice::Cpu.host(self.processor)?)? / seconds(gpu)?)
     }
 
+    /// It does not round the inputs of quantised products, and nor does a GPU.
+    fn judge(&self) -> Result<Arc<dyn Device>> {
+        DeviceChoice::Cpu.host(&self.processor.precise())
+    }
+
     /// Only one layer is held at a time, since a model that fits the GPU may not fit in RAM.
     fn run_layer(&self, index: usize, states: &[f32]) -> Result<Vec<f32>> {
-        let (config, cpu) = (&self.checkpoint.config, DeviceChoice::Cpu.host(self.processor)?);
+        let (config, cpu) = (&self.checkpoint.config, self.judge()?);
         let layer = Layer::load(self.checkpoint, index, &self.blueprint.layers[index], &*cpu)?;
         let mut activations = Activations::new(&*cpu, config)?;
         let mut cache =
@@ -60,7 +68,7 @@ impl Reference<'_> {
     }
 
     fn logits(&self, states: &[f32], norm_weight: &[f32]) -> Result<Vec<f32>> {
-        let (config, cpu) = (&self.checkpoint.config, DeviceChoice::Cpu.host(self.processor)?);
+        let (config, cpu) = (&self.checkpoint.config, self.judge()?);
         let lm_head = self.blueprint.lm_head.load(self.checkpoint, |parts| cpu.linear(parts))?;
         let (weight, mut logits) =
             (cpu.upload(norm_weight)?, cpu.zeros(ROWS.end * config.vocab_size)?);
@@ -69,38 +77,54 @@ impl Reference<'_> {
         Ok(logits.all().read()?.into_owned())
     }
 
-    /// Each row is judged by what the step added to `before`, if anything came before.
-    fn expect_close(
-        &self,
-        what: &str,
-        own: &[f32],
-        wanted: &[f32],
-        before: Option<&[f32]>,
-    ) -> Result<()> {
-        let is_quantised = self.blueprint.encodings().into_iter().any(Encoding::is_quantised);
-        let tolerance = if is_quantised { QUANTISED_TOLERANCE } else { FLOAT_TOLERANCE };
-        let less =
-            |a: &[f32], b: &[f32]| -> Vec<f32> { a.iter().zip(b).map(|(a, b)| a - b).collect() };
-        let (errors, changes) =
-            (less(own, wanted), before.map_or(wanted.to_vec(), |before| less(wanted, before)));
-        let width = own.len() / ROWS.end;
-        let length = |vector: &[f32]| dot(vector, vector).sqrt();
-        for ((error, change), whole) in
-            errors.chunks(width).zip(changes.chunks(width)).zip(wanted.chunks(width))
-        {
-            // A first token can hold a massive activation that layers barely change, and beside which
-            // the CPU's rounding is coarse.
-            let (error, size) = (length(error), length(change).max(0.25 * length(whole)));
-            // Weights that give NaN on the CPU too are no fault of the GPU's.
-            if !size.is_nan() && (error.is_nan() || error > tolerance * size) {
-                return Err(wrong(&format!(
-                    "{what} differs from the CPU's by {:.0}%",
-                    100.0 * error / size
-                )));
-            }
+    /// What `device` makes of seeded queries, keys and values at the last of [`FIRST_POSITIONS`]. The
+    /// cache between them stays zero, which spares a prompt of that length.
+    fn attend_far(&self, device: &dyn Device) -> Result<Vec<f32>> {
+        let config = &self.checkpoint.config;
+        let size = CacheSize { layers: 1, sequences: 1, positions: FIRST_POSITIONS[2] + ROWS.end };
+        let mut cache = device.attention(config, size)?;
+        let mut mixed = device.zeros(ROWS.end * config.query_heads * config.head_dim)?;
+        let width = (config.query_heads + 2 * config.kv_heads) * config.head_dim;
+        let mut random = fastrand::Rng::with_seed(0);
+        for first in FIRST_POSITIONS {
+            let numbers: Vec<f32> =
+                (0..ROWS.end * width).map(|_| 4.0 * random.f32() - 2.0).collect();
+            let place = |row: usize| Place { sequence: 0, position: first + row % ROWS.end };
+            let places: Vec<Place> = (0..MAX_ROWS).map(place).collect();
+            let step = AttentionStep {
+                layer: 0,
+                rows: ROWS,
+                places: &places,
+                head_norms: None,
+                uses_rope: true,
+            };
+            cache.attend(&step, device.upload(&numbers)?.all_mut(), mixed.all_mut())?;
         }
-        Ok(())
+        Ok(mixed.all().read()?.into_owned())
     }
+}
+
+/// Each row is judged by what the step added to `before`, if anything came before.
+fn expect_close(what: &str, own: &[f32], wanted: &[f32], before: Option<&[f32]>) -> Result<()> {
+    let less = |a: &[f32], b: &[f32]| -> Vec<f32> { a.iter().zip(b).map(|(a, b)| a - b).collect() };
+    let (errors, changes) =
+        (less(own, wanted), before.map_or(wanted.to_vec(), |before| less(wanted, before)));
+    let width = own.len() / ROWS.end;
+    let length = |vector: &[f32]| dot(vector, vector).sqrt();
+    for ((error, change), whole) in
+        errors.chunks(width).zip(changes.chunks(width)).zip(wanted.chunks(width))
+    {
+        // A first token can hold a massive activation that layers barely change.
+        let (error, size) = (length(error), length(change).max(0.02 * length(whole)));
+        // Weights that give NaN on the CPU too are no fault of the GPU's.
+        if !size.is_nan() && (error.is_nan() || error > TOLERANCE * size) {
+            return Err(wrong(&format!(
+                "{what} differs from the CPU's by {:.0}%",
+                100.0 * error / size
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn wrong(how: &str) -> Error {
@@ -134,14 +158,21 @@ impl Model {
             )?;
             self.forward(layer..layer + 1, ROWS, &[])?;
             let (own, wanted) = (all_states(self)?, reference.run_layer(layer, &states)?);
-            reference.expect_close(&format!("layer {layer}"), &own, &wanted, Some(&states))?;
+            expect_close(&format!("layer {layer}"), &own, &wanted, Some(&states))?;
             states = own;
         }
         let logits = self.logits(&Vec::from_iter(ROWS))?.into_owned();
-        reference.expect_close(
+        expect_close(
             "its output",
             &logits,
             &reference.logits(&states, &self.output.norm_weight)?,
+            None,
+        )?;
+        let wanted = reference.attend_far(&*reference.judge()?)?;
+        expect_close(
+            "attention over a long context",
+            &reference.attend_far(&**self.device())?,
+            &wanted,
             None,
         )?;
 
@@ -167,4 +198,16 @@ impl Model {
         self.set_length(0, 0);
         Ok(())
     }
+}
+
+#[test]
+fn a_result_that_is_two_percent_off_in_one_row_fails() {
+    let before: Vec<f32> = (0..ROWS.end * 64).map(|at| 10.0 * (at as f32).sin()).collect();
+    let after = |gain_of_last_row: f32| -> Vec<f32> {
+        let gain = |at: usize| if at / 64 + 1 == ROWS.end { gain_of_last_row } else { 1.0 };
+        before.iter().enumerate().map(|(at, state)| state + gain(at) * (at as f32).cos()).collect()
+    };
+    let check = |gain| expect_close("layer 0", &after(gain), &after(1.0), Some(&before));
+    check(1.005).unwrap();
+    crate::testing::assert_refused(check(1.02), &["differs from the CPU's by 2%"]);
 }

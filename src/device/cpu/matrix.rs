@@ -257,6 +257,8 @@ impl Matrix {
             Layout::Plain(_) => None,
             Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
         };
+        let remainders = rounded.as_ref().filter(|_| processor.is_precise);
+        let remainders = remainders.map(|rounded| rounded.remainders(processor, rows));
         let multiply = |first_row: usize, group: usize| {
             let panels = [group, self.groups() + group];
             // Zeroing a whole block's sums would take 2% of a decoding step.
@@ -269,7 +271,8 @@ impl Matrix {
                 let (inputs, rows) = (self.inputs, &rows[first_row * self.inputs..]);
                 Product { element, panels: lines, inputs, rows, row_stride: inputs }
                     .run(processor.isa, sums);
-            } else if let Some(rounded) = &rounded {
+            }
+            for rounded in rounded.iter().chain(&remainders) {
                 rounded.multiply(processor.isa, lines.map(bytemuck::cast_slice), first_row, sums);
             }
             let outputs = panels.map(|panel| self.outputs_of(panel));

@@ -43,11 +43,18 @@ thread_local! {
 pub struct Processor {
     pool: Arc<Pool>,
     pub isa: Isa,
+    /// Quantised products take a second pass, over what rounding left out of their inputs.
+    is_precise: bool,
 }
 
 impl Processor {
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: Arc::new(Pool::new(threads)?), isa: Isa::best() })
+        Ok(Self { pool: Arc::new(Pool::new(threads)?), isa: Isa::best(), is_precise: false })
+    }
+
+    /// The same threads at half the speed, with results near enough to unrounded ones to judge by.
+    pub fn precise(&self) -> Self {
+        Self { is_precise: true, ..self.clone() }
     }
 
     pub fn threads(&self) -> usize {

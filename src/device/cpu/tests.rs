@@ -148,6 +148,23 @@ fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
 }
 
 #[test]
+fn a_precise_product_is_a_hundred_times_nearer_to_the_unrounded_one() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let rows: Vec<f32> = (0..7 * 512).map(|_| (random.f32() - 0.5).powi(5)).collect();
+    let (bytes, values) = block_sample(Encoding::Q4K);
+    let dots = |row| values.chunks(512).map(move |weights| math::dot(row, weights));
+    let wanted: Vec<f32> = rows.chunks(512).flat_map(dots).collect();
+    let usual = Processor::new(1).unwrap();
+    let [rounded, precise] = [usual.clone(), usual.precise()].map(|processor| {
+        let mut found = vec![0.0; wanted.len()];
+        let matrix = packed(Encoding::Q4K, &bytes, [3, 512], &processor);
+        matrix.apply_alone(&processor, &rows, Write::Replace, &mut found);
+        found.iter().zip(&wanted).map(|(found, wanted)| (found - wanted).abs()).sum::<f32>()
+    });
+    assert!(100.0 * precise < rounded, "{precise} and {rounded}");
+}
+
+#[test]
 fn the_largest_codes_and_inputs_do_not_overflow() {
     for encoding in Encoding::ALL.into_iter().filter(|encoding| encoding.is_quantised()) {
         for (byte, input) in [0x00, 0x7f, 0x80, 0xff].into_iter().zip([1.0, -1.0, -1.0, 1.0]) {

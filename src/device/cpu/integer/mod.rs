@@ -165,6 +165,22 @@ impl RoundedRows {
         Self { tiling, count, tiles, words, panel_bytes: tiling.panel_bytes(inputs) }
     }
 
+    /// What rounding left out of `rows`, which these were made from, rounded in its turn.
+    pub fn remainders(&self, processor: &Processor, rows: &[f32]) -> Self {
+        let (mut rest, per_row) = (rows.to_vec(), self.tiles.len() / self.count);
+        for (index, values) in rest.chunks_exact_mut(TILE).enumerate() {
+            let at = index % per_row * self.count + index / per_row;
+            for (value, code) in values.iter_mut().zip(self.codes(at)) {
+                *value -= f32::from(code) * self.tiles[at].scale;
+            }
+        }
+        Self::new(processor, self.tiling, &rest, per_row * TILE)
+    }
+
+    fn codes(&self, at: usize) -> [i16; TILE] {
+        self.words.get(at).map_or(self.tiles[at].codes.map(i16::from), |words| words.0)
+    }
+
     /// Adds the products of two panels with the rows from `first_row` on, as many as `sums` has.
     pub fn multiply(
         &self,
@@ -209,8 +225,7 @@ impl RoundedRows {
                         std::array::from_fn(|lane| tiling.scaling(header, tile, lane, part));
                     for (at, sums) in (column * self.count + first_row..).zip(&mut *sums) {
                         let inputs = &self.tiles[at];
-                        let values =
-                            self.words.get(at).map_or(inputs.codes.map(i16::from), |words| words.0);
+                        let values = self.codes(at);
                         let mut dots = [0; LANES];
                         for (codes, &value) in codes[own.clone()].iter().zip(&values[own.clone()]) {
                             for (dot, &code) in dots.iter_mut().zip(codes) {
