@@ -4,9 +4,10 @@ pub mod chat;
 #[cfg(test)]
 mod chat_tests;
 mod control;
+pub mod digits;
 mod gguf;
 pub mod prompts;
-mod python;
+pub mod python;
 pub mod stream;
 pub mod template;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::digits;
+
 struct Style {
     string: fn(&str) -> String,
     /// For null, false and true.
@@ -39,7 +41,9 @@ impl Style {
             Value::Null => self.constants[0].to_owned(),
             Value::Bool(truth) => self.constants[1 + usize::from(*truth)].to_owned(),
             Value::Number(number) => number.to_string(),
-            Value::String(text) => (self.string)(text),
+            Value::String(text) => {
+                digits::of(text).map_or_else(|| (self.string)(text), str::to_owned)
+            }
             Value::Array(items) => {
                 let items = items.iter().map(|item| self.write(item, level + 1));
                 format!("[{}]", self.list(items.collect(), level))

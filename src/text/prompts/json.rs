@@ -10,6 +10,7 @@ use serde_json::{Deserializer, Value};
 use super::file::{Collector, over_the_limit};
 use super::record::{Reading, Record};
 use super::{PROMPT_LIMIT, Prompt};
+use crate::text::digits;
 
 /// Escapes make a record longer than its text. It is measured before it is parsed.
 const RECORD_LIMIT: usize = 2 * PROMPT_LIMIT;
@@ -99,7 +100,8 @@ impl Reader<'_> {
 
 fn read_record(json: &str) -> Result<Reading, String> {
     if json.starts_with('{') {
-        let fields = Deserializer::from_str(json).deserialize_map(Fields);
+        let fields =
+            Deserializer::from_slice(&digits::protect(json.as_bytes())).deserialize_map(Fields);
         return Record::new(fields.map_err(|error| invalid(&error))?).read();
     }
     match serde_json::from_str(json).map_err(|error| invalid(&error))? {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Message, Prompt, Role};
+use crate::text::{digits, python};
 
 /// In each list, the first key that a record has is the one that is read.
 const CHAT_KEYS: &[&str] = &["messages", "conversations", "conversation"];
@@ -140,10 +141,7 @@ impl Record {
     /// A value of another kind stays, and is reported as unread.
     fn take_text(&mut self, keys: &[&'static str]) -> Result<Option<String>, String> {
         let taken = self.take(keys, |value| value.is_string() || value.is_number())?;
-        Ok(taken.map(|(_, value)| match value {
-            Value::String(text) => text,
-            number => number.to_string(),
-        }))
+        Ok(taken.map(|(_, value)| as_text(value)))
     }
 
     /// Alpaca's earlier exchanges, as pairs of a question and its answer.
@@ -168,7 +166,7 @@ impl Record {
                 .map_err(|_| format!("`{key}` is text. Write it as a JSON list."))?;
         }
         let mut text = match &value {
-            Value::String(text) => text.clone(),
+            Value::String(_) | Value::Number(_) => as_text(value),
             Value::Array(turns) if turns.iter().all(Value::is_object) => {
                 return turns.iter().map(|turn| self.message(turn)).collect();
             }
@@ -183,8 +181,10 @@ impl Record {
             }
         };
         for &key in CONTEXT_KEYS {
-            if let Some(context) = self.take_text(&[key])?.filter(|context| !text.contains(context))
-            {
+            let Some((_, value)) = self.take(&[key], |_| true)? else { continue };
+            let context = as_text(value);
+            // Some data sets have already put it into the prompt, on lines of its own.
+            if !format!("\n{text}\n").contains(&format!("\n{context}\n")) {
                 text = format!("{text}\n\n{context}");
             }
         }
@@ -249,12 +249,21 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// A table's numbers come as text, and are not counted.
+fn as_text(value: Value) -> String {
+    match value {
+        Value::String(text) if digits::of(&text).is_none() => text,
+        other => python::json(&other, None),
+    }
+}
+
+/// A number on its own is taken for a label, such as a score. A table's numbers come as text.
 fn holds_text(value: &Value) -> bool {
     match value {
-        Value::String(text) => !text.trim().is_empty() && text.parse::<f64>().is_err(),
-        Value::Array(items) => items.iter().any(holds_text),
-        Value::Object(fields) => fields.values().any(holds_text),
+        Value::String(text) => {
+            !text.trim().is_empty() && digits::of(text).unwrap_or(text).parse::<f64>().is_err()
+        }
+        Value::Array(items) => !items.iter().all(is_empty),
+        Value::Object(fields) => !fields.values().all(is_empty),
         _ => false,
     }
 }

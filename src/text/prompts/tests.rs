@@ -167,3 +167,15 @@ proptest! {
         prop_assert_eq!(file.unwrap().prompts, texts.iter().map(|text| Prompt::from_text(text)).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn a_records_input_reaches_the_prompt_whatever_it_is_and_other_lists_get_a_warning() {
+    let read = |record: &str| PromptsFile::parse(record, "jsonl").unwrap();
+    for input in ["low", "[1, 2, 37]", "89014103211118510720", "1.50", r#"{"a": true}"#] {
+        let json = if input == "low" { r#""low""# } else { input };
+        let file = read(&format!(r#"{{"instruction": "Take the following.", "input": {json}}}"#));
+        assert_eq!(file.prompts[0].messages[0].content, format!("Take the following.\n\n{input}"));
+    }
+    let file = read(r#"{"question": "Pick the prime.", "choices": ["4", "37"], "score": 1.50}"#);
+    assert!(matches!(&file.warnings[..], [only] if only.contains("`choices`")));
+}
