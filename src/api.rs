@@ -7,9 +7,10 @@ use crate::base::watch::Watch;
 use crate::bench::compare::{Case, Comparer};
 use crate::decode;
 use crate::engine::encoder::Framing;
-use crate::engine::request::{Accuracy, DEFAULT_MAX_TOKENS, Drafting, Request};
+use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions, reply};
 use crate::hub::Hub;
+use crate::sample::SamplingOptions;
 use crate::text::prompts::Prompt;
 use crate::train::quick;
 
@@ -24,11 +25,11 @@ pub struct Error(crate::base::error::Error);
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The longest reply. The default is 256.
+    /// The longest reply. By default, a reply runs to its end.
     pub max_tokens: usize,
     /// A system prompt, in place of the model's own.
     pub system: Option<String>,
-    /// The default, 0, is greedy.
+    /// The default, 0, is greedy. A model that always thinks then gets its makers' sampling.
     pub temperature: f32,
     /// The same seed gives the same reply, with early exit or without.
     pub seed: u64,
@@ -97,6 +98,8 @@ pub enum Source {
 pub struct Reply {
     /// All of it.
     pub text: String,
+    /// The text without any thinking.
+    pub answer: String,
     /// Tokens after the first, over the time that they took.
     pub tokens_per_second: f64,
 }
@@ -152,7 +155,8 @@ impl Model {
         mut on_event: impl FnMut(Event) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         let (case, watch) = (self.prepare(&[prompt], settings)?.remove(0), Watch::default());
-        let reply = self.0.generate(&case.prompt, &settings.request(), &watch, &mut |event| {
+        let request = settings.request(&self.0);
+        let reply = self.0.generate(&case.prompt, &request, &watch, &mut |event| {
             if !watch.is_cancelled() && Event::of(event).is_some_and(|own| on_event(own).is_break())
             {
                 watch.cancel();
@@ -161,6 +165,7 @@ impl Model {
         reply
             .map(|reply| Reply {
                 text: reply.text,
+                answer: reply.answer,
                 tokens_per_second: reply.stats.tokens_per_second,
             })
             .map_err(Error)
@@ -169,12 +174,9 @@ impl Model {
     /// Times each prompt with early exit and without, taking turns to go first.
     pub fn compare(&mut self, prompts: &[&str], settings: &Settings) -> Result<Comparison, Error> {
         let cases = self.prepare(prompts, settings)?;
-        let result = Comparer {
-            engine: &mut self.0,
-            request: &settings.request(),
-            watch: &Watch::default(),
-        }
-        .compare(&cases, 1, None);
+        let request = settings.request(&self.0);
+        let result = Comparer { engine: &mut self.0, request: &request, watch: &Watch::default() }
+            .compare(&cases, 1, None);
         result
             .map(|result| Comparison { identical: result.identical, speedup: result.speedup })
             .map_err(Error)
@@ -190,7 +192,7 @@ impl Model {
             &self.0,
         )
         .map_err(Error)?;
-        if settings.request().drafting.is_some_and(|drafting| drafting.wants_heads()) {
+        if matches!(settings.early_exit, EarlyExit::Accuracy(_)) {
             quick::make_or_go_without(&mut self.0, &Watch::default()).map_err(Error)?;
         }
         Ok(cases)
@@ -200,12 +202,12 @@ impl Model {
 impl Default for Settings {
     fn default() -> Self {
         let early_exit = EarlyExit::Auto;
-        Self { max_tokens: DEFAULT_MAX_TOKENS, system: None, temperature: 0.0, seed: 0, early_exit }
+        Self { max_tokens: usize::MAX, system: None, temperature: 0.0, seed: 0, early_exit }
     }
 }
 
 impl Settings {
-    fn request(&self) -> Request {
+    fn request(&self, engine: &Engine) -> Request {
         let accuracy = match self.early_exit {
             EarlyExit::Off => None,
             EarlyExit::Auto => Some(Accuracy::Auto),
@@ -215,8 +217,13 @@ impl Settings {
             self.max_tokens,
             accuracy.map(|accuracy| Drafting { accuracy, ..Drafting::AUTO }),
         );
-        request.sampler.temperature = self.temperature;
-        request.sampler.seed = self.seed;
+        let temperature = Some(self.temperature).filter(|&temperature| temperature != 0.0);
+        let sampling =
+            SamplingOptions { temperature, seed: Some(self.seed), ..SamplingOptions::default() };
+        let encoder = engine.encoder();
+        let thinking =
+            encoder.thinking_under(self.system.as_deref(), Framing::Chat { thinking: false });
+        request.sampler = encoder.sampler(sampling, thinking);
         request
     }
 }

@@ -28,6 +28,9 @@ pub enum Error {
     Download(String),
     #[error("{0}. {remedy}", remedy = Remedy::UseCpu)]
     Gpu(String),
+    /// A JSON schema cannot be followed, which may show only in the middle of a reply.
+    #[error("{0}")]
+    Schema(String),
     /// More requests came than may wait.
     #[error("{0}")]
     Busy(String),

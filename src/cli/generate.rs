@@ -3,20 +3,24 @@
 use super::Context;
 use super::args::GenerateArgs;
 use super::terminal::{note, print, print_chip, print_json, shows_colour};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, refuse};
 use crate::decode::{Source, StopReason};
 use crate::engine::reply::{Event, Reply};
-use crate::engine::request::DEFAULT_MAX_TOKENS;
+use crate::text::thinking::ThinkingParser;
 
 pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
-    let request = args.reply.request(DEFAULT_MAX_TOKENS)?;
+    let request = args.reply.request(usize::MAX)?;
     let (mut engine, prompt) = context.load_for_prompt(args, request.drafting)?;
 
     let request = args.reply.sampled(request, &engine)?;
     let (watch, mut printed) = (&context.terminal.watch, Ok(()));
+    let (has_schema, mut parser) =
+        (request.rules.grammar.is_some(), ThinkingParser::new(prompt.thinking));
     let reply = engine.generate(&prompt, &request, watch, &mut |event| {
         if let (Event::Committed(token), false, Ok(())) = (event, context.json, &printed) {
-            printed = print_chip(&token.text, token.source).inspect_err(|_| watch.cancel());
+            // Under a schema, standard output gets nothing but the JSON.
+            let text = if has_schema { parser.push(&token.text).answer } else { token.text };
+            printed = print_chip(&text, token.source).inspect_err(|_| watch.cancel());
         }
     })?;
     printed?;
@@ -26,7 +30,18 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
         print("\n")?;
         summarise(&reply)?;
     }
-    if reply.stop_reason == StopReason::Cancelled { Err(Error::Cancelled) } else { Ok(()) }
+    match reply.stop_reason {
+        StopReason::Cancelled => Err(Error::Cancelled),
+        StopReason::Length | StopReason::Context | StopReason::Stop
+            if has_schema
+                && serde_json::from_str::<serde::de::IgnoredAny>(&reply.answer).is_err() =>
+        {
+            refuse!(
+                "the reply was cut off before its JSON was whole. Raise --max-tokens or --context, or leave out --stop."
+            )
+        }
+        _ => Ok(()),
+    }
 }
 
 fn summarise(reply: &Reply) -> Result<()> {

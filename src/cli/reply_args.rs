@@ -12,17 +12,15 @@ use super::values::{count, number, seed};
 use crate::base::error::{Error, Result};
 use crate::base::files::{MIB, read_text};
 use crate::engine::Engine;
-use crate::engine::encoder::{Encoder, Framing};
+use crate::engine::encoder::Framing;
 use crate::engine::request::Request;
 use crate::logits::LogitRules;
-use crate::logits::grammar::Grammar;
 use crate::logits::penalties::{
     LEAST_REPETITION_PENALTY, MOST_ADDED_PENALTY, MOST_REPETITION_PENALTY, Penalties,
 };
-use crate::logits::shape::{Content, Shape};
+use crate::logits::shape::Shape;
 use crate::sample::SamplingOptions;
-use crate::text::chat::{Chat, Thinking};
-use crate::text::prompts::Prompt;
+use crate::text::digits;
 
 /// With its whitespace. The schema itself has a lower limit.
 const SCHEMA_FILE_LIMIT: u64 = MIB;
@@ -30,10 +28,10 @@ const SCHEMA_FILE_LIMIT: u64 = MIB;
 #[derive(Args)]
 #[command(next_help_heading = "Reply")]
 pub struct ReplyArgs {
-    /// The longest reply [default: 256; 64 for sweep, 32 for lens]
+    /// The longest reply [default: no limit; 256 for compare, 64 for sweep, 32 for lens]
     #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
     max_tokens: Option<usize>,
-    /// End the reply before this text. May be repeated
+    /// End the answer before this text. May be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
     /// A system prompt
@@ -45,7 +43,7 @@ pub struct ReplyArgs {
     /// Let a reasoning model, such as SmolLM3 or Qwen3, think before it answers
     #[arg(long)]
     thinking: bool,
-    /// Sample as the model's makers recommend. This is the default with --thinking
+    /// Sample as the model's makers recommend. This is the default for a model that thinks
     #[arg(long)]
     recommended_sampling: bool,
     /// 0 is greedy [default: 0]
@@ -118,24 +116,13 @@ impl ReplyArgs {
     fn schema(&self) -> Result<Option<&Value>> {
         if let (Some(path), None) = (&self.json_schema, self.loaded_schema.get()) {
             let text = read_text(path, SCHEMA_FILE_LIMIT)?;
-            let schema = serde_json::from_str(&text).map_err(|error| {
-                Error::file(path, format!("it is not JSON: {error}. Give a JSON Schema."))
-            })?;
+            let schema =
+                serde_json::from_slice(&digits::protect(text.as_bytes())).map_err(|error| {
+                    Error::file(path, format!("it is not JSON: {error}. Give a JSON Schema."))
+                })?;
             self.loaded_schema.set(schema).ok();
         }
         Ok(self.loaded_schema.get())
-    }
-
-    fn grammar(&self, encoder: &Encoder) -> Result<Option<Grammar>> {
-        let Some(schema) = self.schema()? else { return Ok(None) };
-        let chat = Chat::new(&Prompt::from_text("Hello").messages, self.thinking);
-        let thinking = match self.raw {
-            true => Thinking::Off,
-            false => encoder.thinking(&chat, &encoder.encode_chat(&chat)?),
-        };
-        encoder
-            .grammar(&Shape { thinking, content: Content::Json(schema.clone()), calls: None })
-            .map(Some)
     }
 
     /// Adds the sampling and the grammar, which depend on the model.
@@ -146,8 +133,12 @@ impl ReplyArgs {
             note("note: this model's files recommend no sampling, so only the other flags set it.");
         }
         let options = SamplingOptions { temperature, top_k, top_p, seed, use_recommended };
-        request.sampler = engine.encoder().sampler(options, self.framing().1);
-        request.rules.grammar = self.grammar(&engine.encoder())?;
+        let ((system, framing), encoder) = (self.framing(), engine.encoder());
+        let thinking = encoder.thinking_under(system, framing);
+        request.sampler = encoder.sampler(options, thinking);
+        if let Some(schema) = self.schema()? {
+            request.rules.grammar = Some(encoder.grammar(&Shape::json(thinking, schema.clone()))?);
+        }
         Ok(request)
     }
 }

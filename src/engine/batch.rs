@@ -6,13 +6,15 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Engine;
 use super::costs::SharedStep;
 use super::draw::{FinishedRows, draw, score_prompt};
 use super::reply::{Event, Reply};
-use super::request::Request;
+use super::request::{Request, Requester};
+use super::reuse::{Owner, Reuse};
 use super::scheduler::{Vacancy, choose_sequence, share_prompt_rows};
 use super::sequence::{Client, Phase, Sequence};
 use super::session::Runner;
@@ -21,18 +23,19 @@ use crate::base::watch::Watch;
 use crate::decode::Exit;
 use crate::device::{MAX_ROWS, Place};
 use crate::model::placement::SPARE_POSITIONS;
-use crate::model::shared_length;
 use crate::text::Tokenizer;
 use crate::text::prompts::EncodedPrompt;
 
 pub struct Batch<'a> {
     runner: Runner<'a>,
-    tokenizer: &'a Tokenizer,
+    tokenizer: &'a Arc<Tokenizer>,
     context: usize,
     /// Oldest first.
     running: Vec<Sequence<'a>>,
     /// The cache's sequences that no reply is using, longest unused first.
     vacant: Vec<usize>,
+    /// For each sequence.
+    owners: Vec<Owner>,
 }
 
 /// What one reply has in a shared step.
@@ -93,6 +96,7 @@ impl<'a> Batch<'a> {
             tokenizer,
             running: Vec::new(),
             vacant: (0..sequences).collect(),
+            owners: vec![Owner::default(); sequences],
         })
     }
 
@@ -100,27 +104,47 @@ impl<'a> Batch<'a> {
         self.running.len()
     }
 
-    pub fn has_room(&self) -> bool {
-        !self.vacant.is_empty()
+    /// How many more replies could run.
+    pub fn room(&self) -> usize {
+        self.vacant.len()
+    }
+
+    pub fn requesters(&self) -> Vec<Requester> {
+        self.running.iter().map(|sequence| sequence.requester).collect()
     }
 
     /// The batch must have room.
     pub fn admit(&mut self, prompt: EncodedPrompt, request: &Request, client: Client<'a>) {
-        // The prompt's last token always runs, to give the reply's first.
-        let (model, prefix) = (&mut self.runner.model, &prompt.tokens[..prompt.tokens.len() - 1]);
-        let vacancy = |&sequence: &usize| {
-            let cached = model.cached(sequence);
-            Vacancy { sequence, cached: cached.len(), shared: shared_length(cached, prefix) }
+        let (model, scope) = (&mut self.runner.model, request.requester.cache_scope);
+        let reuse_of = |sequence: usize| {
+            let ends_message = |token| self.tokenizer.is_control(token);
+            self.owners[sequence].reuse(model.cached(sequence), &prompt.tokens, scope, ends_message)
+        };
+        let vacancy = |&sequence: &usize| Vacancy {
+            sequence,
+            cached: model.cached(sequence).len(),
+            shared: reuse_of(sequence).tokens,
         };
         let vacancies: Vec<Vacancy> = self.vacant.iter().map(vacancy).collect();
         let sequence = choose_sequence(&vacancies).expect("the batch has room");
-        self.vacant.retain(|&other| other != sequence);
         // The cache holds no logits, so a prompt that is to be scored runs whole.
         let may_reuse = request.reuse_cache && !request.rules.scores_prompt;
-        let cached = model.keep_shared(sequence, if may_reuse { prefix } else { &[] });
+        let reuse = if may_reuse { reuse_of(sequence) } else { Reuse::default() };
+        self.vacant.retain(|&other| other != sequence);
+        self.owners[sequence] = Owner { scope, prompt_length: prompt.tokens.len() };
+        model.set_length(sequence, reuse.tokens);
+
+        let request = &Request { reuse_cache: reuse.is_for_drafters_too, ..request.clone() };
         let (slot, decoder) =
             self.runner.begin(sequence, prompt, request, self.tokenizer, self.context);
-        self.running.push(Sequence::new(slot, decoder, cached, request, self.tokenizer, client));
+        self.running.push(Sequence::new(
+            slot,
+            decoder,
+            reuse.tokens,
+            request,
+            self.tokenizer,
+            client,
+        ));
     }
 
     /// Takes every reply at least one token further, or reads more of its prompt.
@@ -250,7 +274,11 @@ impl<'a> Batch<'a> {
         }
     }
 
-    pub fn abandon(self, why: impl Fn() -> Error) {
+    /// The next batch would take the cache for its own user's, so that is emptied.
+    pub fn abandon(mut self, why: impl Fn() -> Error) {
+        for sequence in 0..self.owners.len() {
+            self.runner.model.set_length(sequence, 0);
+        }
         for sequence in self.running {
             sequence.fail(why());
         }

@@ -9,12 +9,10 @@ use crate::logits::grammar::{Grammar, GrammarCompiler};
 use crate::logits::shape::Shape;
 use crate::sample::{Sampler, SamplingOptions};
 use crate::text::Tokenizer;
-use crate::text::chat::{Chat, Ending, Thinking, ToolSupport, Turn};
-use crate::text::prompts::{EncodedPrompt, Message, PROMPT_LIMIT, Role};
+use crate::text::chat::{Chat, Ending, Turn};
+use crate::text::prompts::{EncodedPrompt, Message, PROMPT_LIMIT, Prompt, Role};
+use crate::text::thinking::Thinking;
 use crate::weights::config::{Config, RecommendedSampling};
-
-/// Enough of a prompt's end to show whether it opens or closes the thinking.
-const ENDING_TOKENS: usize = 16;
 
 /// How messages become a prompt.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,13 +28,21 @@ pub struct Encoder {
     context: usize,
     max_positions: usize,
     recommended_sampling: Option<RecommendedSampling>,
+    thinking_sampling: RecommendedSampling,
     /// Made for the first grammar, and shared by every clone.
     grammars: Arc<Mutex<Option<GrammarCompiler>>>,
 }
 
 impl Encoder {
-    pub fn sampler(&self, options: SamplingOptions, framing: Framing) -> Sampler {
-        options.sampler(self.recommended_sampling, framing == Framing::Chat { thinking: true })
+    pub fn sampler(&self, options: SamplingOptions, thinking: Thinking) -> Sampler {
+        let familys = Some(self.thinking_sampling).filter(|_| thinking.is_expected());
+        options.sampler(self.recommended_sampling.or(familys), thinking.is_expected())
+    }
+
+    /// For a job whose prompts share one request: what a plain question would get.
+    pub fn thinking_under(&self, system: Option<&str>, framing: Framing) -> Thinking {
+        let sample = self.encode(&Prompt::from_text("Hello").with_system(system), framing);
+        sample.map(|prompt| prompt.thinking).unwrap_or_default()
     }
 
     pub fn encode(&self, messages: &[Message], framing: Framing) -> Result<EncodedPrompt> {
@@ -65,31 +71,38 @@ impl Encoder {
         let bytes: usize = chat.turns.iter().map(|turn| turn.message.content.len()).sum();
         self.check_bytes(bytes)?;
         self.check_room(chat.turns.len(), "at least ")?;
-        let text = self.tokenizer.render(chat)?;
-        if text.len() > 2 * PROMPT_LIMIT {
-            return Err(over_the_limit());
-        }
+        let text = self.render(chat)?;
         self.check_room(self.tokenizer.count_in_pieces(&text, self.context)?, "at least ")?;
         let prompt = self.checked(self.tokenizer.encode_rendered(&text)?)?;
+        let habits = self.tokenizer.habits(chat);
         // A draft model that is given no chat reads the prompt's own text.
-        let messages = (chat.ending == Ending::NewTurn).then(|| chat.messages(self.tools().format));
-        Ok(EncodedPrompt { chat: messages.unwrap_or_default(), ..prompt })
+        let messages = (chat.ending == Ending::NewTurn).then(|| chat.messages(habits.call_format));
+        let thinking = habits.thinking_after(chat, &text);
+        Ok(EncodedPrompt { chat: messages.unwrap_or_default(), thinking, ..prompt })
+    }
+
+    /// Exact for a chat that fits the context, and a close lower bound for one that does not.
+    #[cfg(feature = "server")]
+    pub fn count(&self, chat: &Chat) -> Result<usize> {
+        if chat.turns.iter().map(|turn| turn.message.content.len()).sum::<usize>() > PROMPT_LIMIT {
+            return Err(over_the_limit());
+        }
+        let text = self.render(chat)?;
+        match self.tokenizer.count_in_pieces(&text, usize::MAX)? {
+            many if many >= self.context => Ok(many),
+            _ => Ok(self.tokenizer.encode_rendered(&text)?.len()),
+        }
+    }
+
+    fn render(&self, chat: &Chat) -> Result<String> {
+        let text = self.tokenizer.render(chat)?;
+        if text.len() > 2 * PROMPT_LIMIT { Err(over_the_limit()) } else { Ok(text) }
     }
 
     /// A prompt that is tokens already.
     pub fn checked(&self, tokens: Vec<u32>) -> Result<EncodedPrompt> {
         self.check_room(tokens.len(), "")?;
         Ok(EncodedPrompt { tokens, ..EncodedPrompt::default() })
-    }
-
-    /// Whether the reply to `prompt`, which was made of `chat`, starts with thinking.
-    pub fn thinking(&self, chat: &Chat, prompt: &EncodedPrompt) -> Thinking {
-        let ending = &prompt.tokens[prompt.tokens.len().saturating_sub(ENDING_TOKENS)..];
-        chat.thinking_after(&self.tokenizer.decode(ending))
-    }
-
-    pub fn tools(&self) -> ToolSupport {
-        self.tokenizer.tool_support()
     }
 
     pub fn grammar(&self, shape: &Shape) -> Result<Grammar> {
@@ -135,9 +148,7 @@ impl Encoder {
     /// Whether the chat template has a switch for thinking.
     #[cfg(feature = "gui")]
     pub fn can_think(&self) -> bool {
-        let chat = [Message::new(Role::User, "Hello")];
-        let render = |thinking| self.tokenizer.template()?.render(&chat, thinking).ok();
-        render(true) != render(false)
+        self.tokenizer.habits(&Chat::default()).has_thinking_switch
     }
 
     /// A prompt with the start of its reply, which is `text` and then `tokens`.
@@ -156,7 +167,7 @@ impl Encoder {
         let all = [&prompt.tokens, &self.tokenizer.encode(text, false)?, tokens].concat();
         self.check_room(all.len(), "")?;
         // Without the chat, a draft model reads these very tokens, and so sees the reply's start too.
-        Ok(all[..].into())
+        Ok(EncodedPrompt { thinking: prompt.thinking, ..all[..].into() })
     }
 
     /// Refuses a reply that this model could not have given to the prompt.
@@ -190,12 +201,13 @@ fn over_the_limit() -> Error {
 
 impl Engine {
     pub fn encoder(&self) -> Encoder {
-        let Config { max_positions, recommended_sampling, .. } = *self.model.config();
+        let Config { max_positions, recommended_sampling, architecture, .. } = *self.model.config();
         Encoder {
             tokenizer: Arc::clone(&self.tokenizer),
             context: self.context(),
             max_positions,
             recommended_sampling,
+            thinking_sampling: architecture.thinking_sampling,
             grammars: Arc::default(),
         }
     }

@@ -16,10 +16,12 @@ use crate::draft::Drafters;
 use crate::draft::calibration::Calibration;
 use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::Hub;
+use crate::hub::ollama_template;
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::{Devices, Model, Reference};
 use crate::text::Tokenizer;
+use crate::text::sources::in_place_of_ollamas;
 use crate::weights::checkpoint::Checkpoint;
 
 impl Engine {
@@ -80,7 +82,8 @@ impl Engine {
                 "no layer fits in the GPU's budget of {budget}. Free its memory, or use a smaller context or precision"
             )));
         }
-        let tokenizer = Arc::new(Tokenizer::load(&checkpoint)?);
+        let from_ollama = || in_place_of_ollamas(&ollama_template(&checkpoint.path)?);
+        let tokenizer = Arc::new(Tokenizer::load_with(&checkpoint, from_ollama)?);
         match &gpu {
             GpuSearch::Unusable(why) => notes.push(gpu::note_of_fallback(why)),
             GpuSearch::Found(_) if !plan.fully_offloaded => notes.push(plan.reason.clone()),
@@ -185,8 +188,6 @@ impl Engine {
     pub fn notes(&self) -> Vec<String> {
         let has_heads = !self.heads().depths().is_empty();
         // Ollama names its files by their hash.
-        let is_ollamas =
-            self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("sha256-"));
         let notes = [
             (
                 self.draft_model == DraftModelState::Offered,
@@ -207,12 +208,7 @@ impl Engine {
                  approximate. `dssd calibrate --shortlist` makes them exact.",
             ),
             (
-                self.tokenizer.template().is_none() && is_ollamas,
-                "Completion mode: Ollama keeps this model's chat template outside its GGUF file, in a \
-                 form that dssd cannot read. To chat, use the same model from the Hugging Face Hub.",
-            ),
-            (
-                self.tokenizer.template().is_none() && !is_ollamas,
+                self.tokenizer.template().is_none(),
                 "Completion mode: this model has no chat template, so it continues the text.",
             ),
         ];

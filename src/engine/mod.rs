@@ -14,6 +14,7 @@ mod pauses;
 pub mod queue;
 pub mod reply;
 pub mod request;
+pub mod reuse;
 mod scheduler;
 mod sequence;
 mod session;

@@ -1,13 +1,13 @@
 //! Serving: requests wait in a queue, and the batch takes them in as it has room.
 
-use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
 use super::Engine;
 use super::batch::Batch;
 use super::reply::{Event, Reply};
-use super::request::Request;
+use super::request::{Request, Requester};
+use super::scheduler::{next_to_admit, next_to_refuse};
 use super::sequence::Client;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
@@ -76,7 +76,7 @@ impl Engine {
         on_occupancy: &dyn Fn(Occupancy),
     ) -> Result<()> {
         let mut batch = Batch::new(self, sequences, watch)?;
-        let mut waiting = VecDeque::new();
+        let mut waiting = Vec::new();
         let outcome = run(&mut batch, &arrivals, &mut waiting, watch, on_occupancy);
         let why = || match &outcome {
             Ok(()) | Err(Error::Cancelled) => Error::Cancelled,
@@ -91,10 +91,14 @@ impl Engine {
     }
 }
 
+fn requesters(waiting: &[Submission]) -> Vec<Requester> {
+    waiting.iter().map(|submission| submission.request.requester).collect()
+}
+
 fn run(
     batch: &mut Batch,
     arrivals: &Receiver<Submission>,
-    waiting: &mut VecDeque<Submission>,
+    waiting: &mut Vec<Submission>,
     watch: &Watch,
     on_occupancy: &dyn Fn(Occupancy),
 ) -> Result<()> {
@@ -103,22 +107,24 @@ fn run(
         if batch.running() == 0 && waiting.is_empty() {
             on_occupancy(Occupancy::default());
             match arrivals.recv_timeout(IDLE_CHECK) {
-                Ok(submission) => waiting.push_back(submission),
+                Ok(submission) => waiting.push(submission),
                 Err(RecvTimeoutError::Timeout) => continue,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
         }
-        for submission in std::mem::take(waiting).into_iter().chain(arrivals.try_iter()) {
-            if submission.watch.is_cancelled() {
-                (submission.on_end)(Err(Error::Cancelled));
-            } else if batch.has_room() {
-                let Submission { prompt, request, watch, on_event, on_end } = submission;
-                batch.admit(prompt, &request, Client { watch, on_event, on_end });
-            } else if waiting.len() < QUEUE_LIMIT {
-                waiting.push_back(submission);
-            } else {
-                (submission.on_end)(Err(queue_is_full()));
-            }
+        waiting.extend(arrivals.try_iter());
+        for left in waiting.extract_if(.., |submission| submission.watch.is_cancelled()) {
+            (left.on_end)(Err(Error::Cancelled));
+        }
+        while let Some(next) =
+            next_to_admit(&requesters(waiting), &batch.requesters(), batch.room())
+        {
+            let Submission { prompt, request, watch, on_event, on_end } = waiting.remove(next);
+            batch.admit(prompt, &request, Client { watch, on_event, on_end });
+        }
+        while waiting.len() > QUEUE_LIMIT {
+            let refused = waiting.remove(next_to_refuse(&requesters(waiting)));
+            (refused.on_end)(Err(queue_is_full()));
         }
         on_occupancy(Occupancy { running: batch.running(), queued: waiting.len() });
         batch.step()?;

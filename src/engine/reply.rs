@@ -64,8 +64,17 @@ impl Token {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
+    /// The two parts of the text, without the tags between them.
+    #[serde(default)]
+    pub thinking: String,
+    #[serde(default)]
+    pub answer: String,
     pub prompt_ids: Vec<u32>,
     pub stop_reason: StopReason,
+    /// The one that ended it.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub stop_text: Option<String>,
     /// Without the end token.
     pub tokens: Vec<Token>,
     pub stats: Stats,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::reuse::CacheScope;
 use crate::base::error::{Result, refuse};
 use crate::logits::LogitRules;
 use crate::sample::Sampler;
@@ -10,6 +11,7 @@ const MOST_STOP_TEXTS: usize = 64;
 const LONGEST_STOP_TEXT: usize = 1024;
 /// The level wherever one is needed and none was given.
 pub const DEFAULT_ACCURACY: f32 = 0.75;
+/// Likewise, the limit on a reply.
 pub const DEFAULT_MAX_TOKENS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,11 +36,21 @@ pub struct Drafting {
     pub draft_model: Option<bool>,
 }
 
+/// Who asks. The default is this process's own user.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Requester {
+    pub client: u64,
+    /// The same for several replies that were asked for at once.
+    pub group: Option<u64>,
+    pub cache_scope: CacheScope,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
+    pub requester: Requester,
     pub max_tokens: usize,
     pub stop_texts: Vec<String>,
-    /// Tokens that end the reply, beside the model's own end tokens.
+    /// Tokens that end the answer, beside the model's own end tokens.
     pub stop_tokens: Vec<u32>,
     /// Go on past the model's own end tokens. A complete grammar still ends the reply.
     pub ignore_eos: bool,
@@ -77,6 +89,7 @@ impl Drafting {
 impl Request {
     pub fn greedy(max_tokens: usize, drafting: Option<Drafting>) -> Self {
         Self {
+            requester: Requester::default(),
             max_tokens,
             stop_texts: Vec::new(),
             stop_tokens: Vec::new(),
@@ -90,10 +103,10 @@ impl Request {
         }
     }
 
-    /// The tokens that end this reply, given the model's own.
+    /// Those of the model's `own` end tokens that end this reply.
     pub fn end_tokens(&self, own: &[u32]) -> Vec<u32> {
         let ignores_own = self.ignore_eos && self.rules.grammar.is_none();
-        [if ignores_own { &[] } else { own }, &self.stop_tokens].concat()
+        if ignores_own { Vec::new() } else { own.to_vec() }
     }
 
     pub fn check(&self) -> Result<()> {

@@ -1,5 +1,8 @@
-//! Who gets a sequence of the cache, and whose prompt is read in the next step. It sees only counts.
+//! Who runs next, in which sequence of the cache, and whose prompt is read in the next step.
 
+use std::collections::HashMap;
+
+use super::request::Requester;
 use crate::device::MAX_ROWS;
 use crate::model::even_chunk;
 
@@ -13,6 +16,31 @@ pub struct Vacancy {
     pub sequence: usize,
     pub cached: usize,
     pub shared: usize,
+}
+
+/// Which of the `waiting` runs next, with `room` for that many more. The client with the fewest replies
+/// running goes first, and no group takes the whole batch, so that nobody can crowd the others out.
+pub fn next_to_admit(waiting: &[Requester], running: &[Requester], room: usize) -> Option<usize> {
+    let of_client =
+        |own: &Requester| running.iter().filter(|other| other.client == own.client).count();
+    let of_group = |own: &Requester| {
+        running.iter().filter(|other| own.group.is_some() && other.group == own.group).count()
+    };
+    let has_room = |own: &Requester| {
+        room > 1 || room == 1 && (running.is_empty() || of_group(own) < running.len())
+    };
+    let candidates = waiting.iter().enumerate().filter(|(_, own)| has_room(own));
+    candidates.min_by_key(|(_, own)| (of_client(own), of_group(own))).map(|(index, _)| index)
+}
+
+/// When too many wait, the client with the most of them loses its newest. Groups lose theirs first.
+pub fn next_to_refuse(waiting: &[Requester]) -> usize {
+    let mut counts: HashMap<u64, usize> = HashMap::new();
+    for own in waiting {
+        *counts.entry(own.client).or_default() += 1;
+    }
+    let claim = |&index: &usize| (counts[&waiting[index].client], waiting[index].group.is_some());
+    (0..waiting.len()).max_by_key(claim).unwrap_or(0)
 }
 
 /// `vacancies` come longest unused first. A prompt takes over a cache that it mostly continues, as
@@ -60,6 +88,18 @@ mod tests {
         );
         assert_eq!(choose_sequence(&[vacancy(2, 0, 0), vacancy(0, 300, 20)]), Some(2));
         assert_eq!(choose_sequence(&[]), None);
+    }
+
+    #[test]
+    fn neither_a_client_nor_a_group_crowds_the_others_out() {
+        let of = |client, group| Requester { client, group, ..Requester::default() };
+        let (many, alone, other) = (of(1, Some(7)), of(1, None), of(2, None));
+        assert_eq!(next_to_admit(&[many, alone, other], &[many], 1), Some(2));
+        assert_eq!(next_to_admit(&[many, alone], &[many], 3), Some(1));
+        assert_eq!([2, 1].map(|room| next_to_admit(&[many], &[many], room)), [Some(0), None]);
+        assert_eq!([1, 0].map(|room| next_to_admit(&[many], &[], room)), [Some(0), None]);
+        assert_eq!(next_to_refuse(&[alone, alone, other]), 1);
+        assert_eq!(next_to_refuse(&[many, many, alone]), 1);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! A reply under way, with its timings.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::pauses;
 use super::reply::{DrafterReport, Event, Reply, SourceWork, per};
-use super::request::Request;
+use super::request::{Request, Requester};
 use super::session::Slot;
 use super::transcript::Transcript;
 use crate::base::error::{Error, Result};
@@ -13,7 +14,9 @@ use crate::decode::round::Decoder;
 use crate::decode::{Source, StopReason};
 use crate::draft::store::HeadsSet;
 use crate::logits::LogitProcessor;
+use crate::logits::thought::Thought;
 use crate::text::Tokenizer;
+use crate::text::thinking::Split;
 
 /// Whoever asked for a reply.
 pub struct Client<'a> {
@@ -38,6 +41,7 @@ pub struct Sequence<'a> {
     pub decoder: Decoder,
     pub transcript: Transcript<'a>,
     pub phase: Phase,
+    pub requester: Requester,
     prompt_length: usize,
     reports_prefill: bool,
     /// Since it was admitted, and then since decoding began.
@@ -54,19 +58,26 @@ impl<'a> Sequence<'a> {
         decoder: Decoder,
         cached: usize,
         request: &Request,
-        tokenizer: &'a Tokenizer,
+        tokenizer: &'a Arc<Tokenizer>,
         client: Client<'a>,
     ) -> Self {
-        let (mut transcript, report) = Transcript::new(tokenizer, request, client.on_event);
+        let thinking = slot.thinking();
+        let (mut transcript, report) =
+            Transcript::new(tokenizer, request, thinking, client.on_event);
         slot.processor = request.rules.are_in_force().then(|| {
             let Decoder { tokens, end_tokens, .. } = &decoder;
             LogitProcessor::new(&request.rules, request.sampler, tokens, end_tokens, report)
+                .with_answer_after(
+                    Thought::new(tokenizer, thinking, request.rules.thinking_budget),
+                    &request.stop_tokens,
+                )
         });
         transcript.stats.cached_tokens = cached;
         Self {
             slot,
             transcript,
             phase: Phase::Prefill { unread: decoder.tokens.len() - cached },
+            requester: request.requester,
             prompt_length: decoder.tokens.len(),
             reports_prefill: request.reports_progress,
             decoder,
@@ -144,6 +155,7 @@ impl<'a> Sequence<'a> {
             let stop_reason = ending.unwrap_or(Ok(StopReason::Cancelled))?;
             let end_logprobs =
                 transcript.next_logprobs().filter(|_| stop_reason == StopReason::Eos);
+            let stop_text = transcript.found_stop_text();
             let (tokens, mut stats) = transcript.finish()?;
             stats.tokens_per_second = per(tokens.len().saturating_sub(1), stats.decode_seconds);
             stats.mean_exit_depth =
@@ -162,11 +174,16 @@ impl<'a> Sequence<'a> {
                     .map_or(0.0, Duration::as_secs_f64),
             });
             let heads = reports(|source| source.head().is_some());
+            let text: String = tokens.iter().map(|token| token.text.as_str()).collect();
+            let Split { thought, answer_start } = slot.thinking().split(&text);
             Ok(Reply {
                 work: work.collect(),
-                text: tokens.iter().map(|token| token.text.as_str()).collect(),
+                thinking: text[thought.unwrap_or_default()].to_owned(),
+                answer: text[answer_start..].to_owned(),
+                text,
                 prompt_ids: decoder.tokens[..prompt_length].to_vec(),
                 stop_reason,
+                stop_text,
                 heads_used: if heads.is_empty() { HeadsSet::None } else { heads_used.clone() },
                 heads,
                 draft_model: reports(|source| source == Source::DraftModel).pop(),

@@ -22,6 +22,7 @@ use crate::model::placement::Plan;
 use crate::sample::Sampler;
 use crate::text::Tokenizer;
 use crate::text::prompts::EncodedPrompt;
+use crate::text::thinking::Thinking;
 
 /// A drafter's backlog is priced as if it were spread over this many probes.
 const PROBES_AFTER_BACKLOG: f32 = 100.0;
@@ -59,6 +60,10 @@ pub struct Slot {
 impl Slot {
     pub fn has_draft_model(&self) -> bool {
         self.exits.iter().any(|exit| exit.source == Source::DraftModel)
+    }
+
+    pub fn thinking(&self) -> Thinking {
+        self.prompt.thinking
     }
 
     pub fn probe_time(&self) -> Duration {

@@ -9,6 +9,7 @@ use crate::decode::{Look, Source, Step, StopReason};
 use crate::logits::logprobs::Logprobs;
 use crate::text::Tokenizer;
 use crate::text::stream::TextStream;
+use crate::text::thinking::Thinking;
 
 pub struct Transcript<'a> {
     tokenizer: &'a Tokenizer,
@@ -18,9 +19,10 @@ pub struct Transcript<'a> {
     looks: Vec<Look>,
     /// Those of each token arrive as it is drawn, which is before it is committed.
     logprobs: Receiver<Logprobs>,
-    /// They are not looked for while `too_short` tokens are still to come.
+    /// They are not looked for while `too_short` tokens of the answer are still to come.
     stop_texts: Vec<String>,
     too_short: usize,
+    stop_tokens: Vec<u32>,
     /// Counting those whose text is held back.
     committed: usize,
     has_pending_drafts: bool,
@@ -37,17 +39,19 @@ impl<'a> Transcript<'a> {
     pub fn new(
         tokenizer: &'a Tokenizer,
         request: &Request,
+        thinking: Thinking,
         on_event: Box<dyn FnMut(Event) + 'a>,
     ) -> (Self, Sender<Logprobs>) {
         let (report, logprobs) = channel();
         let transcript = Self {
             tokenizer,
-            stream: TextStream::new(tokenizer, &[]),
+            stream: TextStream::new(tokenizer, thinking),
             tokens: Vec::new(),
             looks: Vec::new(),
             logprobs,
             stop_texts: request.stop_texts.clone(),
             too_short: request.rules.min_tokens,
+            stop_tokens: request.stop_tokens.clone(),
             committed: 0,
             has_pending_drafts: false,
             timed_tokens: 0,
@@ -62,6 +66,10 @@ impl<'a> Transcript<'a> {
     /// Those of the token that was drawn after the last committed one.
     pub fn next_logprobs(&self) -> Option<Logprobs> {
         self.logprobs.try_recv().ok()
+    }
+
+    pub fn found_stop_text(&self) -> Option<String> {
+        self.stream.found_stop_text.clone()
     }
 
     /// Releases the text that was held back.
@@ -103,6 +111,10 @@ impl<'a> Transcript<'a> {
                 (self.on_event)(Event::Drafted(as_draft(exit)));
             }
             Step::Committed { exit, rejected } => {
+                let is_answer = !self.stream.takes_as_thinking(exit.token);
+                if is_answer && self.stop_tokens.contains(&exit.token) {
+                    return Ok(Some(StopReason::Eos));
+                }
                 self.committed += 1;
                 // No device is asked anything between the commits of one round.
                 self.has_pending_drafts = false;
@@ -119,7 +131,7 @@ impl<'a> Transcript<'a> {
                 };
                 match self.too_short {
                     0 => self.stream.add_stop_texts(std::mem::take(&mut self.stop_texts)),
-                    _ => self.too_short -= 1,
+                    _ => self.too_short -= usize::from(is_answer),
                 }
                 if self.stream.push(exit.token, token)? {
                     return Ok(Some(StopReason::Stop));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::location::starts_a_model;
 use super::{Hub, cache};
-use crate::base::files::read_json;
+use crate::base::files::{MIB, read_json, read_text};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Found {
@@ -40,6 +40,28 @@ struct ManifestLayer {
     digest: String,
 }
 
+impl Manifest {
+    /// `folder` is Ollama's.
+    fn blob(&self, kind: &str, folder: &Path) -> Option<PathBuf> {
+        let media_type = format!("application/vnd.ollama.image.{kind}");
+        let layer = self.layers.iter().find(|layer| layer.media_type == media_type)?;
+        Some(folder.join("blobs").join(layer.digest.replace([':', '/', '\\'], "-")))
+    }
+}
+
+/// The template that Ollama keeps beside these weights, if they are Ollama's.
+pub fn ollama_template(weights: &Path) -> Option<String> {
+    let folder = weights.parent().filter(|blobs| blobs.ends_with("blobs"))?.parent()?;
+    let manifests = folder.join("manifests");
+    files_under(&manifests).iter().find_map(|name| {
+        let manifest = read_json::<Manifest>(&manifests.join(name)).ok()?;
+        let template = manifest
+            .blob("template", folder)
+            .filter(|_| manifest.blob("model", folder).as_deref() == Some(weights))?;
+        read_text(&template, MIB).ok()
+    })
+}
+
 /// The files under a folder, by their names within it, which use `/`.
 pub(super) fn files_under(folder: &Path) -> Vec<String> {
     let walk = walkdir::WalkDir::new(folder).max_depth(5).follow_links(true).sort_by_file_name();
@@ -68,10 +90,7 @@ pub fn gguf_files(folder: &Path, source: &'static str) -> impl Iterator<Item = F
 fn ollama_models(folder: &Path) -> impl Iterator<Item = Found> {
     let manifests = folder.join("manifests");
     files_under(&manifests).into_iter().filter_map(move |name| {
-        let layers = read_json::<Manifest>(&manifests.join(&name)).ok()?.layers;
-        let weights =
-            layers.iter().find(|layer| layer.media_type == "application/vnd.ollama.image.model")?;
-        let path = folder.join("blobs").join(weights.digest.replace([':', '/', '\\'], "-"));
+        let path = read_json::<Manifest>(&manifests.join(&name)).ok()?.blob("model", folder)?;
         let (rest, tag) = name.rsplit_once('/')?;
         path.is_file().then(|| {
             file(&format!("{}:{tag}", rest.rsplit('/').next().unwrap_or(rest)), path, "Ollama")

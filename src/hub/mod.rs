@@ -18,9 +18,9 @@ use std::time::Duration;
 
 use self::cache::RepoCache;
 use self::client::Client;
-pub use self::discover::Found;
 #[cfg(feature = "gui")]
 pub use self::discover::gguf_files;
+pub use self::discover::{Found, ollama_template};
 use self::discover::{OtherCaches, files_under};
 use self::download::Downloader;
 pub use self::location::Location;
@@ -30,12 +30,13 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::files::expand_home;
 use crate::base::watch::Watch;
 use crate::text::check_tokenizer;
+use crate::text::sources::{TEMPLATE_FILE, TOOL_TEMPLATE_FILE};
 use crate::weights::config::Config;
 use crate::weights::safetensors;
 
 /// A model runs without these, but not as its makers meant it to.
-const OPTIONAL_FILES: [&str; 3] =
-    ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"];
+const OPTIONAL_FILES: [&str; 4] =
+    ["generation_config.json", "tokenizer_config.json", TEMPLATE_FILE, TOOL_TEMPLATE_FILE];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hub {

@@ -2,15 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use super::shape::Shape;
+use super::distinct::Distinct;
+use super::shape::{Function, Shape};
 use crate::base::error::{Error, Result, refuse};
+use crate::sample::argmax;
 use crate::text::Tokenizer;
+use crate::text::chat::CALL_START;
+use crate::text::thinking::Thinking;
 
 /// llguidance's messages go on to quote the grammar.
 const LONGEST_PROBLEM: usize = 300;
@@ -21,21 +25,30 @@ const COMPILER_STACK: usize = 64 << 20;
 #[derive(Clone)]
 pub struct GrammarCompiler(Arc<ParserFactory>);
 
-/// A grammar that is known to compile. It holds only its source, so a queue of them stays small.
+/// It is compiled by whoever asks for the reply, so that the replies under way never wait for that.
 #[derive(Clone)]
-pub struct Grammar {
-    compiler: GrammarCompiler,
-    source: Arc<str>,
+pub struct Grammar(Arc<Compiled>);
+
+struct Compiled {
+    source: String,
+    /// At the start of a reply.
+    matcher: Mutex<Matcher>,
+    tokens: TokEnv,
+    thinking: Thinking,
+    distinct: Distinct,
 }
 
 /// Where a reply stands in its grammar.
 pub struct GrammarState {
+    grammar: Grammar,
     /// It reads the reply's true tokens and nothing else, so drafting cannot change a mask.
     reply: Matcher,
     /// It reads drafts too, and rolls back. If it fails, only drafts are lost.
     drafts: Matcher,
     /// The drafts that it has read beyond the reply.
     ahead: VecDeque<u32>,
+    /// Of the reply so far.
+    text: Vec<u8>,
 }
 
 /// The tokenizer, as llguidance needs it.
@@ -84,29 +97,70 @@ impl GrammarCompiler {
         Ok(Self(Arc::new(factory)))
     }
 
+    /// A function that is not strict never makes this fail.
     pub fn compile(&self, shape: &Shape) -> Result<Grammar> {
-        let grammar = Grammar { compiler: self.clone(), source: shape.to_lark()?.into() };
-        grammar.matcher().compute_mask_or_eos().map_err(unsupported)?;
-        Ok(grammar)
+        let cannot_be_enforced = |function: &Function| {
+            self.compile_whole(&Shape::json(Thinking::Off, function.parameters.clone())).is_err()
+        };
+        self.compile_whole(shape)
+            .or_else(|error| self.compile_whole(&loosened(shape, cannot_be_enforced).ok_or(error)?))
+            // Together, the schemas may still be past a limit.
+            .or_else(|error| self.compile_whole(&loosened(shape, |_| true).ok_or(error)?))
+    }
+
+    fn compile_whole(&self, shape: &Shape) -> Result<Grammar> {
+        let mut distinct = Distinct::default();
+        let source = shape.to_lark(&mut distinct)?;
+        let grammar = TopLevelGrammar::from_lark(source.clone());
+        let parser = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK);
+            let compiling = thread.spawn_scoped(scope, || self.0.create_parser(grammar))?;
+            compiling.join().map_err(|_| std::io::Error::other("its compiler failed"))?
+        });
+        let mut matcher = Matcher::new(parser);
+        matcher.compute_mask_or_eos().map_err(unsupported)?;
+        let (tokens, thinking) = (Arc::clone(self.0.tok_env()), shape.thinking);
+        Ok(Grammar(Arc::new(Compiled {
+            source,
+            matcher: matcher.into(),
+            tokens,
+            thinking,
+            distinct,
+        })))
     }
 }
 
+/// With any object for the arguments of those functions that are `picked` and not strict, if any are.
+fn loosened(shape: &Shape, picked: impl Fn(&Function) -> bool) -> Option<Shape> {
+    let mut shape = shape.clone();
+    let functions = shape.calls.as_mut()?.functions.iter_mut();
+    let loose: Vec<_> =
+        functions.filter(|function| !function.is_strict && picked(function)).collect();
+    if loose.is_empty() {
+        return None;
+    }
+    for function in loose {
+        function.parameters = serde_json::json!({"type": "object"});
+    }
+    Some(shape)
+}
+
 impl Grammar {
-    /// One that failed to compile gives its error at the first use.
-    fn matcher(&self) -> Matcher {
-        let grammar = TopLevelGrammar::from_lark(self.source.to_string());
-        let parser = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK);
-            let compiling =
-                thread.spawn_scoped(scope, || self.compiler.0.create_parser(grammar))?;
-            compiling.join().map_err(|_| std::io::Error::other("its compiler failed"))?
-        });
-        Matcher::new(parser)
+    pub fn start(&self) -> GrammarState {
+        let matcher = self.0.matcher.lock().unwrap_or_else(PoisonError::into_inner);
+        GrammarState {
+            grammar: self.clone(),
+            reply: matcher.deep_clone(),
+            drafts: matcher.deep_clone(),
+            ahead: VecDeque::new(),
+            text: Vec::new(),
+        }
     }
 
-    pub fn start(&self) -> GrammarState {
-        let reply = self.matcher();
-        GrammarState { drafts: reply.deep_clone(), reply, ahead: VecDeque::new() }
+    /// A generous guess at the memory that it takes.
+    #[cfg(feature = "server")]
+    pub fn bytes(&self) -> usize {
+        (256 << 10) + 100 * self.0.source.len()
     }
 }
 
@@ -122,7 +176,31 @@ impl GrammarState {
         Ok(())
     }
 
+    /// Whether a token that the mask allows would repeat an item of a set, or a counted key.
+    pub fn would_repeat(&self, token: u32) -> bool {
+        let Compiled { tokens, thinking, distinct, .. } = &*self.grammar.0;
+        if !distinct.is_needed() {
+            return false;
+        }
+        let bytes = [&self.text, tokens.tok_trie().token(token)].concat();
+        let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let answer_start = thinking.split_so_far(text).answer_start;
+        let answer = &text[answer_start..];
+        let json_start =
+            if answer.starts_with(['{', '[']) { Some(0) } else { answer.rfind(CALL_START) };
+        json_start.is_some_and(|start| distinct.is_broken_by(&bytes[answer_start + start..]))
+    }
+
+    /// Takes a token that would repeat something out of the masked `logits`.
+    pub fn forbid(&self, token: u32, logits: &mut [f32]) -> Result<()> {
+        logits[token as usize] = f32::NEG_INFINITY;
+        argmax(logits)
+            .map(drop)
+            .ok_or_else(|| unsupported("the reply could go on only by repeating an item"))
+    }
+
     pub fn advance(&mut self, token: u32) -> Result<()> {
+        self.text.extend(self.grammar.0.tokens.tok_trie().token(token));
         if self.ahead.pop_front_if(|draft| *draft == token).is_none() {
             self.drafts.rollback(self.ahead.drain(..).len()).ok();
             self.drafts.consume_token(token).ok();
@@ -154,13 +232,13 @@ impl GrammarState {
 
 impl PartialEq for Grammar {
     fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
+        self.0.source == other.0.source
     }
 }
 
 impl fmt::Debug for Grammar {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_tuple("Grammar").field(&self.source).finish()
+        formatter.debug_tuple("Grammar").field(&self.0.source).finish()
     }
 }
 
@@ -171,5 +249,5 @@ fn unsupported(error: impl fmt::Display) -> Error {
     let problem = line.strip_prefix("at ").and_then(|rest| rest.split_once(": "));
     let problem: String =
         problem.map_or(line, |(_, problem)| problem).chars().take(LONGEST_PROBLEM).collect();
-    Error::Request(format!("the schema cannot be enforced: {problem}. Simplify it."))
+    Error::Schema(format!("the schema cannot be enforced: {problem}. Simplify it."))
 }

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::distinct::Distinct;
+use super::schema::enforceable;
 use crate::base::error::{Result, refuse};
-use crate::text::chat::{CALL_END, CALL_START, CallFormat, THINKING_END, THINKING_START, Thinking};
+use crate::text::chat::{CALL_END, CALL_START, CallFormat};
+use crate::text::thinking::{THINKING_END, THINKING_START, Thinking};
 
 /// For one schema, without whitespace. All of a request's together may have twice as much.
 pub const SCHEMA_LIMIT: usize = 128 << 10;
@@ -14,6 +17,7 @@ const DEEPEST_SCHEMA: usize = 64;
 /// llguidance recurses into each reference once, so the sum of their depths bounds its stack.
 const DEEPEST_REFERENCES: usize = 4096;
 
+#[derive(Clone)]
 pub struct Shape {
     /// Any thinking comes first, and is free text.
     pub thinking: Thinking,
@@ -26,6 +30,7 @@ pub struct Shape {
     not(any(test, feature = "server")),
     expect(dead_code, reason = "only the server takes tools")
 )]
+#[derive(Clone)]
 pub enum Content {
     /// It must call a tool.
     Nothing,
@@ -34,24 +39,33 @@ pub enum Content {
     Json(Value),
 }
 
+#[derive(Clone)]
 pub struct Calls {
     pub format: CallFormat,
     pub functions: Vec<Function>,
     pub may_be_several: bool,
 }
 
+#[derive(Clone)]
 pub struct Function {
     pub name: String,
     /// A schema.
     pub parameters: Value,
+    /// Otherwise it takes any object, if its schema cannot be enforced.
+    pub is_strict: bool,
 }
 
 impl Shape {
-    pub(super) fn to_lark(&self) -> Result<String> {
+    pub fn json(thinking: Thinking, schema: Value) -> Self {
+        Self { thinking, content: Content::Json(schema), calls: None }
+    }
+
+    /// What a grammar cannot say is added to `distinct`.
+    pub(super) fn to_lark(&self, distinct: &mut Distinct) -> Result<String> {
         let thought = format!("thought[lazy]: ANY {}", literal(THINKING_END));
         let mut rules = match self.thinking {
-            Thinking::Off => vec!["start: answer".to_owned()],
-            Thinking::Allowed => {
+            Thinking::Off | Thinking::Possible => vec!["start: answer".to_owned()],
+            Thinking::Expected => {
                 vec![format!("start: ({} thought GAP?)? answer", literal(THINKING_START)), thought]
             }
             Thinking::Begun => vec!["start: thought GAP? answer".to_owned(), thought],
@@ -62,14 +76,14 @@ impl Shape {
         match &self.content {
             Content::Json(schema) => {
                 answers.push("value".to_owned());
-                rules.push(format!("value: {}", json_rule(schema)?));
+                rules.push(format!("value: {}", json_rule(schema, distinct)?));
             }
             Content::Text if self.calls.is_none() => answers.push("ANY".to_owned()),
             Content::Text | Content::Nothing => {}
         }
         if let Some(calls) = &self.calls {
             answers.push(calls.rule(matches!(self.content, Content::Text)));
-            rules.extend(calls.definitions()?);
+            rules.extend(calls.definitions(distinct)?);
         }
         rules.push(format!("answer: {}\n", answers.join(" | ")));
         let source = rules.join("\n");
@@ -97,16 +111,16 @@ impl Calls {
         }
     }
 
-    fn definitions(&self) -> Result<Vec<String>> {
+    fn definitions(&self, distinct: &mut Distinct) -> Result<Vec<String>> {
         let mut rules = vec![
             format!("until_call[lazy]: ANY {}", literal(CALL_START)),
             format!(r#"tagged_rest: "\n" call {}"#, literal(&format!("\n{CALL_END}"))),
         ];
         let mut choices = Vec::new();
-        for (index, Function { name, parameters }) in self.functions.iter().enumerate() {
+        for (index, Function { name, parameters, .. }) in self.functions.iter().enumerate() {
             let opening = literal(&self.format.opening(name));
             choices.push(format!(r#"{opening} arguments_{index} "}}""#));
-            rules.push(format!("arguments_{index}: {}", json_rule(parameters)?));
+            rules.push(format!("arguments_{index}: {}", json_rule(parameters, distinct)?));
         }
         rules.push(format!("call: {}", choices.join(" | ")));
         Ok(rules)
@@ -120,8 +134,8 @@ fn literal(text: &str) -> String {
 
 /// The spacing is fixed, as Python writes it and so as models are used to it. That leaves the model
 /// no way to run on in whitespace, and makes all that lies between two values a forced draft.
-fn json_rule(schema: &Value) -> Result<String> {
-    let mut schema = match schema {
+fn json_rule(schema: &Value, distinct: &mut Distinct) -> Result<String> {
+    let schema = match schema {
         Value::Bool(true) => json!({}),
         Value::Object(_) => schema.clone(),
         _ => refuse!(r#"a schema must be a JSON object, such as {{"type": "object"}}."#),
@@ -139,6 +153,7 @@ fn json_rule(schema: &Value) -> Result<String> {
             "the schema's references are past the limit of {DEEPEST_REFERENCES} levels in all. Use fewer."
         );
     }
+    let mut schema = enforceable(&schema, distinct)?;
     schema["x-guidance"] =
         json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
     Ok(format!("%json {schema}"))

@@ -1,26 +1,20 @@
-//! A chat as its template sees it, with any tools, tool calls and thinking.
-//!
-//! Templates differ in what they render. Whatever one would leave out or refuse is put into the
-//! turns' text instead, so that the model always sees the whole conversation.
+//! A chat, with any tools, tool calls and thinking, and the variables that a template gets for it.
 
 use serde_json::{Map, Value, json};
 
 use super::prompts::{Message, Role};
 use super::python;
-use super::template::ChatTemplate;
 use crate::base::error::{Result, refuse};
 
-pub const THINKING_START: &str = "<think>";
-pub const THINKING_END: &str = "</think>";
 pub const CALL_START: &str = "<tool_call>";
 pub const CALL_END: &str = "</tool_call>";
 /// Put where an open turn's text ends, to find that place in the rendered chat.
 const CUT: &str = "\u{fdd1}";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Chat {
     pub turns: Vec<Turn>,
-    /// As OpenAI's API describes them.
+    /// As OpenAI's chat completions describe them, which is what templates expect.
     pub tools: Vec<Value>,
     pub thinking: bool,
     /// Any more variables for the template.
@@ -28,7 +22,7 @@ pub struct Chat {
     pub ending: Ending,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
     pub message: Message,
     pub reasoning: Option<String>,
@@ -56,15 +50,6 @@ pub enum Ending {
     Closed,
 }
 
-/// Whether a reply starts with thinking.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Thinking {
-    Off,
-    Allowed,
-    /// The prompt has already opened it.
-    Begun,
-}
-
 /// How a model writes a tool call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum CallFormat {
@@ -73,15 +58,6 @@ pub enum CallFormat {
     Tagged,
     /// The whole turn is a JSON object, as Llama 3 writes it.
     Bare,
-}
-
-/// What a template does with tools.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ToolSupport {
-    pub lists_tools: bool,
-    renders_calls: bool,
-    renders_several_calls: bool,
-    pub format: CallFormat,
 }
 
 impl From<Message> for Turn {
@@ -97,37 +73,9 @@ impl CallFormat {
         format!(r#"{{"name": {}, "{key}": "#, json!(name))
     }
 
-    fn write(self, call: &ToolCall) -> String {
-        let object =
-            format!("{}{}}}", self.opening(&call.name), python::json(&call.arguments, None));
+    pub(super) fn write(self, name: &str, arguments: &Value) -> String {
+        let object = format!("{}{}}}", self.opening(name), python::json(arguments, None));
         if self == Self::Bare { object } else { format!("{CALL_START}\n{object}\n{CALL_END}") }
-    }
-}
-
-impl ToolSupport {
-    /// Found by rendering samples, since a template's source says too little.
-    pub(super) fn of(template: &ChatTemplate) -> Self {
-        let function = json!({"name": "listed_tool", "description": "A tool.", "parameters": {}});
-        let render = |calls: usize| {
-            let call =
-                ToolCall { id: "id".into(), name: "called_tool".into(), arguments: json!({}) };
-            let mut turns = vec![Message::new(Role::User, "Hello").into()];
-            if calls > 0 {
-                let calls = vec![call; calls];
-                turns.push(Turn { calls, ..Message::new(Role::Assistant, "").into() });
-            }
-            let turns: Vec<Value> = turns.iter().map(Turn::to_json).collect();
-            let tools = json!([{"type": "function", "function": function}]);
-            template.render_with(&json!({"messages": turns, "tools": tools})).unwrap_or_default()
-        };
-        let (listing, one_call) = (render(0), render(1));
-        let is_bare = one_call.contains(&CallFormat::Bare.opening("called_tool"));
-        Self {
-            lists_tools: listing.contains("listed_tool"),
-            renders_calls: one_call.contains("called_tool"),
-            renders_several_calls: render(2).matches("called_tool").count() == 2,
-            format: if is_bare { CallFormat::Bare } else { CallFormat::Tagged },
-        }
     }
 }
 
@@ -141,14 +89,17 @@ impl Turn {
             turn["tool_call_id"] = json!(id);
         }
         if !self.calls.is_empty() {
-            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+            let call = |ToolCall { id, name, arguments }: &ToolCall| {
+                let function = json!({"name": name, "arguments": arguments});
+                json!({"id": id, "type": "function", "function": function})
+            };
             turn["tool_calls"] = self.calls.iter().map(call).collect();
         }
         turn
     }
 
-    /// For a model that knows no tools, calls and results are ordinary text.
-    fn to_message(&self, format: CallFormat) -> Message {
+    /// With any calls or result as ordinary text.
+    pub(super) fn to_message(&self, format: CallFormat) -> Message {
         let Message { role, content } = &self.message;
         if *role == Role::Tool {
             return Message::new(
@@ -156,26 +107,9 @@ impl Turn {
                 format!("<tool_response>\n{content}\n</tool_response>"),
             );
         }
-        let calls = self.calls.iter().map(|call| format.write(call));
+        let calls = self.calls.iter().map(|call| format.write(&call.name, &call.arguments));
         let parts = (!content.is_empty()).then(|| content.clone()).into_iter().chain(calls);
         Message::new(*role, parts.collect::<Vec<_>>().join("\n"))
-    }
-
-    /// One or more turns that the template renders whole.
-    fn fitted_to(&self, support: ToolSupport) -> Vec<Self> {
-        let is_unknown_result = self.message.role == Role::Tool && !support.lists_tools;
-        if is_unknown_result || !self.calls.is_empty() && !support.renders_calls {
-            let reasoning = self.reasoning.clone();
-            return vec![Self { reasoning, ..self.to_message(support.format).into() }];
-        }
-        if self.calls.len() > 1 && !support.renders_several_calls {
-            let alone = |call: &ToolCall| Self {
-                calls: vec![call.clone()],
-                ..Message::new(Role::Assistant, "").into()
-            };
-            return self.calls.iter().map(alone).collect();
-        }
-        vec![self.clone()]
     }
 }
 
@@ -191,19 +125,23 @@ impl Chat {
     }
 
     /// Everything that the template is given.
-    pub fn to_json(&self, support: ToolSupport) -> Value {
-        let mut turns: Vec<Turn> =
-            self.turns.iter().flat_map(|turn| turn.fitted_to(support)).collect();
-        if let Some(last) = turns.last_mut().filter(|_| self.ending == Ending::OpenTurn) {
-            last.message.content.push_str(CUT);
+    pub fn to_json(&self) -> Value {
+        let mut messages: Vec<Value> = self.turns.iter().map(Turn::to_json).collect();
+        if let (Some(open), Some(last)) = (self.open_text(), messages.last_mut()) {
+            last["content"] = format!("{open}{CUT}").into();
         }
-        let has_tools = support.lists_tools && !self.tools.is_empty();
         let mut variables = Value::Object(self.variables.clone());
-        variables["messages"] = turns.iter().map(Turn::to_json).collect();
+        variables["messages"] = messages.into();
         variables["add_generation_prompt"] = json!(self.ending == Ending::NewTurn);
         variables["enable_thinking"] = json!(self.thinking);
-        variables["tools"] = json!(has_tools.then_some(&self.tools));
+        variables["tools"] = json!((!self.tools.is_empty()).then_some(&self.tools));
         variables
+    }
+
+    /// What the model is to go on from, if the last turn is open.
+    pub fn open_text(&self) -> Option<&str> {
+        let last = self.turns.last().filter(|_| self.ending == Ending::OpenTurn)?;
+        Some(&last.message.content)
     }
 
     /// Takes away what a template wrote after an open turn.
@@ -215,20 +153,5 @@ impl Chat {
             rendered.truncate(end);
         }
         Ok(rendered)
-    }
-
-    /// `ending` is the end of the prompt that this chat became.
-    pub fn thinking_after(&self, ending: &str) -> Thinking {
-        let open_turn = self.turns.last().filter(|_| self.ending == Ending::OpenTurn);
-        let is_inside_thought = open_turn.is_some_and(|Turn { message, .. }| {
-            message.content.rfind(THINKING_START) > message.content.rfind(THINKING_END)
-        });
-        if is_inside_thought || ending.trim_end().ends_with(THINKING_START) {
-            Thinking::Begun
-        } else if self.thinking && !ending.trim_end().ends_with(THINKING_END) {
-            Thinking::Allowed
-        } else {
-            Thinking::Off
-        }
     }
 }

@@ -1,11 +1,16 @@
-//! Tools in the three ways that templates treat them.
+//! Whatever a template shows, the model sees the whole chat.
 
 use serde_json::json;
 
-use super::chat::{CallFormat, Chat, Ending, Thinking, ToolCall, Turn};
+use proptest::prelude::*;
+
+use super::adapt::adapt;
+use super::chat::{CallFormat, Chat, Ending, ToolCall, Turn};
 use super::prompts::{Message, Role};
+use super::sources::in_place_of_ollamas;
 use super::template::ChatTemplate;
-use crate::testing::TAGGED_TOOLS_TEMPLATE;
+use super::thinking::Thinking;
+use crate::testing::{TAGGED_TOOLS_TEMPLATE, assert_refused, seeded};
 
 /// Like Llama 3's, it takes one call a turn.
 const BARE: &str = "{{ tools[0].function.name if tools }}{% for m in messages %}[{{ m.role }}]\
@@ -16,6 +21,14 @@ const BARE: &str = "{{ tools[0].function.name if tools }}{% for m in messages %}
 const LISTING: &str = "{% for tool in tools or [] %}{{ tool.function | string }}{% endfor %}\
     {% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}";
 const NO_TOOLS: &str = "{% for m in messages %}[{{ m.role }}]{{ m.content }}.{% endfor %}";
+/// Like SmolLM3's, it keeps only a first system message.
+const FIRST_SYSTEM: &str = "{% for m in messages %}{% if m.role != 'system' or loop.first %}[{{ m.role }}]{{ m.content }}{% endif %}{% endfor %}";
+/// Like R1's, it keeps only the last.
+const LAST_SYSTEM: &str = "{% for m in messages | selectattr('role', 'eq', 'system') %}{{ m.content if loop.last }}{% endfor %}\
+    {% for m in messages if m.role != 'system' %}[{{ m.role }}]{{ m.content }}{% endfor %}";
+/// Like Gemma's, it takes no system message, and the roles must alternate.
+const STRICT: &str = "{% for m in messages %}{% if m.role == 'system' or not loop.first and m.role == loop.previtem.role %}\
+    {{ raise_exception('no') }}{% endif %}[{{ m.role }}]{{ m.content }}{% endfor %}";
 const TAGGED_CALLS: &str = "<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n</tool_call>\n\
     <tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 2}}\n</tool_call>";
 
@@ -25,7 +38,8 @@ fn template(source: &str) -> ChatTemplate {
 
 fn render(source: &str, chat: &Chat) -> String {
     let template = template(source);
-    chat.cut(template.render_with(&chat.to_json(template.tool_support())).unwrap()).unwrap()
+    chat.cut(template.render_with(&adapt(chat, Some(&template)).unwrap().to_json()).unwrap())
+        .unwrap()
 }
 
 fn two_calls_and_a_result() -> Chat {
@@ -54,19 +68,22 @@ fn every_kind_of_template_shows_the_model_every_call_and_result() {
         render(LISTING, &chat),
         format!("{{'name': 'add', 'strict': True}}[user]Sum[assistant]{TAGGED_CALLS}[tool]3")
     );
+    let plain = render(NO_TOOLS, &chat);
+    let (system, rest) = plain.split_once("[user]Sum.").unwrap();
+    assert!(system.contains(r#""name": "add""#) && system.contains("<tool_call>"), "{system}");
     assert_eq!(
-        render(NO_TOOLS, &chat),
-        format!("[user]Sum.[assistant]{TAGGED_CALLS}.[user]<tool_response>\n3\n</tool_response>.")
+        rest,
+        format!("[assistant]{TAGGED_CALLS}.[user]<tool_response>\n3\n</tool_response>.")
     );
 }
 
 #[test]
 fn the_format_of_calls_is_read_from_the_template() {
-    let found = [TAGGED_TOOLS_TEMPLATE, BARE, LISTING, NO_TOOLS]
-        .map(|source| template(source).tool_support());
+    let found =
+        [TAGGED_TOOLS_TEMPLATE, BARE, LISTING, NO_TOOLS].map(|source| template(source).habits());
     assert_eq!(found.map(|support| support.lists_tools), [true, true, true, false]);
     assert_eq!(
-        found.map(|support| support.format == CallFormat::Bare),
+        found.map(|support| support.call_format == CallFormat::Bare),
         [false, true, false, false]
     );
 }
@@ -76,5 +93,85 @@ fn an_open_turn_ends_the_prompt_with_its_own_text() {
     let messages = [Message::new(Role::User, "Hi"), Message::new(Role::Assistant, "<think>Well, ")];
     let chat = Chat { ending: Ending::OpenTurn, ..Chat::new(&messages, false) };
     assert_eq!(render(NO_TOOLS, &chat), "[user]Hi.[assistant]<think>Well, ");
-    assert_eq!(chat.thinking_after("Well, "), Thinking::Begun);
+    assert_eq!(template(NO_TOOLS).habits().thinking_after(&chat, "Well, "), Thinking::Begun);
+}
+
+#[test]
+fn several_system_messages_are_joined_only_where_the_template_needs_that() {
+    let roles = [Role::System, Role::System, Role::User, Role::System];
+    let messages: Vec<Message> = roles
+        .into_iter()
+        .zip("ABCD".chars())
+        .map(|(role, text)| Message::new(role, text))
+        .collect();
+    let chat = Chat::new(&messages, false);
+    assert_eq!(render(NO_TOOLS, &chat), "[system]A.[system]B.[user]C.[system]D.");
+    assert_eq!(render(FIRST_SYSTEM, &chat), "[system]A\n\nB[user]C[user]D");
+    assert_eq!(render(LAST_SYSTEM, &chat), "A\n\nB[user]C[user]D");
+    assert_eq!(render(STRICT, &chat), "[user]A\n\nB\n\nC\n\nD");
+    assert_refused(
+        adapt(&chat, Some(&template("{{ messages[0].content[:3] }}"))),
+        &["leaves out", "user"],
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn any_template_shows_every_message_call_and_tool_of_any_chat(
+        source in prop::sample::select(vec![TAGGED_TOOLS_TEMPLATE, BARE, LISTING, NO_TOOLS, FIRST_SYSTEM, LAST_SYSTEM, STRICT]),
+        turns in prop::collection::vec((0..4usize, 0..3usize), 1..7),
+        tools in 0..3usize,
+    ) {
+        let mut names = Vec::new();
+        let mut name = || {
+            names.push(format!("name{}_", names.len()));
+            names[names.len() - 1].clone()
+        };
+        let mut chat = Chat::default();
+        for (role, calls) in turns {
+            let role = [Role::System, Role::User, Role::Assistant, Role::Tool][role];
+            let mut turn = Turn::from(Message::new(role, name()));
+            for _ in 0..if role == Role::Assistant { calls } else { 0 } {
+                turn.calls.push(ToolCall { id: "id".into(), name: name(), arguments: json!({}) });
+            }
+            chat.turns.push(turn);
+        }
+        chat.tools = (0..tools).map(|_| json!({"function": {"name": name()}})).collect();
+        let text = render(source, &chat);
+        prop_assert!(names.iter().all(|name| text.contains(name)), "{}", text);
+    }
+}
+
+#[test]
+fn an_ollama_template_gives_way_to_its_familys_or_refuses_a_chat() {
+    let chat = Chat::new(&[Message::new(Role::User, "Hi")], false);
+    let own = |source| in_place_of_ollamas(source).unwrap();
+    assert_eq!(
+        render(&own("<|im_start|>{{ .Prompt }}"), &chat),
+        "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    );
+    assert!(template(&own("<|im_start|></think>")).habits().has_thinking_switch);
+    assert!(
+        render(&own("<|start_header_id|>"), &chat)
+            .contains("user<|end_header_id|>\n\nHi<|eot_id|>")
+    );
+    assert_eq!(render(&own("<｜User｜>"), &chat), "<｜User｜>Hi<｜Assistant｜><think>\n");
+    assert_refused(adapt(&chat, Some(&template(&own("[INST] {{ .Prompt }}")))), &["Ollama", "Hub"]);
+    assert_eq!(in_place_of_ollamas("{{ .Prompt }}"), None);
+}
+
+#[test]
+fn thinking_is_expected_of_a_model_that_always_thinks() {
+    let chat = Chat::new(&[Message::new(Role::User, "Hi")], false);
+    let thinking = |ending: &str| {
+        let source = format!("{{{{ messages[0].content }}}}{ending}");
+        template(&source).habits().thinking_after(&chat, &render(&source, &chat))
+    };
+    let endings = ["<｜Assistant｜>", "<think>\n", "<think></think>", "[assistant]"];
+    assert_eq!(
+        endings.map(thinking),
+        [Thinking::Expected, Thinking::Begun, Thinking::Possible, Thinking::Possible]
+    );
 }

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use serde_json::{Number, Value};
 
 /// A noncharacter, which Unicode sets aside for such uses.
-pub const MARK: &str = "\u{fdd2}";
+const MARK: &str = "\u{fdd2}";
 
 /// Anything that is not JSON stays so.
 pub fn protect(json: &[u8]) -> Cow<'_, [u8]> {
@@ -49,6 +49,19 @@ fn would_change(digits: &[u8]) -> bool {
 /// The digits of a protected number.
 pub fn of(text: &str) -> Option<&str> {
     text.strip_prefix(MARK).filter(|digits| would_change(digits.as_bytes()))
+}
+
+/// For a text into which protected numbers were written as they are.
+pub fn without_marks(text: &str) -> String {
+    let mut pieces = text.split(MARK);
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        if !piece.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
+            plain += MARK;
+        }
+        plain += piece;
+    }
+    plain
 }
 
 /// Makes every protected number the nearest one that a [`Value`] can hold, for arithmetic.

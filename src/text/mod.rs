@@ -1,31 +1,33 @@
 //! Between text and token ids.
 
+mod adapt;
 pub mod chat;
 #[cfg(test)]
 mod chat_tests;
 mod control;
 pub mod digits;
 mod gguf;
+pub mod habits;
 pub mod prompts;
 pub mod python;
+pub mod sources;
 pub mod stream;
 pub mod template;
 #[cfg(test)]
 mod tests;
+pub mod thinking;
 pub mod vocabulary;
 
 use std::collections::HashMap;
-use std::path::Path;
 
-use serde::Deserialize;
-
-use self::chat::{Chat, ToolSupport};
+use self::chat::Chat;
+use self::habits::Habits;
+pub use self::sources::TextSettings;
 use self::template::ChatTemplate;
 use crate::base::error::{Error, Result, refuse};
-use crate::base::files::{SETTINGS_LIMIT, read_optional_json, read_text, refuse_placeholder};
+use crate::base::files::{SETTINGS_LIMIT, read_text, refuse_placeholder};
 use crate::text::prompts::Message;
 use crate::weights::checkpoint::{Checkpoint, Headers};
-use crate::weights::gguf::Metadata;
 
 /// Tokens that end a turn, although some checkpoints' configs leave them out.
 const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
@@ -38,6 +40,7 @@ const TOKENS_PER_CUT: usize = 32;
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<ChatTemplate>,
+    tool_template: Option<ChatTemplate>,
     begin_token: Option<u32>,
     end_tokens: Vec<u32>,
     /// By id, their spellings.
@@ -47,77 +50,22 @@ pub struct Tokenizer {
     longest_token: usize,
 }
 
-#[derive(Default, Deserialize)]
-struct StoredSettings {
-    bos_token: Option<StoredToken>,
-    eos_token: Option<StoredToken>,
-    chat_template: Option<StoredTemplates>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a special token must be text, or an object with `content`")]
-enum StoredToken {
-    Text(String),
-    Detailed { content: String },
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`chat_template` must be text, or a list of named templates")]
-enum StoredTemplates {
-    One(String),
-    Named(Vec<NamedTemplate>),
-}
-
-#[derive(Deserialize)]
-struct NamedTemplate {
-    name: String,
-    template: String,
-}
-
-/// What a model's files say beside the vocabulary.
-pub struct TextSettings {
-    pub begin: Option<String>,
-    pub end: Option<String>,
-    pub template: Option<String>,
-}
-
 /// Refuses a GGUF file whose tokenizer cannot be rebuilt.
 pub fn check_tokenizer(headers: &Headers) -> Result<()> {
     let splitting = headers.gguf.as_ref().map(gguf::Splitting::of).transpose();
     splitting.map(drop).map_err(|problem| Error::file(&headers.tensors.origin, problem))
 }
 
-impl TextSettings {
-    pub fn from_gguf(metadata: &Metadata) -> Self {
-        let [begin, end] = ["bos", "eos"].map(|kind| gguf::special_token(metadata, kind));
-        let template = metadata.get("tokenizer.chat_template").and_then(|source| source.as_str());
-        Self { begin, end, template: template.map(str::to_owned) }
-    }
-
-    pub fn read(folder: &Path) -> Result<Self> {
-        let settings_path = folder.join("tokenizer_config.json");
-        let settings: StoredSettings = read_optional_json(&settings_path)?.unwrap_or_default();
-        let [begin, end] = [settings.bos_token, settings.eos_token].map(|token| {
-            token.map(|(StoredToken::Text(content) | StoredToken::Detailed { content })| content)
-        });
-        let template_path = folder.join("chat_template.jinja");
-        let template = match settings.chat_template {
-            _ if template_path.exists() => Some(read_text(&template_path, SETTINGS_LIMIT)?),
-            None => None,
-            Some(StoredTemplates::One(source)) => Some(source),
-            Some(StoredTemplates::Named(templates)) => {
-                let default = templates.into_iter().find(|named| named.name == "default");
-                let problem =
-                    "none of its chat templates is named `default`. Rename the one to use.";
-                Some(default.ok_or_else(|| Error::file(&settings_path, problem))?.template)
-            }
-        };
-        Ok(Self { begin, end, template })
-    }
-}
-
 impl Tokenizer {
     pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
+        Self::load_with(checkpoint, || None)
+    }
+
+    /// `other_template` is asked if the model's own files have none.
+    pub fn load_with(
+        checkpoint: &Checkpoint,
+        other_template: impl FnOnce() -> Option<String>,
+    ) -> Result<Self> {
         let Checkpoint { path, config, headers, .. } = checkpoint;
         let (path, json, settings) = match &headers.gguf {
             Some(metadata) => {
@@ -136,7 +84,8 @@ impl Tokenizer {
         // A tokenizer saved during fine-tuning would silently cut or pad prompts.
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
 
-        let TextSettings { begin, end, template } = settings;
+        let TextSettings { begin, end, template, tool_template } = settings;
+        let parse = |source| ChatTemplate::new(source, begin.clone(), end.clone());
         let text_ends = TEXT_ENDS.into_iter().filter(|_| headers.gguf.is_some());
         let named_ends = end.iter().map(String::as_str).chain(TURN_ENDS).chain(text_ends);
         let mut end_tokens: Vec<u32> =
@@ -149,7 +98,8 @@ impl Tokenizer {
         let spellings = (0..config.vocab_size as u32).filter_map(|id| inner.id_to_token(id));
         Ok(Self {
             begin_token: begin.as_deref().and_then(|name| inner.token_to_id(name)),
-            template: template.map(|source| ChatTemplate::new(source, begin, end)),
+            template: template.or_else(other_template).map(parse),
+            tool_template: tool_template.map(parse),
             end_tokens,
             control_tokens: control_tokens.collect(),
             embedding_rows: config.vocab_size,
@@ -172,8 +122,17 @@ impl Tokenizer {
         self.template.as_ref()
     }
 
-    pub fn tool_support(&self) -> ToolSupport {
-        self.template.as_ref().map(ChatTemplate::tool_support).unwrap_or_default()
+    fn template_for(&self, chat: &Chat) -> Option<&ChatTemplate> {
+        self.tool_template.as_ref().filter(|_| !chat.tools.is_empty()).or(self.template.as_ref())
+    }
+
+    /// Of the template that renders this chat.
+    pub fn habits(&self, chat: &Chat) -> Habits {
+        self.template_for(chat).map(ChatTemplate::habits).unwrap_or_default()
+    }
+
+    pub fn is_control(&self, token: u32) -> bool {
+        self.control_tokens.contains_key(&token)
     }
 
     /// A bound that needs no tokenising, for refusing a huge prompt at once.
@@ -198,11 +157,13 @@ impl Tokenizer {
         self.encode_rendered(&self.render(&Chat::new(messages, thinking))?)
     }
 
-    /// Without a template, the turns' texts run on. A control token's spelling inside the chat is
+    /// Everything in the chat is in the text, or else it is refused. Without a template, the turns'
+    /// texts run on. A control token's spelling inside the chat is
     /// marked, so that it stays text.
     pub fn render(&self, chat: &Chat) -> Result<String> {
-        let variables = self.mark_control_spellings(chat.to_json(self.tool_support()));
-        chat.cut(match &self.template {
+        let template = self.template_for(chat);
+        let variables = self.mark_control_spellings(adapt::adapt(chat, template)?.to_json());
+        chat.cut(match template {
             Some(template) => template.render_with(&variables)?,
             None => {
                 let turns = variables["messages"].as_array().into_iter().flatten();
@@ -242,6 +203,11 @@ impl Tokenizer {
     /// Control tokens are spelt out.
     pub fn decode(&self, tokens: &[u32]) -> String {
         self.inner.decode(tokens, false).unwrap_or_default()
+    }
+
+    /// What one token on its own adds to a reply's text.
+    pub fn shown(&self, token: u32) -> String {
+        self.inner.decode(&[token], true).unwrap_or_default()
     }
 
     /// One token on its own, for showing a draft. Part of a character shows as U+FFFD.

@@ -4,22 +4,34 @@ use serde_json::Value;
 
 use super::digits;
 
-struct Style {
+struct Style<'a> {
     string: fn(&str) -> String,
     /// For null, false and true.
     constants: [&'static str; 3],
     indent: Option<usize>,
+    /// After an item, and after a key.
+    separators: [&'a str; 2],
 }
 
 /// As `json.dumps(value, ensure_ascii=False, indent=indent)`.
 pub fn json(value: &Value, indent: Option<usize>) -> String {
+    json_with(value, indent, [if indent.is_some() { "," } else { ", " }, ": "])
+}
+
+pub fn json_with(value: &Value, indent: Option<usize>, separators: [&str; 2]) -> String {
     let string = |text: &str| Value::from(text).to_string();
-    Style { string, constants: ["null", "false", "true"], indent }.write(value, 0)
+    Style { string, constants: ["null", "false", "true"], indent, separators }.write(value, 0)
 }
 
 /// As `repr(value)`.
 pub fn repr(value: &Value) -> String {
-    Style { string: quoted, constants: ["None", "False", "True"], indent: None }.write(value, 0)
+    Style {
+        string: quoted,
+        constants: ["None", "False", "True"],
+        indent: None,
+        separators: [", ", ": "],
+    }
+    .write(value, 0)
 }
 
 fn quoted(text: &str) -> String {
@@ -35,7 +47,7 @@ fn quoted(text: &str) -> String {
     format!("{quote}{}{quote}", escaped.collect::<String>())
 }
 
-impl Style {
+impl Style<'_> {
     fn write(&self, value: &Value, level: usize) -> String {
         match value {
             Value::Null => self.constants[0].to_owned(),
@@ -50,7 +62,12 @@ impl Style {
             }
             Value::Object(fields) => {
                 let fields = fields.iter().map(|(key, value)| {
-                    format!("{}: {}", (self.string)(key), self.write(value, level + 1))
+                    format!(
+                        "{}{}{}",
+                        (self.string)(key),
+                        self.separators[1],
+                        self.write(value, level + 1)
+                    )
                 });
                 format!("{{{}}}", self.list(fields.collect(), level))
             }
@@ -59,10 +76,10 @@ impl Style {
 
     fn list(&self, items: Vec<String>, level: usize) -> String {
         let Some(indent) = self.indent.filter(|_| !items.is_empty()) else {
-            return items.join(", ");
+            return items.join(self.separators[0]);
         };
         let [inner, outer] = [level + 1, level].map(|level| " ".repeat(indent * level));
-        format!("\n{inner}{}\n{outer}", items.join(&format!(",\n{inner}")))
+        format!("\n{inner}{}\n{outer}", items.join(&format!("{}\n{inner}", self.separators[0])))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Committed tokens to text that is safe to show: whole characters, and no part of a stop text.
 //!
-//! Drafts never enter the stream, so there is nothing to roll back.
+//! Drafts never enter the stream, so there is nothing to roll back. Stop texts bind only the answer.
 
 use std::collections::VecDeque;
 
+use super::thinking::{Thinking, ThinkingParser};
 use super::{Tokenizer, failed};
 use crate::base::error::Result;
 
@@ -11,6 +12,11 @@ use crate::base::error::Result;
 pub struct TextStream<'a, T> {
     tokenizer: &'a Tokenizer,
     stop_texts: Vec<String>,
+    /// The one that ended the text.
+    pub found_stop_text: Option<String>,
+    parser: ThinkingParser,
+    /// How many bytes at the start of the held text come before the answer.
+    held_thinking: usize,
     /// The tokenizer's own streaming state: recent ids, and the part of them already decoded.
     window: Vec<u32>,
     decoded: String,
@@ -34,10 +40,13 @@ impl<T> Held<T> {
 }
 
 impl<'a, T> TextStream<'a, T> {
-    pub fn new(tokenizer: &'a Tokenizer, stop_texts: &[String]) -> Self {
+    pub fn new(tokenizer: &'a Tokenizer, thinking: Thinking) -> Self {
         Self {
             tokenizer,
-            stop_texts: stop_texts.to_vec(),
+            stop_texts: Vec::new(),
+            found_stop_text: None,
+            parser: ThinkingParser::new(thinking),
+            held_thinking: 0,
             window: Vec::new(),
             decoded: String::new(),
             decoded_ids: 0,
@@ -49,6 +58,16 @@ impl<'a, T> TextStream<'a, T> {
     /// They are looked for in the text that is still to come.
     pub fn add_stop_texts(&mut self, stop_texts: Vec<String>) {
         self.stop_texts.extend(stop_texts);
+    }
+
+    /// Whether this token would come before the answer.
+    pub fn takes_as_thinking(&self, token: u32) -> bool {
+        !self.parser.is_answering() && self.parser.takes_as_thinking(&self.tokenizer.shown(token))
+    }
+
+    /// The reply's first characters do not show yet whether it thinks.
+    fn is_undecided(&self) -> bool {
+        !self.parser.is_answering() && !self.parser.has_thought()
     }
 
     /// Adds a token. Returns whether it completed a stop text, which is then cut off.
@@ -72,19 +91,29 @@ impl<'a, T> TextStream<'a, T> {
             .filter(is_in_a_stop_text)
             .filter(|_| text.is_none());
         let is_hidden = spelling.is_some();
+        let was_answering = self.parser.is_answering();
+        let answer = self.parser.push(text.as_deref().unwrap_or_default()).answer;
         self.held.push_back(Held {
             item,
             text: text.or(spelling.cloned()).unwrap_or_default(),
             is_hidden,
         });
-        Ok(self.cut_at_stop_text())
+        if !was_answering && self.parser.has_thought() {
+            self.held_thinking = self.held_text().len().saturating_sub(answer.len());
+        }
+        Ok(!self.is_undecided() && self.cut_at_stop_text())
     }
 
     /// The tokens whose text no later token can take back.
     pub fn release(&mut self) -> Vec<(T, String)> {
+        if self.is_undecided() && !self.stop_texts.is_empty() {
+            return Vec::new();
+        }
         let text = self.held_text();
-        let may_start_stop =
-            |start: &usize| self.stop_texts.iter().any(|stop| stop.starts_with(&text[*start..]));
+        let may_start_stop = |&start: &usize| {
+            start >= self.held_thinking
+                && self.stop_texts.iter().any(|stop| stop.starts_with(&text[start..]))
+        };
         let safe_bytes = text.char_indices().map(|(start, _)| start).find(may_start_stop);
         let mut end = 0;
         let safe = self.held.iter().take_while(|Held { text, .. }| {
@@ -93,6 +122,8 @@ impl<'a, T> TextStream<'a, T> {
         });
         // The newest token stays while `finish` might have text to add to it.
         let count = safe.count().min(self.held.len() - usize::from(self.incomplete));
+        let bytes: usize = self.held.iter().take(count).map(|held| held.text.len()).sum();
+        self.held_thinking = self.held_thinking.saturating_sub(bytes);
         self.held.drain(..count).map(Held::released).collect()
     }
 
@@ -102,8 +133,8 @@ impl<'a, T> TextStream<'a, T> {
             let text = self.tokenizer.inner.decode(&self.window, true).map_err(failed)?;
             let rest = text.strip_prefix(&self.decoded).unwrap_or_default();
             last.push_str(rest.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(rest));
-            self.cut_at_stop_text();
         }
+        self.cut_at_stop_text();
         Ok(self.held.drain(..).map(Held::released).collect())
     }
 
@@ -113,9 +144,11 @@ impl<'a, T> TextStream<'a, T> {
 
     fn cut_at_stop_text(&mut self) -> bool {
         let text = self.held_text();
-        let Some(mut kept) = self.stop_texts.iter().filter_map(|stop| text.find(stop)).min() else {
-            return false;
-        };
+        let answer = &text[self.held_thinking..];
+        let found = self.stop_texts.iter().filter_map(|stop| Some((answer.find(stop)?, stop)));
+        let Some((start, stop)) = found.min() else { return false };
+        self.found_stop_text = Some(stop.clone());
+        let mut kept = self.held_thinking + start;
         for Held { text, .. } in &mut self.held {
             text.truncate(kept);
             kept -= text.len();

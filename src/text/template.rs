@@ -7,8 +7,9 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde, Value, ValueKind};
 use minijinja::{Environment, ErrorKind};
 
-use super::chat::{Chat, ToolSupport};
-use super::python;
+use super::chat::Chat;
+use super::habits::Habits;
+use super::{digits, python};
 use crate::base::error::{Error, Result};
 use crate::base::remedy::Remedy;
 use crate::text::prompts::Message;
@@ -17,7 +18,7 @@ pub struct ChatTemplate {
     source: String,
     bos_token: Option<String>,
     eos_token: Option<String>,
-    tool_support: OnceLock<ToolSupport>,
+    habits: OnceLock<Habits>,
 }
 
 impl ChatTemplate {
@@ -28,16 +29,16 @@ impl ChatTemplate {
             source: without_generation_tags(&source.replace("\r\n", "\n")),
             bos_token,
             eos_token,
-            tool_support: OnceLock::new(),
+            habits: OnceLock::new(),
         }
     }
 
-    pub fn tool_support(&self) -> ToolSupport {
-        *self.tool_support.get_or_init(|| ToolSupport::of(self))
+    pub fn habits(&self) -> Habits {
+        *self.habits.get_or_init(|| Habits::of(self))
     }
 
     pub fn render(&self, messages: &[Message], thinking: bool) -> Result<String> {
-        self.render_with(&Chat::new(messages, thinking).to_json(self.tool_support()))
+        self.render_with(&Chat::new(messages, thinking).to_json())
     }
 
     pub fn render_with(&self, variables: &serde_json::Value) -> Result<String> {
@@ -50,7 +51,7 @@ impl ChatTemplate {
             }
             jinja.render_str(&self.source, Serde(variables))
         };
-        render().map_err(|error| {
+        render().map(|text| digits::without_marks(&text)).map_err(|error| {
             Error::Request(format!("the model's chat template failed: {error}."))
                 .with(Remedy::SkipTemplate)
         })
@@ -84,6 +85,15 @@ fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
     });
     jinja.add_filter("tojson", to_json);
     jinja.add_filter("string", to_string);
+    jinja.set_formatter(|output, _, value| Ok(output.write_str(&to_string(value)?)?));
+    // These two follow Python's types, where minijinja's follow its own.
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_test("sequence", |value: &Value| {
+        matches!(
+            value.kind(),
+            ValueKind::Undefined | ValueKind::String | ValueKind::Seq | ValueKind::Map
+        )
+    });
     Ok(jinja)
 }
 
@@ -91,14 +101,24 @@ fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
 fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     options.get::<Option<bool>>("ensure_ascii")?;
     let indent = options.get::<Option<usize>>("indent")?;
+    let separators = options.get::<Option<Vec<String>>>("separators")?;
+    let mut value = plain(value)?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        value.sort_all_objects();
+    }
     options.assert_all_used()?;
-    Ok(python::json(&plain(value)?, indent))
+    Ok(match separators.as_deref() {
+        Some([comma, colon]) => python::json_with(&value, indent, [comma, colon]),
+        _ => python::json(&value, indent),
+    })
 }
 
-/// SmolLM3's template lists its tools this way.
+/// As Python's `str`. SmolLM3's template lists its tools this way.
 fn to_string(value: &Value) -> Result<String, minijinja::Error> {
     match value.kind() {
-        ValueKind::Map | ValueKind::Seq => Ok(python::repr(&plain(value)?)),
+        ValueKind::Map | ValueKind::Seq | ValueKind::None | ValueKind::Bool => {
+            Ok(python::repr(&plain(value)?))
+        }
         _ => Ok(value.to_string()),
     }
 }

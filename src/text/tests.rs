@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Tokenizer;
 use super::stream::TextStream;
 use super::template::ChatTemplate;
+use super::thinking::Thinking;
 use crate::testing::*;
 use crate::text::prompts::{Message, Prompt, Role};
 use crate::weights::checkpoint::Checkpoint;
@@ -29,8 +30,18 @@ fn render(source: &str) -> crate::base::error::Result<String> {
 
 /// What is released after each token, and then at the end.
 fn stream(tokenizer: &Tokenizer, tokens: &[u32], stop_texts: &[String]) -> Vec<String> {
+    stream_after(Thinking::Off, tokenizer, tokens, stop_texts)
+}
+
+fn stream_after(
+    thinking: Thinking,
+    tokenizer: &Tokenizer,
+    tokens: &[u32],
+    stop_texts: &[String],
+) -> Vec<String> {
     let join = |released: Vec<((), String)>| released.into_iter().map(|(_, text)| text).collect();
-    let (mut stream, mut pieces) = (TextStream::new(tokenizer, stop_texts), Vec::new());
+    let (mut stream, mut pieces) = (TextStream::new(tokenizer, thinking), Vec::new());
+    stream.add_stop_texts(stop_texts.to_vec());
     for &token in tokens {
         if stream.push(token, ()).unwrap() {
             break;
@@ -91,6 +102,11 @@ fn templates_render_as_python_renders_them() {
         ("{{ messages[0] | tojson }}", r#"{"role": "system", "content": " <a> & 'é' \\u003c"}"#),
         ("a {%- generation -%} generation {% endgeneration %}\nb", "ageneration b"),
         ("{{ [1] | tojson(indent=2, ensure_ascii=false) }}", "[\n  1\n]"),
+        ("{{ tools is iterable }} {{ 'a' is sequence }} {{ [none] }}", "False True [None]"),
+        (
+            "{{ {'b': 1, 'a': 2} | tojson(separators=(',', ':'), sort_keys=true) }}",
+            r#"{"a":2,"b":1}"#,
+        ),
         ("  {% if tools is none %}\r\nnone\r\n  {% endif %}\r\n", "none\n"),
     ];
     for (source, wanted) in cases {
@@ -110,21 +126,30 @@ fn a_failing_template_is_an_error_and_never_a_raw_prompt() {
 }
 
 #[test]
-fn template_is_found_in_its_file_in_the_config_or_in_a_named_list() {
+fn the_template_is_the_one_that_transformers_would_pick() {
     let folder = copy_of("tiny-llama3");
     let with = |template| {
         edit_json(folder.path(), "tokenizer_config.json", json!({"chat_template": template}));
         chat(&tokenizer(folder.path()), false).unwrap()
     };
-    assert!(with(json!("inline")).contains("<|start_header_id|>"));
-    std::fs::remove_file(folder.path().join("chat_template.jinja")).unwrap();
-    assert_eq!(with(json!("inline")), "inline");
-    assert_eq!(
-        with(
-            json!([{"name": "tool_use", "template": "no"}, {"name": "default", "template": "yes"}])
-        ),
-        "yes"
-    );
+    let named = |name: &str| {
+        format!("{name} {{{{ messages[0].content }}}}{{{{ tools[0].function.name if tools }}}}")
+    };
+    let with_tools = || {
+        let mut chat = super::chat::Chat::new(&Prompt::from_text("Hi").messages, false);
+        chat.tools.push(json!({"function": {"name": "!"}}));
+        tokenizer(folder.path()).render(&chat).unwrap()
+    };
+    assert!(with(json!(named("inline"))).contains("<|start_header_id|>"));
+    let tool_file = folder.path().join(super::sources::TOOL_TEMPLATE_FILE);
+    crate::base::output::write_atomically(&tool_file, named("file").as_bytes()).unwrap();
+    assert_eq!(with_tools(), "file Hi!");
+    for file in [tool_file, folder.path().join("chat_template.jinja")] {
+        std::fs::remove_file(file).unwrap();
+    }
+    assert_eq!(with(json!(named("inline"))), "inline Hi");
+    let list = ["tool_use", "default"].map(|name| json!({"name": name, "template": named(name)}));
+    assert_eq!([with(json!(list)), with_tools()], ["default Hi", "tool_use Hi!"]);
     assert_eq!(with(json!(null)), "<|begin_of_text|>Hi");
     assert!(load(&options(folder.path(), None)).unwrap().notes()[0].starts_with("Completion mode"));
 }
@@ -153,6 +178,18 @@ fn streamed_text_is_the_text_up_to_the_first_stop() {
     proptest!(seeded(300), |(text in "(the| |e|你|é|🦙|\n){0,20}", stop in "(t|h|e| |你|é){1,3}")| {
         let pieces = stream(&tokenizer, &tokenizer.encode(&text, false).unwrap(), std::slice::from_ref(&stop));
         prop_assert_eq!(pieces.concat(), text.split(&stop).next().unwrap());
+    });
+}
+
+#[test]
+fn a_stop_text_binds_only_the_answer() {
+    let tokenizer = tokenizer(&fixture("tiny-qwen3"));
+    proptest!(seeded(400), |(text in "(<think>|</think>|the| |é|<|\n){0,10}", stop in "(t|h|<|>|é|\n){1,2}", is_begun: bool)| {
+        let thinking = if is_begun { Thinking::Begun } else { Thinking::Possible };
+        let (thought, answer) = text.split_at(thinking.split(&text).answer_start);
+        let tokens = tokenizer.encode(&text, false).unwrap();
+        let pieces = stream_after(thinking, &tokenizer, &tokens, std::slice::from_ref(&stop));
+        prop_assert_eq!(pieces.concat(), [thought, answer.split(&stop).next().unwrap()].concat());
     });
 }
 

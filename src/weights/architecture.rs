@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::config::RecommendedSampling;
 use crate::base::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +20,8 @@ pub struct Architecture {
     pub no_rope_interval: Option<usize>,
     /// In GGUF, each query and key head has its rotary pairs side by side.
     pub gguf_pairs_adjoin: bool,
+    /// What the makers of the family's reasoning models advise, for files that do not say.
+    pub thinking_sampling: RecommendedSampling,
     pub defaults: Defaults,
 }
 
@@ -38,6 +41,7 @@ pub const LLAMA: Architecture = Architecture {
     has_qkv_biases: false,
     no_rope_interval: None,
     gguf_pairs_adjoin: true,
+    thinking_sampling: RecommendedSampling { temperature: 0.6, top_k: 0, top_p: 0.95 },
     defaults: Defaults { head_dim: None, rope_theta: 10_000.0, tied_embeddings: false },
 };
 
@@ -61,6 +65,7 @@ pub const QWEN3: Architecture = Architecture {
     name: "qwen3",
     has_head_norms: true,
     has_qkv_biases: false,
+    thinking_sampling: RecommendedSampling { top_k: 20, ..LLAMA.thinking_sampling },
     defaults: Defaults { head_dim: Some(128), ..LLAMA.defaults },
     ..QWEN2
 };

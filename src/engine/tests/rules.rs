@@ -12,6 +12,7 @@ use crate::logits::penalties::Penalties;
 use crate::sample::Sampler;
 use crate::testing::*;
 use crate::text::prompts::EncodedPrompt;
+use crate::text::thinking::Thinking;
 
 fn random_request(random: &mut fastrand::Rng) -> Request {
     let mut pick = |values: &[f32]| values[random.usize(..values.len())];
@@ -133,4 +134,32 @@ fn a_prediction_drafts_what_it_has_right_and_never_changes_the_reply() {
         predicted_tokens([&wanted[..30], &[7; 9], &wanted[35..80], &wanted[90..]].concat()) > 70
     );
     assert!(predicted_tokens((5..300).collect()) < 10);
+}
+
+#[test]
+fn the_controls_of_the_answer_leave_the_thinking_alone() {
+    let mut engine = engine("tiny-qwen3");
+    let prompt =
+        EncodedPrompt { thinking: Thinking::Begun, ..cases("tiny-qwen3")[0].prompt_ids[..].into() };
+    let rules = LogitRules { thinking_budget: Some(12), ..LogitRules::default() };
+    let plain = Request { rules: rules.clone(), ignore_eos: true, ..request(40, Some(EAGER)) };
+    let mut reply = |request: Request| {
+        engine.generate(&prompt, &request, &Watch::default(), &mut |_| {}).unwrap()
+    };
+    let free = reply(plain.clone());
+    assert!(!free.thinking.is_empty() && !free.answer.is_empty(), "{}", free.text);
+
+    let thought = ids(&free)[..12].to_vec();
+    let bias = vec![(40, 100.0)];
+    let biased = reply(Request { rules: LogitRules { bias, ..rules.clone() }, ..plain.clone() });
+    assert_eq!((&biased.thinking, ids(&biased).last()), (&free.thinking, Some(&40)));
+    let by_token = reply(Request { stop_tokens: thought, ..plain.clone() });
+    let by_text = reply(Request { stop_texts: vec![free.thinking.clone(), "</".into()], ..plain });
+    for stopped in [by_token, by_text] {
+        assert!(
+            stopped.thinking == free.thinking && stopped.text.contains("</think>"),
+            "{}",
+            stopped.text
+        );
+    }
 }

@@ -11,17 +11,13 @@ use crate::engine::encoder::Encoder;
 use crate::engine::request::Request;
 use crate::logits::LogitRules;
 use crate::logits::grammar::Grammar;
-use crate::logits::shape::{Content, SCHEMA_LIMIT, Shape};
+use crate::logits::shape::{SCHEMA_LIMIT, Shape};
 use crate::sample::Sampler;
 use crate::testing::*;
-use crate::text::chat::Thinking;
+use crate::text::thinking::Thinking;
 
 fn grammar(encoder: &Encoder, schema: &Value) -> Result<Grammar> {
-    encoder.grammar(&Shape {
-        thinking: Thinking::Off,
-        content: Content::Json(schema.clone()),
-        calls: None,
-    })
+    encoder.grammar(&Shape::json(Thinking::Off, schema.clone()))
 }
 
 fn random_schema(random: &mut Rng, depth: usize) -> Value {
@@ -112,12 +108,68 @@ fn over_two_hundred_schemas_every_finished_reply_is_valid_and_is_the_full_models
     assert!(finished >= 200 && forced > 500, "{finished} finished, {forced} forced");
 }
 
+/// As pydantic and zod write them, with bounds that let a random model come to an end.
+fn everyday_schemas() -> Vec<Value> {
+    let flag = json!({"type": "boolean"});
+    let pet = |kind: &str| json!({"type": "object", "properties": {"kind": {"const": kind}, kind: flag}, "required": [kind]});
+    let definitions =
+        json!({"cat": pet("cat"), "dog": pet("dog"), "colour": {"enum": ["red", "rot", "grün"]}});
+    let [cat, dog, colour] =
+        ["cat", "dog", "colour"].map(|name| json!({"$ref": format!("#/$defs/{name}")}));
+    let set = |items: &Value| json!({"type": "array", "items": items, "uniqueItems": true, "minItems": 2});
+    let schemas = [
+        pet("cat"),
+        json!({"oneOf": [cat, dog], "discriminator": {"propertyName": "kind"}}),
+        json!({"oneOf": [cat, dog]}),
+        json!({"allOf": [cat, {"properties": {"old": flag}, "required": ["old"]}]}),
+        json!({"type": "object", "properties": {"a": set(&colour), "b": {"type": "array", "items": set(&flag), "maxItems": 2}}, "required": ["a", "b"]}),
+        set(&json!({"type": "integer", "minimum": 8, "maximum": 11})),
+        json!({"type": "object", "propertyNames": colour, "additionalProperties": flag}),
+        json!({"type": "array", "prefixItems": [flag, {"type": "string", "format": "uuid4", "deprecated": true}]}),
+        json!({"anyOf": [{"not": {}}, {"type": "string", "format": "path", "maxLength": 2}]}),
+        json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX}),
+    ];
+    let with_definitions = |mut schema: Value| {
+        schema["$defs"] = definitions.clone();
+        schema
+    };
+    schemas.map(with_definitions).into()
+}
+
+#[test]
+fn everyday_schemas_are_enforced_and_come_to_an_end() {
+    let mut engine = engine("tiny-llama3");
+    let encoder = engine.encoder();
+    for schema in everyday_schemas() {
+        let rules = LogitRules {
+            grammar: Some(grammar(&encoder, &schema).unwrap()),
+            ..LogitRules::default()
+        };
+        for seed in 0..12 {
+            let sampler = Sampler { temperature: 20.0, seed, ..Sampler::GREEDY };
+            let request = Request { sampler, rules: rules.clone(), ..request(120, Some(EAGER)) };
+            let reply = generate(&mut engine, &[5, 6], &request);
+            assert!(
+                reply.stop_reason == StopReason::Eos && is_valid(&schema, &reply.text),
+                "{} for {schema}",
+                reply.text
+            );
+        }
+    }
+}
+
 #[test]
 fn a_schema_that_cannot_be_enforced_or_is_past_a_limit_is_refused() {
     let encoder = engine("tiny-qwen3").encoder();
     let nested = (0..70).fold(json!({}), |inner, _| json!({"items": inner}));
     for (schema, words) in [
-        (json!({"type": "array", "uniqueItems": true}), "uniqueItems"),
+        (json!({"items": {"type": "object"}, "uniqueItems": true}), "uniqueItems"),
+        (json!({"minProperties": 2, "patternProperties": {"^[ab]$": true}}), "minProperties"),
+        (json!({"const": 9_007_199_254_740_993u64}), "too many digits"),
+        (
+            json!({"properties": (0..257).map(|name| (name.to_string(), json!(true))).collect::<Value>()}),
+            "256 optional",
+        ),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "cannot be enforced"),
         (json!({"$ref": "#/$defs/missing"}), "cannot be enforced"),
         (json!({"$ref": "file:///schema.json"}), "cannot be enforced"),

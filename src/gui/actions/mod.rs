@@ -109,7 +109,7 @@ impl App {
             }
             Action::Describe(None) => Task::Describe,
             Action::FetchDraftModel => Task::FetchDraftModel,
-            Action::Benchmark => Task::Benchmark(settings.benchmark()),
+            Action::Benchmark => Task::Benchmark(Box::new(settings.benchmark())),
             Action::Train => Task::Train(Duration::from_secs_f32(
                 60.0 * settings.training_minutes.clamp(0.001, 1e4),
             )),

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::saved::{Answer, Figures, thinking_length};
+use super::saved::{Answer, Figures};
 use super::verdict::Verdict;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::gui::widgets::token::Standing;
 use crate::inspect::preview::{Exits, Preview};
+use crate::text::thinking::Split;
 
 #[derive(Default)]
 pub struct ReplyView {
@@ -206,7 +207,7 @@ impl ReplyView {
         self.ends.partition_point(|&end| end <= byte)
     }
 
-    pub fn thinking_length(&self) -> usize {
-        thinking_length(&self.text)
+    pub fn split(&self) -> Split {
+        self.answer.setup.split(&self.text)
     }
 }

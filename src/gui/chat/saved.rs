@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::StopReason;
 use crate::engine::reply::{Reply, Token, per};
+use crate::text::thinking::{Split, THINKING_END, Thinking};
 
 const TITLE_CHARACTERS: usize = 60;
 
@@ -55,6 +56,8 @@ pub struct Author {
 pub struct Setup {
     pub system: Option<String>,
     pub thinking: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prompt_opened_thinking: bool,
     pub first_turn: usize,
     pub prompt_tokens: usize,
     /// Absent for a greedy reply.
@@ -156,24 +159,28 @@ impl Answer {
         if text == self.text() {
             return self;
         }
-        Self { author: self.author, setup: self.setup, written: text, ..Self::default() }
+        let prompt_opened_thinking =
+            self.setup.prompt_opened_thinking && text.contains(THINKING_END);
+        let setup = Setup { prompt_opened_thinking, ..self.setup };
+        Self { author: self.author, setup, written: text, ..Self::default() }
     }
 }
 
-/// How many bytes at the start of a reply are a reasoning model's thoughts.
-pub fn thinking_length(text: &str) -> usize {
-    if !text.trim_start().starts_with("<think>") {
-        return 0;
+impl Setup {
+    /// Of the text of a reply that was asked for in this way.
+    pub fn split(&self, text: &str) -> Split {
+        let thinking =
+            if self.prompt_opened_thinking { Thinking::Begun } else { Thinking::Possible };
+        thinking.split(text)
     }
-    let answer = text.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());
-    text.len() - answer.len()
 }
 
 impl Turn {
     /// What later turns see of the reply, which leaves its thinking out.
     pub fn spoken_answer(&self) -> Option<String> {
-        let mut text = self.answer.as_ref()?.text();
-        Some(text.split_off(thinking_length(&text))).filter(|text| !text.is_empty())
+        let answer = self.answer.as_ref()?;
+        let mut text = answer.text();
+        Some(text.split_off(answer.setup.split(&text).answer_start)).filter(|text| !text.is_empty())
     }
 }
 

@@ -99,6 +99,18 @@ fn the_tokens_view_shows_white_space_and_draws_only_what_is_in_view() {
 }
 
 #[test]
+fn thinking_that_the_template_opened_is_no_part_of_the_answer() {
+    let model = copy_of("tiny-qwen3");
+    std::fs::write(model.path().join("chat_template.jinja"), "{{ messages[0].content }}<think>\n")
+        .unwrap();
+    let mut window = Window::open(Settings { load: options(model.path(), None), ..settings() });
+    window.send("Hello");
+    let saved = &window.chat().turns[0].saved;
+    assert!(!saved.answer.as_ref().unwrap().text().is_empty() && saved.spoken_answer().is_none());
+    assert!(saved.answer.as_ref().unwrap().setup.seed.is_some(), "it was not sampled");
+}
+
+#[test]
 fn thinking_is_folded_away_and_is_not_copied() {
     let mut window = Window::open(settings());
     window.script(&["<think>", "Pondering", "</think>", "\n\n", "Yes"]);

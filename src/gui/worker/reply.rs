@@ -17,6 +17,7 @@ use crate::engine::request::{Accuracy, Request};
 use crate::gui::chat::{Answer, Author, Pane, Run, Turn};
 use crate::sample::SamplingOptions;
 use crate::text::prompts::{EncodedPrompt, Message, Role};
+use crate::text::thinking::Thinking;
 
 /// Dropping turns frees this much of the context. Each drop means reading the rest again, so it
 /// should not be needed at every turn.
@@ -144,8 +145,8 @@ fn prepare(model: &dyn Replier, question: &Question, answer: &mut Answer) -> Res
         answer.setup.first_turn = first_turn_that_fits(&encoder, &question.turns, answer);
     }
     let prompt = encode(&encoder, &question.turns, answer)?;
-    let sampler =
-        encoder.sampler(question.sampling, Framing::Chat { thinking: answer.setup.thinking });
+    let sampler = encoder.sampler(question.sampling, prompt.thinking);
+    answer.setup.prompt_opened_thinking = prompt.thinking == Thinking::Begun;
     let drafting = question.request.drafting;
     answer.author = model.author();
     answer.setup.prompt_tokens = prompt.tokens.len();

@@ -49,7 +49,7 @@ pub enum Task {
         sampler: Sampler,
     },
     MakeQuickHeads,
-    Benchmark(Benchmark),
+    Benchmark(Box<Benchmark>),
     Describe,
     Train(Duration),
     Shortlist,
@@ -215,8 +215,12 @@ fn benchmark(slot: &mut EngineSlot, asked: &Benchmark, job: &Job) -> Result<()> 
         make_quick_heads(slot, job)?;
     }
     let engine = &mut slot.require(&job.options, &job.reporter)?.engine;
-    let request =
-        &Request { sampler: engine.encoder().sampler(*sampling, *framing), ..request.clone() };
+    let request = &Request {
+        sampler: engine
+            .encoder()
+            .sampler(*sampling, engine.encoder().thinking_under(system.as_deref(), *framing)),
+        ..request.clone()
+    };
     let cases = Case::encode_all(prompts, file.as_deref(), (system.as_deref(), *framing), engine)?;
     let stock = stock.then(|| Stock::load(engine)).transpose()?;
     let pool = engine.processor().candle_pool()?;

@@ -10,11 +10,12 @@ use super::json::count_values;
 use super::splitter::{CallReading, Splitter};
 use super::structure::{Schema, Tools};
 use crate::base::error::Error;
-use crate::engine::encoder::{Encoder, Framing};
+use crate::engine::encoder::Encoder;
 use crate::engine::request::Request;
 use crate::logits::shape::Shape;
-use crate::text::chat::{CallFormat, Chat, Ending, Thinking};
+use crate::text::chat::{CallFormat, Chat, Ending};
 use crate::text::prompts::EncodedPrompt;
+use crate::text::thinking::Thinking;
 
 /// For `n` times the number of prompts.
 const MOST_CHOICES: usize = 128;
@@ -90,7 +91,6 @@ struct StreamOptions {
 /// What the two endpoints make of their own fields.
 struct Input {
     prompts: Vec<Prompt>,
-    framing: Framing,
     /// With the field to blame if it cannot be enforced.
     shape: Option<(&'static str, Shape)>,
     splitter: Option<Splitter>,
@@ -111,11 +111,11 @@ impl Parser<'_> {
         if n > MOST_CHOICES {
             return Err(Fault::in_field("n", format!("ask for at most {MOST_CHOICES}")));
         }
-        let Input { mut prompts, framing, shape, splitter } = match self.endpoint {
+        let Input { mut prompts, shape, splitter } = match self.endpoint {
             Endpoint::Chat => self.chat(body, schema)?,
             Endpoint::Completion => self.completions(body, schema, MOST_CHOICES / n)?,
         };
-        let mut request = self.request(body, framing)?;
+        let mut request = self.request(body, prompts[0].encoded.thinking)?;
         let stream = body.flag("stream")?;
         let echo = self.echo(body, &mut request)?;
         if request.rules.scores_prompt {
@@ -136,23 +136,18 @@ impl Parser<'_> {
     }
 
     fn chat(&self, body: &mut Body, schema: Option<Schema>) -> Result<Input, Fault> {
-        let support = self.encoder.tools();
-        let mut tools = Tools::parse(body, support.lists_tools)?;
+        let mut tools = Tools::parse(body)?;
         let mut chat = chat::parse(body, self.settings.thinking)?;
-        if support.lists_tools {
-            chat.tools = std::mem::take(&mut tools.listed);
-        }
+        chat.tools = std::mem::take(&mut tools.listed);
+        let format = self.encoder.tokenizer().habits(&chat).call_format;
         self.encoder
             .check_room(fewest_tokens(&chat), "at least ")
             .map_err(|error| self.refusal(error))?;
         let encoded = self.encoder.encode_chat(&chat).map_err(|error| self.refusal(error))?;
-        let thinking = self.encoder.thinking(&chat, &encoded);
-        let calls = CallReading {
-            format: support.format,
-            names: tools.names(),
-            may_be_several: tools.may_be_several,
-        };
-        let shape = tools.shape(schema, thinking, support.format);
+        let thinking = encoded.thinking;
+        let calls =
+            CallReading { format, names: tools.names(), may_be_several: tools.may_be_several };
+        let shape = tools.shape(schema, thinking, format);
         if let Some((field, _)) = shape.as_ref().filter(|_| chat.ending == Ending::OpenTurn) {
             let problem =
                 "a schema cannot hold for a turn that has begun. End with the user's turn.";
@@ -164,7 +159,6 @@ impl Parser<'_> {
                 encoded,
                 text: last.chars().take(PREVIEW_CHARACTERS).collect(),
             }],
-            framing: Framing::Chat { thinking: chat.thinking },
             shape,
             splitter: Some(Splitter::new(thinking, calls)),
         })
@@ -178,7 +172,7 @@ impl Parser<'_> {
     ) -> Result<Input, Fault> {
         // These do nothing without a chat, and clients send them to both routes.
         body.value("chat_template_kwargs");
-        if !Tools::parse(body, true)?.names().is_empty() {
+        if !Tools::parse(body)?.names().is_empty() {
             return Err(Fault::in_field("tools", "tools need a chat. Use /v1/chat/completions."));
         }
         let sent = match body.need("prompt")? {
@@ -204,7 +198,6 @@ impl Parser<'_> {
         };
         Ok(Input {
             prompts: sent.into_iter().map(encode).collect::<Result<_, Fault>>()?,
-            framing: Framing::Raw,
             shape: Tools::default().shape(schema, Thinking::Off, CallFormat::default()),
             splitter: None,
         })

@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::body::Body;
 use super::fault::Fault;
 use super::request::{Endpoint, Parser};
-use crate::engine::encoder::Framing;
 use crate::engine::request::Request;
 use crate::logits::LogitRules;
 use crate::logits::penalties::{
     LEAST_REPETITION_PENALTY, MOST_ADDED_PENALTY, MOST_REPETITION_PENALTY, Penalties,
 };
 use crate::sample::SamplingOptions;
+use crate::text::thinking::Thinking;
 
 const MOST_TOP_LOGPROBS: usize = 20;
 const MOST_STOP_TOKENS: usize = 64;
@@ -30,7 +30,7 @@ enum StopTexts {
 
 impl Parser<'_> {
     /// Its `max_tokens` may be 0, which only an echo allows.
-    pub fn request(&self, body: &mut Body, framing: Framing) -> Result<Request, Fault> {
+    pub fn request(&self, body: &mut Body, thinking: Thinking) -> Result<Request, Fault> {
         let sampling = SamplingOptions {
             temperature: body.number("temperature", 0.0..=100.0)?,
             top_p: body.number("top_p", 0.0..=1.0)?,
@@ -55,7 +55,7 @@ impl Parser<'_> {
             stop_texts,
             stop_tokens,
             ignore_eos: body.flag("ignore_eos")?,
-            sampler: self.encoder.sampler(sampling, framing),
+            sampler: self.encoder.sampler(sampling, thinking),
             rules: self.rules(body)?,
             reuse_cache: true,
             ..Request::greedy(usize::MAX, self.settings.drafting)

@@ -6,9 +6,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::text::chat::{
-    CALL_END, CALL_START, CallFormat, THINKING_END, THINKING_START, Thinking, ToolCall,
-};
+use crate::text::chat::{CALL_END, CALL_START, CallFormat, ToolCall};
+use crate::text::thinking::{THINKING_END, THINKING_START, Thinking};
 
 #[derive(Clone)]
 pub struct Splitter {

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::body::Body;
 use super::fault::Fault;
 use crate::logits::shape::{Calls, Content, Function, Shape};
-use crate::text::chat::{CallFormat, Thinking};
+use crate::text::chat::CallFormat;
+use crate::text::thinking::Thinking;
 
 const MOST_TOOLS: usize = 512;
 
@@ -101,8 +102,7 @@ impl Schema {
 }
 
 impl Tools {
-    /// A model whose template lists no tools calls one only if it is made to.
-    pub fn parse(body: &mut Body, template_lists_tools: bool) -> Result<Self, Fault> {
+    pub fn parse(body: &mut Body) -> Result<Self, Fault> {
         let listed: Vec<Value> = body.take("tools")?.unwrap_or_default();
         if listed.len() > MOST_TOOLS {
             return Err(Fault::in_field(
@@ -118,8 +118,8 @@ impl Tools {
         }
         let mut may_be_several = body.take("parallel_tool_calls")?.unwrap_or(true);
         let is_required = match body.take("tool_choice")?.unwrap_or(ToolChoice::Mode(Mode::Auto)) {
-            ToolChoice::Mode(Mode::Auto) if template_lists_tools => false,
-            ToolChoice::Mode(Mode::Auto | Mode::None) => return Ok(Self::default()),
+            ToolChoice::Mode(Mode::Auto) => false,
+            ToolChoice::Mode(Mode::None) => return Ok(Self::default()),
             ToolChoice::Mode(Mode::Required) => true,
             ToolChoice::Named { function } => {
                 callable.retain(|own| own.name == function.name);
@@ -159,6 +159,7 @@ impl Tools {
             let is_enforced = self.is_required || strict == Some(true);
             Function {
                 name,
+                is_strict: strict == Some(true),
                 parameters: if is_enforced {
                     arguments_schema(parameters)
                 } else {

@@ -10,6 +10,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{PromptsFile, read_prompts};
+use super::thinking::Thinking;
 
 /// The most bytes of text in one prompt or chat, wherever it comes from.
 pub const PROMPT_LIMIT: usize = 4 << 20;
@@ -57,6 +58,7 @@ pub struct EncodedPrompt {
     pub chat: Vec<Message>,
     /// What the reply is expected to be, for drafting from. Usually empty.
     pub prediction: Vec<u32>,
+    pub thinking: Thinking,
 }
 
 impl From<&[u32]> for EncodedPrompt {

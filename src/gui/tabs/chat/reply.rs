@@ -107,7 +107,7 @@ impl Body<'_> {
         shows_thinking: &mut bool,
     ) -> Option<usize> {
         let Self { reply, look, .. } = self;
-        let (thought, mut clicked) = (reply.thinking_length(), None);
+        let (thought, mut clicked) = (reply.split().answer_start, None);
         let is_thinking = reply.is_running && thought > 0 && thought == reply.text.len();
         if thought > 0 {
             let tokens = reply.tokens_before(thought);
@@ -160,9 +160,7 @@ impl Body<'_> {
                 );
             }
             if is_thought {
-                let text = &reply.text[bytes.clone()];
-                bytes.start = text.find("<think>").map_or(0, |tag| tag + "<think>".len());
-                bytes.end = text.find("</think>").unwrap_or(bytes.end).max(bytes.start);
+                bytes = reply.split().thought.unwrap_or_default();
             }
             markdown::show(ui, reply, bytes, &mut layout.document, look, is_thought)
         });
@@ -227,7 +225,7 @@ fn message_buttons(ui: &mut Ui, index: usize, state: &mut State, actions: &mut V
     if icon_button(ui, Icon::Regenerate, "Regenerate").clicked() {
         actions.push(Action::Chat(ChatAction::Regenerate(index)));
     }
-    copy_button(ui, "Copy the reply", || reply.text[reply.thinking_length()..].to_owned());
+    copy_button(ui, "Copy the reply", || reply.text[reply.split().answer_start..].to_owned());
 }
 
 pub fn ask(turn: usize, purpose: Purpose) -> Action {

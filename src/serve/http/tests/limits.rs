@@ -11,7 +11,7 @@ fn bad_requests_name_their_field_in_openais_shape() {
             "n": 129, "tools": [{}], "response_format": {"type": "yaml"}, "max_tokens": 0, "top_p": 2,
             "grammar": "root ::= 'a'", "best_of": 2, "a_new_option": 1, "logit_bias": {"380000": 1},
             "top_logprobs": 21, "min_tokens": 9, "presence_penalty": 3, "tool_choice": "required", "echo": true,
-            "guided_json": {"type": "array", "uniqueItems": true}, "stop_token_ids": [-1],
+            "guided_json": {"not": {"type": "null"}}, "stop_token_ids": [-1],
             "messages": [{"role": "robot", "content": "a"}], "stop": vec!["a"; 65], "stream": "yes",
         });
         for (field, value) in faults.as_object().unwrap() {

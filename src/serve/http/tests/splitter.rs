@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 
 use crate::serve::http::splitter::{CallReading, Parts, Splitter};
 use crate::testing::seeded;
-use crate::text::chat::{CallFormat, Thinking};
+use crate::text::chat::CallFormat;
+use crate::text::thinking::Thinking;
 
 const CALL: &str = r#"{"name": "add", "arguments": {"a": "</tool_call>"}}"#;
 
 /// The reasoning, the content and each call's arguments.
 fn split<'a>(format: CallFormat, pieces: impl IntoIterator<Item = &'a str>) -> Value {
     let calls = CallReading { format, names: vec!["add".into()], may_be_several: true };
-    let (mut splitter, mut parts) = (Splitter::new(Thinking::Allowed, calls), Parts::default());
+    let (mut splitter, mut parts) = (Splitter::new(Thinking::Possible, calls), Parts::default());
     pieces.into_iter().for_each(|piece| parts.add(splitter.push(piece)));
     parts.add(splitter.finish());
     let arguments: Vec<Value> = parts.calls.into_iter().map(|call| call.arguments).collect();

@@ -21,13 +21,6 @@ fn serving_tools(template: &str, test: impl FnOnce(Client) + Send) {
 }
 
 #[test]
-fn a_model_that_knows_no_tools_answers_as_if_there_were_none() {
-    serving(usual(), |client| {
-        assert_eq!(client.content(json!({"tools": tools()})), client.content(json!({})));
-    });
-}
-
-#[test]
 fn a_named_tool_is_called_with_valid_arguments_and_its_result_is_taken() {
     let bare = "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.content }}\
         {% for call in m.tool_calls or [] %}{\"name\": \"{{ call.function.name }}\", \"parameters\": {}}{% endfor %}{% endfor %}";
@@ -104,9 +97,9 @@ fn a_response_format_holds_under_each_of_its_names() {
 #[test]
 fn thinking_that_the_template_opened_comes_apart_from_the_content() {
     serving_tools("{{ messages[0].content }}<think>\n", |client| {
-        let message = client.chat(json!({})).1["choices"][0]["message"].clone();
+        let message = client.chat(json!({"seed": 1})).1["choices"][0]["message"].clone();
         assert_eq!(message["content"], "");
-        let chunks = client.stream(json!({}));
+        let chunks = client.stream(json!({"seed": 1}));
         let streamed =
             chunks.iter().filter_map(|chunk| chunk["delta"]["reasoning_content"].as_str());
         assert_eq!(message["reasoning_content"], streamed.collect::<String>());
