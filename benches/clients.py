@@ -3,7 +3,8 @@
     clients.py DSSD [--model M] [--only NAME ...]
 
 --model must know tools, as SmolLM3-3B does. guidellm and lm-eval run on SmolLM2-135M-Instruct.
-Needs: pip install openai litellm guidellm 'lm-eval[api]' transformers torch accelerate
+Needs: pip install openai anthropic pydantic-ai openai-agents litellm guidellm 'lm-eval[api]' transformers \\
+    torch accelerate
 """
 
 import argparse
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import pydantic
 from common import Server, serve
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,6 +34,14 @@ QUESTIONS = [
 LOG_LIKELIHOOD_TOLERANCE = 0.02
 
 
+TOOL_QUESTION = "Look up the temperature in Oslo."
+
+
+class Reading(pydantic.BaseModel):
+    city: str
+    celsius: int
+
+
 def expect(holds: object, what: str) -> None:
     print("ok:" if holds else "FAILED:", what, flush=True)
     if not holds:
@@ -40,7 +50,6 @@ def expect(holds: object, what: str) -> None:
 
 def check_openai(server: Server) -> None:
     import openai
-    import pydantic
 
     client = openai.OpenAI(base_url=server.url, api_key="unused")
     model = client.models.retrieve(client.models.list().data[0].id).id
@@ -83,6 +92,111 @@ def check_openai(server: Server) -> None:
     )
     event = parsed.choices[0].message.parsed
     expect(event and event.weekday == "Friday" and event.place.room == 12, f"openai's parse: {event!r}")
+
+
+class Thermometer:
+    """The tool of every loop, which remembers what it was asked."""
+
+    def __init__(self) -> None:
+        self.cities: list[str] = []
+
+    def get_temperature(self, city: str) -> str:
+        """The temperature in a city now."""
+        self.cities.append(city)
+        return f"It is {TEMPERATURES[city]} degrees Celsius in {city}."
+
+    def expect_reading(self, reading: object, client: str) -> None:
+        is_right = self.cities and reading == Reading(city="Oslo", celsius=-7)
+        expect(is_right, f"{client} looked up {self.cities}, and returned {reading!r}")
+
+
+def check_responses(server: Server) -> None:
+    import openai
+
+    # Strict validation holds every response and event to the client's own types.
+    client = openai.OpenAI(base_url=server.url, api_key="unused", _strict_response_validation=True)
+    for is_streamed in [False, True]:
+        thermometer = Thermometer()
+        items: list[Any] = [{"role": "user", "content": TOOL_QUESTION}]
+        tools = [{"type": "function", **WEATHER}]
+        asked: dict = {"model": "dssd", "input": items, "tools": tools, "text_format": Reading}
+        for _ in range(4):
+            if is_streamed:
+                with client.responses.stream(**asked) as stream:
+                    response = stream.get_final_response()
+            else:
+                response = client.responses.parse(**asked)
+            items += response.output
+            calls = [item for item in response.output if item.type == "function_call"]
+            if not calls:
+                break
+            for call in calls:
+                result = thermometer.get_temperature(**json.loads(call.arguments))
+                items.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
+        thermometer.expect_reading(response.output_parsed, f"openai's responses, streamed={is_streamed},")
+
+
+def check_anthropic(server: Server) -> None:
+    import anthropic
+
+    url = server.url.removesuffix("/v1")
+    client = anthropic.Anthropic(base_url=url, api_key="unused", _strict_response_validation=True)
+    model = client.models.list().data[0].id
+    tools: list[Any] = [{"name": WEATHER["name"], "description": WEATHER["description"], "input_schema": CITY}]
+    for is_streamed in [False, True]:
+        thermometer = Thermometer()
+        messages: list[Any] = [{"role": "user", "content": TOOL_QUESTION}]
+        asked: dict = {"model": model, "messages": messages, "tools": tools}
+        for _ in range(4):
+            counted = client.messages.count_tokens(**asked).input_tokens
+            if is_streamed:
+                with client.messages.stream(**asked, max_tokens=300, output_format=Reading) as stream:
+                    message = stream.get_final_message()
+            else:
+                message = client.messages.parse(**asked, max_tokens=300, output_format=Reading)
+            if message.stop_reason != "tool_use":
+                break
+            results = [
+                {
+                    "type": "tool_result",
+                    "tool_use_id": block.id,
+                    "content": thermometer.get_temperature(str(block.input["city"])),
+                }
+                for block in message.content
+                if block.type == "tool_use"
+            ]
+            messages.append({"role": "assistant", "content": message.content})
+            messages.append({"role": "user", "content": results})
+        thermometer.expect_reading(message.parsed_output, f"anthropic, streamed={is_streamed},")
+        used = message.usage.input_tokens + (message.usage.cache_read_input_tokens or 0)
+        expect(counted == used, f"count_tokens gave {counted} for a prompt of {used}")
+
+
+def point_clients_at(server: Server) -> None:
+    os.environ.update(OPENAI_BASE_URL=server.url, ANTHROPIC_BASE_URL=server.url.removesuffix("/v1"))
+    os.environ.update(OPENAI_API_KEY="unused", ANTHROPIC_API_KEY="unused")
+
+
+def check_pydantic_ai(server: Server) -> None:
+    import pydantic_ai
+
+    point_clients_at(server)
+    for provider in ["openai", "openai-chat", "anthropic"]:
+        thermometer = Thermometer()
+        agent = pydantic_ai.Agent(f"{provider}:dssd", output_type=Reading, tools=[thermometer.get_temperature])
+        thermometer.expect_reading(agent.run_sync(TOOL_QUESTION).output, f"pydantic-ai over {provider}")
+
+
+def check_openai_agents(server: Server) -> None:
+    import agents
+
+    point_clients_at(server)
+    # Traces would go to OpenAI.
+    agents.set_tracing_disabled(True)
+    thermometer = Thermometer()
+    tools: list[Any] = [agents.function_tool(thermometer.get_temperature)]
+    agent = agents.Agent(name="Weather", model="dssd", tools=tools, output_type=Reading)
+    thermometer.expect_reading(agents.Runner.run_sync(agent, TOOL_QUESTION).final_output, "openai-agents")
 
 
 def check_litellm(server: Server) -> None:
@@ -165,6 +279,10 @@ def check_lm_eval(server: Server) -> None:
 
 CHECKS = {
     "openai": check_openai,
+    "responses": check_responses,
+    "anthropic": check_anthropic,
+    "pydantic-ai": check_pydantic_ai,
+    "openai-agents": check_openai_agents,
     "litellm": check_litellm,
     "guidellm": check_guidellm,
     "lm-eval": check_lm_eval,
@@ -176,7 +294,10 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="SmolLM3-3B")
     parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS))
     args = parser.parse_args()
-    for client_name in args.only:
-        chosen = args.model if client_name in ["openai", "litellm"] else SMALL_MODEL
-        with serve(args.dssd, "--model", chosen) as running:
-            CHECKS[client_name](running)
+    on_small_model = [name for name in args.only if name in ["guidellm", "lm-eval"]]
+    others = [name for name in args.only if name not in on_small_model]
+    for chosen, client_names in [(args.model, others), (SMALL_MODEL, on_small_model)]:
+        if client_names:
+            with serve(args.dssd, "--model", chosen) as running:
+                for client_name in client_names:
+                    CHECKS[client_name](running)

@@ -48,7 +48,7 @@ pub enum Command {
     Heads(heads::Args),
     /// Describe a model and plan its memory, or report on this machine
     Inspect(inspect::Args),
-    /// Serve the OpenAI API
+    /// Serve OpenAI's and Anthropic's APIs
     #[cfg(feature = "server")]
     Serve(super::serve::Args),
     /// Find the most load that meets two latency limits

@@ -20,7 +20,7 @@ pub struct Args {
     /// The address to listen on. Any but loopback needs --api-key [default: 127.0.0.1 and ::1]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<IpAddr>,
-    /// Clients must send this as a bearer token
+    /// Clients must send this as a bearer token, or as `x-api-key`
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     api_key: Option<String>,
     /// Let web pages from this origin call the server. May be repeated

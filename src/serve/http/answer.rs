@@ -1,22 +1,25 @@
 //! From a request to the batch, and from its events to a response, whole or streamed.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use axum::body::Body;
-use axum::http::StatusCode;
+use axum::body::{Body, Bytes};
+use axum::http::{StatusCode, header};
 use axum::response::sse::{Event as Chunk, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
+use futures_util::stream;
+use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::choice::Choice;
+use super::events::{Narrator, Update};
 use super::fault::{Fault, json_response};
-use super::request::{Asked, Endpoint, Parser};
-use super::usage::Usage;
+use super::guard::Caller;
+use super::memory::Reservation;
+use super::prepare::Prepared;
+use super::protocol::{Heading, Protocol, Writer};
 use super::{Shared, Traffic};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
@@ -24,7 +27,7 @@ use crate::engine::queue::Submission;
 use crate::engine::reply::{Event, Reply, Token};
 use crate::serve::tune::trial::Timer;
 
-/// News of a choice, by its index. The channel is unbounded so that a slow reader never holds the
+/// News of a reply, by its index. The channel is unbounded so that a slow reader never holds the
 /// batch up. The replies bound it.
 enum Notice {
     Token(usize, Token),
@@ -32,25 +35,34 @@ enum Notice {
     Failed(Fault),
 }
 
-/// One response. Dropping it, as happens when the client leaves, stops its work.
-struct Answer {
-    shared: Arc<Shared>,
-    id: String,
-    created: i64,
-    endpoint: Endpoint,
-    include_usage: bool,
-    replies_per_prompt: usize,
-    choices: Vec<Choice>,
+/// The replies of one response. Dropping it, as happens when the client leaves, stops their work.
+struct Replies {
+    narrators: Vec<Narrator>,
     unfinished: usize,
-    usage: Usage,
-    /// The id of the heads that drafted, once a reply has ended. Their folder is not the client's to see.
-    heads_used: Option<String>,
-    pauses: Vec<String>,
     notices: UnboundedReceiver<Notice>,
     watch: Watch,
 }
 
-impl Drop for Answer {
+struct Streaming {
+    replies: Replies,
+    writer: Box<dyn Writer>,
+    unsent: VecDeque<Chunk>,
+    _memory: Reservation,
+}
+
+/// A whole response, which holds its memory until the client has taken the last byte.
+struct Written {
+    json: String,
+    _memory: Reservation,
+}
+
+impl AsRef<[u8]> for Written {
+    fn as_ref(&self) -> &[u8] {
+        self.json.as_bytes()
+    }
+}
+
+impl Drop for Replies {
     fn drop(&mut self) {
         self.watch.cancel();
     }
@@ -58,41 +70,65 @@ impl Drop for Answer {
 
 pub async fn complete(
     shared: Arc<Shared>,
-    endpoint: Endpoint,
+    protocol: Protocol,
+    caller: Caller,
     body: Body,
 ) -> Result<Response, Fault> {
     let (own, arrived) = (Arc::clone(&shared), Instant::now());
-    let parse = move |bytes| {
-        Parser { endpoint, settings: &own.settings, encoder: &own.encoder }.parse(bytes)
+    let prepare = move |bytes| {
+        let reader = own.reader();
+        reader.prepare(protocol.read(&reader, bytes)?, &caller)
     };
-    let asked = shared.intake.take(body, parse).await?;
-    if !shared.pacer.admits(Instant::now()) {
-        return Err(Fault::of_engine(Error::Busy(
-            "requests are coming faster than the profile's rate. Try again later.".into(),
-        )));
+    let mut prepared = shared.intake.take(body, prepare).await?;
+    if let Some((field, shape)) = prepared.shape.take() {
+        let encoder = shared.encoder.clone();
+        let compile =
+            move || encoder.grammar(&shape).map_err(|error| Fault::in_field(field, error));
+        prepared.request.rules.grammar = Some(shared.intake.compile(compile).await?);
     }
-    let is_streamed = asked.stream;
-    let answer = Answer::start(shared, endpoint, asked, arrived);
-    if is_streamed { answer.stream().await } else { answer.whole().await }
+    let memory = shared.memory.reserve(&prepared, shared.encoder.context())?;
+    if !shared.pacer.admits(Instant::now()) {
+        let problem = "requests are coming faster than the profile's rate. Try again later.";
+        return Err(Fault::of_engine(Error::Busy(problem.into())));
+    }
+    let replies = Replies::start(&shared, &prepared, arrived);
+    let is_streamed = prepared.form.is_streamed;
+    let writer = protocol.writer(Heading::new(&shared, prepared));
+    if is_streamed {
+        replies.stream(writer, memory).await
+    } else {
+        replies.whole(writer, memory).await
+    }
+}
+
+pub async fn count_tokens(shared: Arc<Shared>, body: Body) -> Result<Response, Fault> {
+    let own = Arc::clone(&shared);
+    let count = move |bytes| {
+        let reader = own.reader();
+        reader.count(Protocol::Messages.read(&reader, bytes)?)
+    };
+    let tokens = shared.intake.take(body, count).await?;
+    Ok(json_response(StatusCode::OK, &json!({"input_tokens": tokens})))
 }
 
 /// Tokens are sent along only for a stream.
 fn submit(
     shared: &Shared,
-    asked: &Asked,
+    prepared: &Prepared,
     index: usize,
     watch: &Watch,
     arrived: Instant,
     sender: UnboundedSender<Notice>,
 ) {
-    let (id, prompt) =
-        (shared.requests.fetch_add(1, Ordering::Relaxed), &asked.prompts[index / asked.n]);
+    let per_prompt = prepared.form.replies_per_prompt;
+    let prompt = &prepared.prompts[index / per_prompt];
+    let id = shared.requests.fetch_add(1, Ordering::Relaxed);
     (shared.on_traffic)(Traffic::Started { id, prompt: prompt.preview() });
     let (timer, on_traffic, metrics) =
         (Timer::start(arrived), Arc::clone(&shared.on_traffic), Arc::clone(&shared.metrics));
     let on_event = {
-        let (timer, on_traffic, tokens) =
-            (timer.clone(), Arc::clone(&on_traffic), asked.stream.then(|| sender.clone()));
+        let (timer, on_traffic) = (timer.clone(), Arc::clone(&on_traffic));
+        let tokens = prepared.form.is_streamed.then(|| sender.clone());
         move |event: Event| {
             timer.hear(&event, Instant::now());
             if let (Event::Committed(token), Some(tokens)) = (&event, &tokens) {
@@ -114,8 +150,8 @@ fn submit(
         };
         sender.send(notice).ok();
     };
-    let mut request = asked.request.clone();
-    request.sampler.seed = request.sampler.seed.wrapping_add((index % asked.n) as u64);
+    let mut request = prepared.request.clone();
+    request.sampler.seed = request.sampler.seed.wrapping_add((index % per_prompt) as u64);
     shared.queue.submit(Submission {
         prompt: prompt.encoded.clone(),
         request,
@@ -125,127 +161,75 @@ fn submit(
     });
 }
 
-impl Answer {
-    fn start(shared: Arc<Shared>, endpoint: Endpoint, asked: Asked, arrived: Instant) -> Self {
-        let (count, watch) = (asked.prompts.len() * asked.n, Watch::default());
-        let (sender, notices) = unbounded_channel();
-        (0..count)
-            .for_each(|index| submit(&shared, &asked, index, &watch, arrived, sender.clone()));
-        let kind = if endpoint == Endpoint::Chat { "chatcmpl" } else { "cmpl" };
-        Self {
-            shared,
-            id: format!("{kind}-{:016x}", fastrand::u64(..)),
-            created: chrono::Utc::now().timestamp(),
-            endpoint,
-            include_usage: asked.include_usage,
-            replies_per_prompt: asked.n,
-            choices: (0..count).map(|index| Choice::new(index, &asked)).collect(),
-            unfinished: count,
-            usage: Usage::default(),
-            heads_used: None,
-            pauses: Vec::new(),
-            notices,
-            watch,
+impl Replies {
+    fn start(shared: &Shared, prepared: &Prepared, arrived: Instant) -> Self {
+        let count = prepared.prompts.len() * prepared.form.replies_per_prompt;
+        let (watch, (sender, notices)) = (Watch::default(), unbounded_channel());
+        for index in 0..count {
+            submit(shared, prepared, index, &watch, arrived, sender.clone());
         }
+        let narrator = |index| Narrator::new(index, prepared.splitter.clone(), &prepared.form);
+        Self { narrators: (0..count).map(narrator).collect(), unfinished: count, notices, watch }
     }
 
-    async fn next(&mut self) -> Notice {
-        let notice = self.notices.recv().await;
-        notice.unwrap_or_else(|| Notice::Failed(Fault::of_engine(Error::Cancelled)))
-    }
-
-    fn count_ended(&mut self, index: usize, reply: &Reply) {
-        self.usage.add(reply, &self.choices[index], index.is_multiple_of(self.replies_per_prompt));
-        self.heads_used = Some(reply.heads_used.id().to_owned());
-        self.pauses.clone_from(&reply.pauses);
-        self.unfinished -= 1;
-    }
-
-    fn envelope(&self, is_chunk: bool, choices: Vec<Value>) -> Value {
-        let object = match (self.endpoint, is_chunk) {
-            (Endpoint::Chat, true) => "chat.completion.chunk",
-            (Endpoint::Chat, false) => "chat.completion",
-            (Endpoint::Completion, _) => "text_completion",
-        };
-        let mut body = json!({"id": self.id, "object": object, "created": self.created, "model": self.shared.model});
-        body["choices"] = choices.into();
-        if let Some(id) = &self.heads_used {
-            body["heads_used"] = json!({"id": id});
-            body["pauses"] = json!(self.pauses);
-        }
-        body
-    }
-
-    async fn whole(mut self) -> Result<Response, Fault> {
-        // Replies are kept as they are until the last has ended, since their JSON is far larger.
-        let mut replies = Vec::new();
-        while replies.len() < self.choices.len() {
-            match self.next().await {
-                Notice::End(index, reply) => replies.push((index, reply)),
-                Notice::Failed(fault) => return Err(fault),
-                Notice::Token(..) => {}
+    async fn next(&mut self) -> Result<Update, Fault> {
+        match self.notices.recv().await {
+            Some(Notice::Token(index, token)) => Ok(self.narrators[index].hear(vec![token])),
+            Some(Notice::End(index, reply)) => {
+                self.unfinished -= 1;
+                Ok(self.narrators[index].end(reply))
             }
+            Some(Notice::Failed(fault)) => Err(fault),
+            None => Err(Fault::of_engine(Error::Cancelled)),
         }
-        replies.sort_by_key(|&(index, _)| index);
-        let mut choices = Vec::new();
-        for (index, reply) in replies {
-            choices.push(self.choices[index].whole(&reply, &self.shared.speller));
-            self.count_ended(index, &reply);
+    }
+
+    async fn whole(
+        mut self,
+        mut writer: Box<dyn Writer>,
+        memory: Reservation,
+    ) -> Result<Response, Fault> {
+        let mut updates = Vec::new();
+        while self.unfinished > 0 {
+            updates.push(self.next().await?);
         }
-        let mut body = self.envelope(false, choices);
-        body["usage"] = self.usage.to_json();
-        Ok(json_response(StatusCode::OK, &body))
+        updates.sort_by_key(|update| update.choice);
+        // A large one would stall every stream.
+        let json = tokio::task::spawn_blocking(move || writer.whole(updates)).await;
+        let json = json.map_err(|_| Fault::of_engine(Error::Cancelled))?;
+        let body = Bytes::from_owner(Written { json, _memory: memory });
+        Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
     }
 
     /// The status waits for the first token, so that a full queue can still be a 429.
-    async fn stream(mut self) -> Result<Response, Fault> {
-        let first = match self.next().await {
-            Notice::Failed(fault) => return Err(fault),
-            notice => notice,
-        };
-        let openings = self.choices.iter().filter_map(Choice::opening);
-        let mut opening: Vec<String> = openings.map(|choice| self.chunk(choice)).collect();
-        opening.extend(self.chunks(first));
-        let rest = stream::unfold(self, async |mut answer| {
-            if answer.unfinished == 0 {
-                return None;
-            }
-            let notice = answer.next().await;
-            Some((stream::iter(answer.chunks(notice)), answer))
+    async fn stream(
+        mut self,
+        mut writer: Box<dyn Writer>,
+        memory: Reservation,
+    ) -> Result<Response, Fault> {
+        let first = self.next().await?;
+        let mut unsent = VecDeque::from(writer.opening());
+        unsent.extend(writer.chunks(first));
+        let streaming = Streaming { replies: self, writer, unsent, _memory: memory };
+        let chunks = stream::unfold(streaming, async |mut streaming| {
+            let chunk = streaming.next_chunk().await?;
+            Some((Ok::<_, Infallible>(chunk), streaming))
         });
-        let chunks = stream::iter(opening).chain(rest.flatten());
-        Ok(Sse::new(chunks.map(|data| Ok::<_, Infallible>(Chunk::default().data(data))))
-            .into_response())
+        Ok(Sse::new(chunks).into_response())
     }
+}
 
-    fn chunk(&self, choice: Value) -> String {
-        self.envelope(true, vec![choice]).to_string()
-    }
-
-    /// The last notice also gives the usage and `[DONE]`.
-    fn chunks(&mut self, notice: Notice) -> Vec<String> {
-        let mut chunks = Vec::new();
-        match notice {
-            Notice::Token(index, token) => {
-                let choice = self.choices[index].chunk(&token, &self.shared.speller);
-                chunks.push(self.chunk(choice));
-            }
-            Notice::Failed(fault) => {
-                chunks.push(fault.to_json().to_string());
-                self.unfinished = 0;
-            }
-            Notice::End(index, reply) => {
-                let choice = self.choices[index].last_chunk(&reply);
-                self.count_ended(index, &reply);
-                chunks.push(self.chunk(choice));
-                if self.unfinished == 0 && self.include_usage {
-                    let mut totals = self.envelope(true, Vec::new());
-                    totals["usage"] = self.usage.to_json();
-                    chunks.push(totals.to_string());
+impl Streaming {
+    async fn next_chunk(&mut self) -> Option<Chunk> {
+        while self.unsent.is_empty() && self.replies.unfinished > 0 {
+            match self.replies.next().await {
+                Ok(update) => self.unsent.extend(self.writer.chunks(update)),
+                Err(fault) => {
+                    self.unsent.extend(self.writer.failure(&fault));
+                    self.replies.unfinished = 0;
                 }
             }
         }
-        chunks.extend((self.unfinished == 0).then(|| "[DONE]".to_owned()));
-        chunks
+        self.unsent.pop_front()
     }
 }

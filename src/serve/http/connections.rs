@@ -1,11 +1,12 @@
 //! Accepting connections, and letting idle ones go.
 
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
@@ -48,10 +49,10 @@ impl Connections {
     async fn accept(self, listener: tokio::net::TcpListener, places: Arc<Semaphore>) {
         while let Ok(place) = Arc::clone(&places).acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => {
+                Ok((stream, client)) => {
                     let own = self.clone();
                     tokio::spawn(async move {
-                        own.serve(stream).await;
+                        own.serve(stream, client.ip()).await;
                         drop(place);
                     });
                 }
@@ -60,14 +61,19 @@ impl Connections {
         }
     }
 
-    async fn serve(mut self, stream: TcpStream) {
+    async fn serve(mut self, stream: TcpStream, client: IpAddr) {
         // Each token is a small write, which must not wait for the last one's acknowledgement.
         stream.set_nodelay(true).ok();
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(client);
+            router.call(request)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.idle_limit)
             .max_buf_size(BUFFER_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router));
+            .serve_connection(TokioIo::new(stream), service);
         tokio::pin!(connection);
         tokio::select! {
             _ = connection.as_mut() => return,

@@ -1,4 +1,4 @@
-//! Errors in OpenAI's shape.
+//! Why a request is refused or has failed.
 
 use std::sync::Arc;
 
@@ -6,22 +6,24 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::protocol::{anthropic_fault, openai_fault};
 use super::{Shared, Traffic};
 use crate::base::error::Error;
 
 /// A message can quote a request, so it is cut to this many characters, and to fewer for the log.
 const LONGEST_MESSAGE: usize = 2000;
 const LONGEST_LOGGED: usize = 300;
+pub const OVERLONG: &str = "context_length_exceeded";
 
 #[derive(Clone)]
 pub struct Fault {
-    status: StatusCode,
-    message: String,
+    pub status: StatusCode,
+    pub message: String,
     /// The request's field that is at fault.
-    param: Option<String>,
-    code: Option<&'static str>,
+    pub param: Option<String>,
+    pub code: Option<&'static str>,
 }
 
 pub fn json_response(status: StatusCode, body: &Value) -> Response {
@@ -37,9 +39,11 @@ impl Fault {
         Self { status, message: shorten(&message.into(), LONGEST_MESSAGE), param: None, code: None }
     }
 
-    pub fn in_field(param: &str, problem: impl std::fmt::Display) -> Self {
-        let param = shorten(param, LONGEST_LOGGED);
-        let message = format!("`{param}`: {problem}");
+    /// `path` is a field of the body, or leads into one, as `messages[2].images` does.
+    pub fn in_field(path: &str, problem: impl std::fmt::Display) -> Self {
+        let path = shorten(path, LONGEST_LOGGED);
+        let param = path.split(['[', '.']).next().unwrap_or_default().to_owned();
+        let message = format!("`{path}`: {problem}");
         Self { param: Some(param), ..Self::new(StatusCode::BAD_REQUEST, message) }
     }
 
@@ -55,7 +59,7 @@ impl Fault {
         }
         let message =
             format!("This model's maximum context length is {context} tokens, and {error}");
-        Self::new(StatusCode::BAD_REQUEST, message).with_code("context_length_exceeded")
+        Self::new(StatusCode::BAD_REQUEST, message).with_code(OVERLONG)
     }
 
     /// For an error that came afterwards.
@@ -68,35 +72,37 @@ impl Fault {
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the server is shutting down. Try again later.",
             ),
+            Error::Schema(message) => Self::new(StatusCode::BAD_REQUEST, message),
             error => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         }
     }
-
-    pub fn to_json(&self) -> Value {
-        let kind =
-            if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
-        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
-    }
 }
 
+/// [`write_refusal`] gives it a body, in the shape of the request's protocol.
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
-        let mut response = json_response(self.status, &self.to_json());
+        let mut response =
+            (self.status, [(header::CONTENT_TYPE, "application/json")]).into_response();
         response.extensions_mut().insert(self);
         response
     }
 }
 
 /// The outermost layer, so that it sees the guard's refusals too.
-pub async fn report_refusal(
+pub async fn write_refusal(
     State(shared): State<Arc<Shared>>,
     request: Request,
     next: Next,
 ) -> Response {
     let path = shorten(request.uri().path(), LONGEST_LOGGED);
-    let response = next.run(request).await;
-    if let Some(Fault { status, message, .. }) = response.extensions().get() {
-        let (status, message) = (status.as_u16(), shorten(message, LONGEST_LOGGED));
+    let is_anthropics =
+        path.starts_with("/v1/messages") || request.headers().contains_key("anthropic-version");
+    let mut response = next.run(request).await;
+    if let Some(fault) = response.extensions_mut().remove::<Fault>() {
+        let body = if is_anthropics { anthropic_fault(&fault) } else { openai_fault(&fault) };
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        *response.body_mut() = body.to_string().into();
+        let (status, message) = (fault.status.as_u16(), shorten(&fault.message, LONGEST_LOGGED));
         (shared.on_traffic)(Traffic::Refused { path, status, message });
     }
     response

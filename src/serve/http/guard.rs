@@ -8,13 +8,37 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
 
 use super::Shared;
 use super::fault::Fault;
+use crate::engine::request::Requester;
+use crate::engine::reuse::CacheScope;
+
+/// All that tells one client from another: a hash of its key, its address and its origin.
+#[derive(Clone)]
+pub struct Caller(u64);
+
+fn hash(parts: &impl serde::Serialize) -> u64 {
+    let digest = Sha256::digest(serde_json::json!(parts).to_string());
+    bytemuck::pod_read_unaligned(&digest[..size_of::<u64>()])
+}
+
+impl Caller {
+    /// A prompt that may not be cached gets a scope that nobody can ask for again.
+    pub fn requester(&self, salt: Option<&str>, may_cache: bool, is_group: bool) -> Requester {
+        let unique = fastrand::u64(..);
+        let cache_scope = match salt {
+            _ if !may_cache => CacheScope::Salted(unique),
+            Some(salt) => CacheScope::Salted(hash(&(self.0, salt))),
+            None => CacheScope::Alike(self.0),
+        };
+        Requester { client: self.0, group: is_group.then_some(unique), cache_scope }
+    }
+}
 
 /// The host of an origin, or of a `Host` header.
 fn host_of(address: &str) -> Option<String> {
@@ -27,7 +51,11 @@ fn is_loopback(address: &str) -> bool {
     })
 }
 
-pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+pub async fn guard(
+    State(shared): State<Arc<Shared>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (settings, headers) = (&shared.settings, request.headers().clone());
     let text = |name| {
         headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
@@ -61,17 +89,25 @@ pub async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 
     // Digests are compared, so the time taken says nothing about the key.
     let authorization = text(header::AUTHORIZATION).unwrap_or_default();
-    let offered = authorization
-        .split_once(' ')
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, key)| Sha256::digest(key.trim()));
-    let has_key = settings.api_key.as_ref().is_none_or(|key| offered == Some(Sha256::digest(key)));
+    let bearer =
+        authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let anthropics = text(HeaderName::from_static("x-api-key"));
+    let offered: Vec<&str> = bearer
+        .map(|(_, key)| key)
+        .into_iter()
+        .chain(anthropics.as_deref())
+        .map(str::trim)
+        .collect();
+    let is_offered =
+        |key: &String| offered.iter().any(|own| Sha256::digest(own) == Sha256::digest(key));
+    let has_key = settings.api_key.as_ref().is_none_or(is_offered);
+    let address = request.extensions().get::<IpAddr>().copied();
+    request.extensions_mut().insert(Caller(hash(&(offered, address, text(header::ORIGIN)))));
     let mut response = match request.method() {
         &Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
         _ if has_key || request.uri().path() == "/health" => next.run(request).await,
         _ => {
-            let message =
-                "the API key is missing or wrong. Send it as `Authorization: Bearer KEY`.";
+            let message = "the API key is missing or wrong. Send it as `Authorization: Bearer KEY`, or as `x-api-key: KEY`.";
             Fault::new(StatusCode::UNAUTHORIZED, message)
                 .with_code("invalid_api_key")
                 .into_response()

@@ -1,7 +1,8 @@
 //! Reading a body and turning it into prompts, for only a few requests at a time.
 //!
-//! Large bodies take turns, and wait unread in the network's buffers meanwhile. Small ones have turns
-//! of their own, so a flood of large ones does not hold up a chat.
+//! Bodies are read side by side, within a shared buffer, so one that stalls holds up no other. Once the
+//! buffer is full they take turns, and wait unread in the network's buffers meanwhile. Small bodies,
+//! large ones and schemas are each worked on in turns of their own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,22 +18,33 @@ use crate::base::error::Error;
 
 const BODY_LIMIT: usize = 32 << 20;
 const LARGEST_SMALL_BODY: usize = 128 << 10;
-const SMALL_AT_ONCE: usize = 2;
-const LARGE_AT_ONCE: usize = 1;
+/// For what bodies hold beyond [`LARGEST_SMALL_BODY`].
+const SHARED_BUFFER: usize = 96 << 20;
 /// A body that comes in more slowly than this, after a first wait, is given up on.
 const SLOWEST_BYTES_PER_SECOND: f64 = 256e3;
 
 pub struct Intake {
+    /// In bytes.
+    buffer: Arc<Semaphore>,
+    /// The turn to be read outside that buffer.
+    overflow: Arc<Semaphore>,
     small: Arc<Semaphore>,
     large: Arc<Semaphore>,
+    schemas: Arc<Semaphore>,
     first_wait: Duration,
 }
 
 impl Intake {
     pub fn new(first_wait: Duration) -> Self {
-        let [small, large] =
-            [SMALL_AT_ONCE, LARGE_AT_ONCE].map(|turns| Arc::new(Semaphore::new(turns)));
-        Self { small, large, first_wait }
+        let turns = |count| Arc::new(Semaphore::new(count));
+        Self {
+            buffer: turns(SHARED_BUFFER),
+            overflow: turns(1),
+            small: turns(2),
+            large: turns(1),
+            schemas: turns(2),
+            first_wait,
+        }
     }
 
     /// `prepare` runs on another thread, since parsing and tokenising would stall every stream.
@@ -43,34 +55,60 @@ impl Intake {
     ) -> Result<T, Fault> {
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
         let mut deadline = Instant::now() + self.first_wait;
-        let mut turn = None;
+        let mut share = wait_for(&self.buffer, 0).await?;
+        let mut overflow = None;
         while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(|_| too_slow())? {
             let chunk = chunk.map_err(|_| too_large())?;
             if bytes.len() + chunk.len() > BODY_LIMIT {
                 return Err(too_large());
             }
             bytes.extend_from_slice(&chunk);
-            deadline += Duration::from_secs_f64(chunk.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-            if turn.is_none() && bytes.len() > LARGEST_SMALL_BODY {
-                turn = Some(wait_for(&self.large).await?);
-                deadline = Instant::now() + self.first_wait;
+            let earned = Duration::from_secs_f64(chunk.len() as f64 / SLOWEST_BYTES_PER_SECOND);
+            deadline = (deadline + earned).min(Instant::now() + self.first_wait);
+            if overflow.is_none() && bytes.len() > LARGEST_SMALL_BODY {
+                match Arc::clone(&self.buffer).try_acquire_many_owned(chunk.len() as u32) {
+                    Ok(more) => share.merge(more),
+                    Err(_) => {
+                        overflow = Some(wait_for(&self.overflow, 1).await?);
+                        deadline = Instant::now() + self.first_wait;
+                    }
+                }
             }
         }
-        let turn = match turn {
-            Some(turn) => turn,
-            None => wait_for(&self.small).await?,
-        };
-        // The thread holds the turn, because it goes on if the client leaves.
-        let prepared = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+        let turns = if bytes.len() > LARGEST_SMALL_BODY { &self.large } else { &self.small };
+        let work = move || {
+            let _room = (share, overflow);
             prepare(bytes)
-        });
-        prepared.await.map_err(|_| Fault::of_engine(Error::Cancelled))?
+        };
+        in_turn(turns, work).await
+    }
+
+    pub async fn compile<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        in_turn(&self.schemas, work).await
     }
 }
 
-async fn wait_for(turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Fault> {
-    Arc::clone(turns).acquire_owned().await.map_err(|_| Fault::of_engine(Error::Cancelled))
+/// The thread holds the turn, because it goes on if the client leaves.
+async fn in_turn<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    let turn = wait_for(turns, 1).await?;
+    let done = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    });
+    done.await.map_err(|_| Fault::of_engine(Error::Cancelled))?
+}
+
+async fn wait_for(turns: &Arc<Semaphore>, count: u32) -> Result<OwnedSemaphorePermit, Fault> {
+    Arc::clone(turns)
+        .acquire_many_owned(count)
+        .await
+        .map_err(|_| Fault::of_engine(Error::Cancelled))
 }
 
 fn too_large() -> Fault {

@@ -7,6 +7,8 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use crate::text::digits;
+
 const MOST_VALUES: usize = 300_000;
 
 /// How many more values a request may have.
@@ -26,9 +28,10 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// The `skipped` keys of the outermost object are left out, and cost nothing.
+    /// The `skipped` keys of the outermost object are left out, and cost nothing. Numbers keep their digits.
     pub fn parse(&self, bytes: &[u8], skipped: &[&str]) -> serde_json::Result<Value> {
-        let mut parser = serde_json::Deserializer::from_slice(bytes);
+        let bytes = digits::protect(bytes);
+        let mut parser = serde_json::Deserializer::from_slice(&bytes);
         let value = Bounded { budget: self, skipped }.deserialize(&mut parser)?;
         parser.end().map(|()| value)
     }

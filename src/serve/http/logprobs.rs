@@ -1,10 +1,13 @@
 //! Log-probabilities in the two shapes that OpenAI's API has for them.
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::engine::encoder::Encoder;
+use crate::engine::reply::{Reply, Token};
 use crate::logits::logprobs::{Logprob, Logprobs};
 use crate::text::vocabulary::Vocabulary;
 
@@ -30,7 +33,7 @@ impl Speller {
         Self { encoder, vocabulary: OnceLock::new() }
     }
 
-    pub fn bytes(&self, token: u32) -> Vec<u8> {
+    fn bytes(&self, token: u32) -> Vec<u8> {
         let tokenizer = self.encoder.tokenizer();
         match self.vocabulary.get_or_init(|| tokenizer.vocabulary()).bytes(token) {
             [] => tokenizer.preview(token).into_bytes(),
@@ -38,17 +41,37 @@ impl Speller {
         }
     }
 
-    pub fn for_chat<'a>(&self, tokens: impl Iterator<Item = &'a Logprobs>) -> Value {
+    pub fn for_token(&self, Logprobs { chosen, top }: &Logprobs) -> Value {
         let describe = |&Logprob { token, value }: &Logprob| {
             let bytes = self.bytes(token);
             json!({"token": String::from_utf8_lossy(&bytes), "logprob": finite(value), "bytes": bytes})
         };
-        let entry = |Logprobs { chosen, top }: &Logprobs| {
-            let mut entry = describe(chosen);
-            entry["top_logprobs"] = top.iter().map(describe).collect();
+        let mut entry = describe(chosen);
+        entry["top_logprobs"] = top.iter().map(describe).collect();
+        entry
+    }
+
+    pub fn for_chat(&self, tokens: &[Token]) -> Box<RawValue> {
+        let all = tokens.iter().filter_map(|token| token.logprobs.as_deref());
+        let entries: Vec<_> = all.map(|logprobs| raw_json(&self.for_token(logprobs))).collect();
+        raw_json(&HashMap::from([("content", entries)]))
+    }
+
+    /// For the tokens that `prompt` became.
+    pub fn prompt_entries<'a>(&self, prompt: &str, reply: &'a Reply) -> Vec<Entry<'a>> {
+        let scores = [None].into_iter().chain(reply.prompt_logprobs.iter().map(Some));
+        let (mut rest, mut offset) = (prompt.as_bytes(), 0);
+        let entry = |(&token, logprobs)| {
+            let (entry, bytes) = (Entry { token, logprobs, offset }, self.bytes(token));
+            // A begin token that the tokenizer added is not in the text.
+            if let Some(after) = rest.strip_prefix(&bytes[..]) {
+                let starts_character = |byte: &&u8| !(0x80..0xc0).contains(*byte);
+                offset += bytes.iter().filter(starts_character).count();
+                rest = after;
+            }
             entry
         };
-        json!({"content": tokens.map(entry).collect::<Value>()})
+        reply.prompt_ids.iter().zip(scores).map(entry).collect()
     }
 
     pub fn for_completion(&self, entries: &[Entry]) -> Value {
@@ -72,6 +95,10 @@ impl Speller {
             format!("bytes:{}", bytes.collect::<String>())
         })
     }
+}
+
+pub fn raw_json(value: &impl serde::Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("a response has only texts for keys")
 }
 
 fn finite(logprob: f32) -> f32 {

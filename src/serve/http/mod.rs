@@ -1,24 +1,31 @@
-//! An OpenAI-compatible server. HTTP has a thread of its own, and hands requests to the batch.
+//! The server. HTTP has a thread of its own, and hands requests to the batch.
+//!
+//! A protocol reads a body into a [`query::Query`], which is prepared for the engine. The reply's tokens
+//! become [`events::Update`]s, and the same protocol writes those out.
 
 mod answer;
-mod body;
-mod chat;
-mod choice;
+mod blocks;
+mod call_syntax;
 mod connections;
+mod controls;
+mod events;
 mod fault;
+mod fields;
 mod guard;
 mod intake;
 mod json;
 mod logprobs;
+mod memory;
 mod metrics;
-mod request;
-mod sampling;
+mod prepare;
+mod protocol;
+mod query;
 mod splitter;
-mod structure;
 #[cfg(test)]
 mod tests;
-mod usage;
+mod tools;
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -27,7 +34,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use serde_json::json;
 
 use self::connections::Connections;
@@ -35,8 +42,10 @@ use self::fault::{Fault, json_response};
 use self::guard::Pacer;
 use self::intake::Intake;
 use self::logprobs::Speller;
+use self::memory::Memory;
 use self::metrics::Metrics;
-use self::request::Endpoint;
+use self::protocol::Protocol;
+use self::query::Reader;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::watch::Watch;
 use crate::engine::Engine;
@@ -99,13 +108,20 @@ struct Shared {
     is_loopback: bool,
     model: String,
     encoder: Encoder,
-    speller: Speller,
+    speller: Arc<Speller>,
+    memory: Memory,
     intake: Intake,
     queue: RequestSender,
     pacer: Pacer,
     metrics: Arc<Metrics>,
     requests: AtomicU64,
     on_traffic: Arc<dyn Fn(Traffic) + Send + Sync>,
+}
+
+impl Shared {
+    fn reader(&self) -> Reader<'_> {
+        Reader { settings: &self.settings, encoder: &self.encoder, budget: Default::default() }
+    }
 }
 
 impl Settings {
@@ -144,18 +160,25 @@ impl Server {
                 address.ip()
             );
         }
-        let failed = |error| {
+        let failed = |address: SocketAddr, error| {
             Error::Request(format!(
                 "cannot listen on {address}: {error}. Choose another port or address."
             ))
         };
-        let first = TcpListener::bind(address).map_err(failed)?;
-        let address = first.local_addr().map_err(failed)?;
-        // Many containers have no IPv6.
-        let second = host
-            .is_none()
-            .then(|| TcpListener::bind((Ipv6Addr::LOCALHOST, address.port())).ok())
-            .flatten();
+        let first = TcpListener::bind(address).map_err(|error| failed(address, error))?;
+        let address = first.local_addr().map_err(|error| failed(address, error))?;
+        let other = SocketAddr::new(Ipv6Addr::LOCALHOST.into(), address.port());
+        let second = match host.is_none().then(|| TcpListener::bind(other)) {
+            // `first` is still held, so another free port is found.
+            Some(Err(error)) if error.kind() == ErrorKind::AddrInUse && port == 0 => {
+                return Self::bind(host, port, settings);
+            }
+            Some(Err(error)) if error.kind() == ErrorKind::AddrInUse => {
+                return Err(failed(other, error));
+            }
+            // Many containers have no IPv6.
+            bound => bound.and_then(Result::ok),
+        };
         Ok(Self { listeners: [first].into_iter().chain(second).collect(), address, settings })
     }
 
@@ -172,7 +195,8 @@ impl Server {
         on_traffic(Traffic::Ready(sender.clone(), engine.encoder()));
         let idle_limit = settings.idle_limit;
         let shared = Shared {
-            speller: Speller::new(engine.encoder()),
+            speller: Arc::new(Speller::new(engine.encoder())),
+            memory: Memory::default(),
             intake: Intake::new(idle_limit),
             pacer: Pacer::new(settings.request_rate, sequences),
             settings,
@@ -209,16 +233,28 @@ impl Server {
 }
 
 fn router(shared: Arc<Shared>) -> Router {
-    let complete =
-        |endpoint| post(move |State(shared), body| answer::complete(shared, endpoint, body));
+    let complete = |protocol| {
+        post(move |State(shared), Extension(caller), body| {
+            answer::complete(shared, protocol, caller, body)
+        })
+    };
+    // One object has the fields that OpenAI's clients read, and those that Anthropic's do.
+    let (name, context) = (&shared.model, shared.encoder.context());
     let model = json!({
-        "id": shared.model, "object": "model", "created": 0, "owned_by": "dssd",
-        "max_model_len": shared.encoder.context(),
+        "id": name, "object": "model", "created": 0, "owned_by": "dssd", "max_model_len": context,
+        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active",
+        "max_input_tokens": context,
     });
-    let models = json!({"object": "list", "data": [model]});
+    let models = json!({"object": "list", "data": [model], "has_more": false, "first_id": name, "last_id": name});
     Router::new()
-        .route("/v1/chat/completions", complete(Endpoint::Chat))
-        .route("/v1/completions", complete(Endpoint::Completion))
+        .route("/v1/chat/completions", complete(Protocol::ChatCompletions))
+        .route("/v1/completions", complete(Protocol::Completions))
+        .route("/v1/responses", complete(Protocol::Responses))
+        .route("/v1/messages", complete(Protocol::Messages))
+        .route(
+            "/v1/messages/count_tokens",
+            post(|State(shared), body| answer::count_tokens(shared, body)),
+        )
         .route("/v1/models", get(async move || json_response(StatusCode::OK, &models)))
         // A request may call the model by any name, and so may this route.
         .route("/v1/models/{*id}", get(async move || json_response(StatusCode::OK, &model)))
@@ -231,6 +267,6 @@ fn router(shared: Arc<Shared>) -> Router {
             Fault::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.")
         })
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), guard::guard))
-        .layer(middleware::from_fn_with_state(Arc::clone(&shared), fault::report_refusal))
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), fault::write_refusal))
         .with_state(shared)
 }

@@ -1,22 +1,25 @@
-//! Parting a chat reply into thinking, content and tool calls, as its text arrives.
+//! Parting a reply into thinking, text and tool calls, as it arrives.
 //!
 //! Text is held back only while it may turn out to be part of a tag or a call, so the parts are the
-//! same however the text was cut into tokens.
+//! same however the text was cut into tokens. A call begins once its name is known, and its arguments
+//! are passed on as they are written.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use super::call_syntax::{Cursor, Mismatch, Nesting, WholeCall};
+use super::events::Event;
+use crate::text::chat::{CALL_END, CALL_START, CallFormat};
+use crate::text::thinking::{Parts, Thinking, ThinkingParser, begun_tag};
 
-use crate::text::chat::{CALL_END, CALL_START, CallFormat, ToolCall};
-use crate::text::thinking::{THINKING_END, THINKING_START, Thinking};
+const FENCE: &str = "```";
 
 #[derive(Clone)]
 pub struct Splitter {
+    thinking: ThinkingParser,
     calls: CallReading,
     state: State,
+    /// Of the answer.
     held: String,
-    /// Whitespace after a tag belongs to the tag.
-    is_after_tag: bool,
-    pub calls_made: usize,
+    calls_begun: usize,
+    events: Vec<Event>,
 }
 
 #[derive(Clone)]
@@ -29,163 +32,203 @@ pub struct CallReading {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// Thinking may still begin.
-    Start,
-    Thinking,
-    /// A bare call may still begin.
-    ContentStart,
-    Content,
-    TaggedCall,
-    /// The rest of the reply is either calls or content.
-    BareCall,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Parts {
-    pub reasoning: String,
-    pub content: String,
-    pub calls: Vec<ToolCall>,
-}
-
-#[derive(Deserialize)]
-struct WrittenCall {
-    name: String,
-    #[serde(alias = "parameters")]
-    arguments: Option<Value>,
-}
-
-impl Parts {
-    pub fn add(&mut self, more: Self) {
-        self.reasoning += &more.reasoning;
-        self.content += &more.content;
-        self.calls.extend(more.calls);
-    }
+    /// The answer may yet turn out to be calls without tags.
+    Untagged,
+    Text,
+    /// The held text starts with the tag that opens a call.
+    Tagged,
+    Arguments(Nesting),
+    /// What closes a call, and parts it from the next, is still to be passed over.
+    AfterCall,
 }
 
 impl Splitter {
     pub fn new(thinking: Thinking, calls: CallReading) -> Self {
-        let is_thinking = thinking == Thinking::Begun;
-        let state = if is_thinking { State::Thinking } else { State::Start };
-        Self { calls, state, held: String::new(), is_after_tag: is_thinking, calls_made: 0 }
+        let thinking = ThinkingParser::new(thinking);
+        Self {
+            thinking,
+            calls,
+            state: State::Untagged,
+            held: String::new(),
+            calls_begun: 0,
+            events: Vec::new(),
+        }
     }
 
     pub fn is_thinking(&self) -> bool {
-        self.state == State::Thinking
+        self.thinking.has_thought() && !self.thinking.is_answering()
     }
 
-    pub fn push(&mut self, text: &str) -> Parts {
-        self.held += text;
-        let mut parts = Parts::default();
-        while let Some(next) = self.step(&mut parts) {
+    pub fn has_whole_calls(&self) -> bool {
+        self.calls_begun > 0 && !matches!(self.state, State::Arguments(_))
+    }
+
+    pub fn push(&mut self, text: &str) -> Vec<Event> {
+        let parts = self.thinking.push(text);
+        self.read(parts);
+        std::mem::take(&mut self.events)
+    }
+
+    /// What looked like a call and is none is text after all.
+    pub fn finish(&mut self) -> Vec<Event> {
+        let parts = self.thinking.finish();
+        self.read(parts);
+        if self.state == State::Untagged {
+            self.state = State::Text;
+            match self.untagged_calls() {
+                Some(calls) => {
+                    calls.into_iter().for_each(|call| self.add_whole_call(call));
+                    self.held.clear();
+                }
+                None => self.read(Parts::default()),
+            }
+        }
+        if self.state != State::AfterCall {
+            self.release(self.held.len(), Event::Text);
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    fn read(&mut self, Parts { thinking, answer }: Parts) {
+        self.events.extend((!thinking.is_empty()).then_some(Event::Thinking(thinking)));
+        self.held += &answer;
+        while let Some(next) = self.step() {
             self.state = next;
         }
-        parts
-    }
-
-    /// What looked like a call and is none is content after all.
-    pub fn finish(&mut self) -> Parts {
-        let (held, mut parts) = (std::mem::take(&mut self.held), Parts::default());
-        let written = match self.state {
-            State::TaggedCall => {
-                let inside = held.trim_start().strip_prefix(CALL_START).unwrap_or_default();
-                serde_json::from_str(inside).ok().map(|call| vec![call])
-            }
-            State::BareCall => self.bare_calls(&held),
-            _ => None,
-        };
-        match written {
-            Some(calls) => calls.into_iter().for_each(|call| self.add_call(call, &mut parts)),
-            None if self.is_thinking() => parts.reasoning = held,
-            None => parts.content = held,
-        }
-        parts
     }
 
     /// Gives out what is certain, and returns the next state if this one is over.
-    fn step(&mut self, parts: &mut Parts) -> Option<State> {
-        if self.is_after_tag {
-            self.held = self.held.trim_start().to_owned();
-            self.is_after_tag = self.held.is_empty();
+    fn step(&mut self) -> Option<State> {
+        if self.calls.names.is_empty() {
+            self.release(self.held.len(), Event::Text);
+            return None;
         }
-        let start = self.held.trim_start();
-        let reads = |format| self.calls.format == format && !self.calls.names.is_empty();
         match self.state {
-            State::Start if start.starts_with(THINKING_START) => {
-                self.pass(THINKING_START);
-                Some(State::Thinking)
+            State::Untagged => self.start_untagged(),
+            State::Text => {
+                // Whitespace in front of the tag stays with it.
+                let found = self.held.find(CALL_START);
+                let end = found.unwrap_or(self.held.len() - begun_tag(&self.held, CALL_START));
+                self.release(self.held[..end].trim_end().len(), Event::Text);
+                found.map(|_| State::Tagged)
             }
-            State::Start => (!THINKING_START.starts_with(start)).then_some(State::ContentStart),
-            State::Thinking => {
-                self.release_before(THINKING_END, &mut parts.reasoning)?;
-                self.pass(THINKING_END);
-                Some(State::ContentStart)
+            State::Tagged => self.start_tagged(),
+            State::Arguments(mut nesting) => {
+                let end = nesting.end_in(&self.held);
+                self.release(end.unwrap_or(self.held.len()), Event::Arguments);
+                self.state = State::Arguments(nesting);
+                end.map(|_| State::AfterCall)
             }
-            State::ContentStart if !reads(CallFormat::Bare) => Some(State::Content),
-            State::ContentStart => start
-                .chars()
-                .next()
-                .map(|first| if first == '{' { State::BareCall } else { State::Content }),
-            State::Content if reads(CallFormat::Tagged) => {
-                self.release_before(CALL_START, &mut parts.content).map(|()| State::TaggedCall)
+            State::AfterCall => {
+                let mut cursor = Cursor(&self.held);
+                let next = match cursor.take(&["}", CALL_END, ";", ","]) {
+                    Ok(()) => State::AfterCall,
+                    Err(Mismatch::SoFar) => return None,
+                    Err(Mismatch::Never) => State::Untagged,
+                };
+                self.keep_last(cursor.0.trim_start().len());
+                Some(next)
             }
-            State::Content => {
-                parts.content += &std::mem::take(&mut self.held);
-                None
-            }
-            State::TaggedCall => self.end_tagged_call(parts).map(|()| State::Content),
-            State::BareCall => None,
         }
     }
 
-    /// Releases the text before `tag`, or else before what may yet become it. Whitespace in front of
-    /// the tag stays with it. Returns `None` until the tag is there.
-    fn release_before(&mut self, tag: &str, into: &mut String) -> Option<()> {
-        let found = self.held.find(tag);
-        let begun = (1..tag.len()).rev().find(|&length| self.held.ends_with(&tag[..length]));
-        let end = found.unwrap_or(self.held.len() - begun.unwrap_or(0));
-        into.extend(self.held.drain(..self.held[..end].trim_end().len()));
-        found.map(drop)
-    }
-
-    /// Drops the tag that the held text starts with.
-    fn pass(&mut self, tag: &str) {
-        self.held = self.held.trim_start()[tag.len()..].to_owned();
-        self.is_after_tag = true;
-    }
-
-    /// An end tag counts only outside the call's JSON, whose strings may hold one too.
-    fn end_tagged_call(&mut self, parts: &mut Parts) -> Option<()> {
-        let start = self.held.find(CALL_START)? + CALL_START.len();
-        let parse = |end: usize| (end, serde_json::from_str::<WrittenCall>(&self.held[start..end]));
-        let mut tries = self.held.match_indices(CALL_END).map(|(end, _)| parse(end));
-        let (end, call) =
-            tries.find(|(_, call)| !call.as_ref().is_err_and(serde_json::Error::is_eof))?;
-        let text: String = self.held.drain(..end + CALL_END.len()).collect();
-        self.is_after_tag = call.is_ok();
-        match call {
-            Ok(call) => self.add_call(call, parts),
-            Err(_) => parts.content += &text,
+    /// Only a model that writes bare calls has one passed on before the reply is over. With any other,
+    /// JSON is a call only if it is the whole reply.
+    fn start_untagged(&mut self) -> Option<State> {
+        let mut cursor = Cursor(&self.held);
+        let fence = cursor.take(&[FENCE]);
+        let is_fenced = fence.is_ok();
+        if fence == Err(Mismatch::SoFar)
+            || is_fenced && cursor.take(&["json"]) == Err(Mismatch::SoFar)
+        {
+            return None;
         }
-        Some(())
+        let mut other_order = Cursor(cursor.0);
+        let name = match cursor.name() {
+            Ok(name) if self.calls.names.contains(&name) => name,
+            Ok(_) => return Some(State::Text),
+            Err(Mismatch::SoFar) => return None,
+            Err(Mismatch::Never) => {
+                let keys = ["\"arguments\"", "\"parameters\"", "\"type\""];
+                let key = other_order.take(&["{"]).and_then(|()| other_order.take(&keys));
+                return (key == Err(Mismatch::Never)).then_some(State::Text);
+            }
+        };
+        if is_fenced || self.calls.format != CallFormat::Bare {
+            return None;
+        }
+        cursor.up_to_arguments().ok()?;
+        self.keep_last(cursor.0.len());
+        Some(self.begin_call(name))
+    }
+
+    fn start_tagged(&mut self) -> Option<State> {
+        let inside = &self.held.trim_start()[CALL_START.len()..];
+        let (mut streamed, mut whole) = (Cursor(inside), Cursor(inside));
+        match streamed.name().and_then(|name| streamed.up_to_arguments().map(|()| name)) {
+            Ok(name) => {
+                self.keep_last(streamed.0.len());
+                return Some(self.begin_call(name));
+            }
+            Err(Mismatch::SoFar) => return None,
+            Err(Mismatch::Never) => {}
+        }
+        match whole.whole_call() {
+            Ok(call) => {
+                self.keep_last(whole.0.len());
+                self.add_whole_call(call);
+                Some(State::AfterCall)
+            }
+            Err(Mismatch::SoFar) => None,
+            Err(Mismatch::Never) => {
+                self.release(self.held.len() - inside.len(), Event::Text);
+                Some(State::Text)
+            }
+        }
     }
 
     /// Llama parts several calls with semicolons. JSON that names no tool is an ordinary answer.
-    fn bare_calls(&self, mut text: &str) -> Option<Vec<WrittenCall>> {
+    fn untagged_calls(&self) -> Option<Vec<WholeCall>> {
+        let text = self.held.trim();
+        let fenced = text.strip_prefix(FENCE).and_then(|inside| inside.strip_suffix(FENCE));
+        let mut cursor =
+            Cursor(fenced.map_or(text, |inside| inside.trim_start().trim_start_matches("json")));
         let mut calls = Vec::new();
-        while !text.is_empty() {
-            let mut values = serde_json::Deserializer::from_str(text).into_iter::<WrittenCall>();
-            let call = values.next()?.ok()?;
-            calls.push(Some(call).filter(|call| self.calls.names.contains(&call.name))?);
-            text = text[values.byte_offset()..].trim_start_matches([';', ',', ' ', '\n']);
+        while calls.is_empty() || !cursor.0.trim().is_empty() {
+            calls.push(
+                cursor.whole_call().ok().filter(|call| self.calls.names.contains(&call.name))?,
+            );
+            cursor.take(&[";", ","]).ok();
         }
         Some(calls)
     }
 
-    fn add_call(&mut self, WrittenCall { name, arguments }: WrittenCall, parts: &mut Parts) {
-        if self.calls.may_be_several || self.calls_made == 0 {
-            let id = format!("call_{:016x}", fastrand::u64(..));
-            parts.calls.push(ToolCall { id, name, arguments: arguments.unwrap_or(json!({})) });
-            self.calls_made += 1;
+    fn begin_call(&mut self, name: String) -> State {
+        self.calls_begun += 1;
+        self.emit(Event::Call { id: format!("call_{:016x}", fastrand::u64(..)), name });
+        State::Arguments(Nesting::default())
+    }
+
+    fn add_whole_call(&mut self, WholeCall { name, arguments }: WholeCall) {
+        self.begin_call(name);
+        self.emit(Event::Arguments(arguments));
+    }
+
+    fn keep_last(&mut self, bytes: usize) {
+        self.held.drain(..self.held.len() - bytes);
+    }
+
+    fn release(&mut self, bytes: usize, event: fn(String) -> Event) {
+        if bytes > 0 {
+            let text = self.held.drain(..bytes).collect();
+            self.emit(event(text));
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        let is_one_too_many = !self.calls.may_be_several && self.calls_begun > 1;
+        if matches!(event, Event::Text(_)) || !is_one_too_many {
+            self.events.push(event);
         }
     }
 }

@@ -125,3 +125,76 @@ fn a_connection_that_sends_nothing_or_stops_in_its_body_is_closed() {
         );
     });
 }
+
+#[test]
+fn a_cache_is_shared_only_within_one_key_origin_and_salt() {
+    serving(Settings { concurrency: 1, ..usual() }, |client| {
+        let cached = |headers: &str, mut fields: Value, code: &str| {
+            fields["prompt"] = format!("The code is {code}.").into();
+            fields["max_tokens"] = 1.into();
+            let reply: Value = serde_json::from_str(
+                &client.ask("POST /v1/completions", headers, &fields.to_string()).1,
+            )
+            .unwrap();
+            reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap()
+        };
+        let after_owner = |owner: Value, headers: &str, guesser: Value, code: &str| {
+            cached("", owner, "4826");
+            cached(headers, guesser, code)
+        };
+        let (plain, salted) = (json!({}), json!({"cache_salt": "a"}));
+        assert!(after_owner(plain.clone(), "", plain.clone(), "4826") > 1);
+        assert!(after_owner(salted.clone(), "", salted.clone(), "4821") > 1);
+        assert_eq!(
+            after_owner(plain.clone(), "", plain.clone(), "4821"),
+            1,
+            "only the begin token"
+        );
+        let unshared = [
+            after_owner(plain.clone(), "Authorization: Bearer b\r\n", plain.clone(), "4826"),
+            after_owner(plain.clone(), "Origin: http://localhost:3000\r\n", plain.clone(), "4826"),
+            after_owner(salted.clone(), "", json!({"cache_salt": "b"}), "4826"),
+            after_owner(salted, "", plain.clone(), "4826"),
+            after_owner(json!({"cache_prompt": false}), "", plain, "4826"),
+        ];
+        assert_eq!(unshared, [0; 5]);
+    });
+}
+
+#[test]
+fn uploads_that_stall_hold_up_no_other_large_request() {
+    serving(Settings { idle_limit: Duration::from_secs(600), ..usual() }, |client| {
+        let stall = |_| {
+            let mut stream = TcpStream::connect(client.0).unwrap();
+            write!(
+                stream,
+                "{CHAT} HTTP/1.0\r\nContent-Length: 900000\r\n\r\n{}",
+                " ".repeat(200_000)
+            )
+            .unwrap();
+            stream
+        };
+        let _stalled = [0, 1].map(stall);
+        assert_eq!(client.chat(json!({"user": "x".repeat(200_000)})).0, 200);
+    });
+}
+
+#[test]
+fn a_response_that_could_outgrow_its_memory_is_refused_before_it_starts() {
+    let folder = copy_of("tiny-llama3");
+    edit_json(folder.path(), "config.json", json!({"max_position_embeddings": 4096}));
+    serving_on(load(&options(folder.path(), None)).unwrap(), usual(), |client| {
+        let (status, reply) = client
+            .chat(json!({"n": 128, "max_tokens": 1100, "logprobs": true, "top_logprobs": 20}));
+        assert!(status == 400 && reply.to_string().contains("512 MiB"), "{reply}");
+    });
+}
+
+#[test]
+fn a_port_that_is_taken_on_the_other_loopback_is_an_error() {
+    let Ok(other) = std::net::TcpListener::bind("[::1]:0") else { return };
+    assert_refused(
+        Server::bind(None, other.local_addr().unwrap().port(), usual()),
+        &["cannot listen"],
+    );
+}

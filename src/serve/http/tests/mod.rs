@@ -1,6 +1,7 @@
 //! The real server on loopback, with a tiny model.
 
 mod limits;
+mod protocols;
 mod sampling;
 mod splitter;
 mod structured;

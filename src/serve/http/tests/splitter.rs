@@ -1,59 +1,107 @@
-//! Thinking, content and calls, from text that arrives in any pieces.
+//! Thinking, text and calls, from a reply that arrives in any pieces.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::serve::http::splitter::{CallReading, Parts, Splitter};
+use crate::serve::http::blocks::{Block, Blocks, Kind};
+use crate::serve::http::events::Event;
+use crate::serve::http::splitter::{CallReading, Splitter};
 use crate::testing::seeded;
 use crate::text::chat::CallFormat;
 use crate::text::thinking::Thinking;
 
-const CALL: &str = r#"{"name": "add", "arguments": {"a": "</tool_call>"}}"#;
+const ARGUMENTS: &str = r#"{"a": "}\"</tool_call>", "b": {"c": 89014103211118510720}}"#;
 
-/// The reasoning, the content and each call's arguments.
+fn call() -> String {
+    format!(r#"{{"name": "add", "arguments": {ARGUMENTS}}}"#)
+}
+
+fn splitter(format: CallFormat) -> Splitter {
+    Splitter::new(
+        Thinking::Possible,
+        CallReading { format, names: vec!["add".into()], may_be_several: true },
+    )
+}
+
+/// Each block as its kind and its text.
 fn split<'a>(format: CallFormat, pieces: impl IntoIterator<Item = &'a str>) -> Value {
-    let calls = CallReading { format, names: vec!["add".into()], may_be_several: true };
-    let (mut splitter, mut parts) = (Splitter::new(Thinking::Possible, calls), Parts::default());
-    pieces.into_iter().for_each(|piece| parts.add(splitter.push(piece)));
-    parts.add(splitter.finish());
-    let arguments: Vec<Value> = parts.calls.into_iter().map(|call| call.arguments).collect();
-    json!([parts.reasoning, parts.content, arguments])
+    let mut splitter = splitter(format);
+    let mut events: Vec<Event> =
+        pieces.into_iter().flat_map(|piece| splitter.push(piece)).collect();
+    events.extend(splitter.finish());
+    let describe = |Block { kind, text }: Block| match kind {
+        Kind::Thinking => json!({"thinking": text}),
+        Kind::Text => json!(text),
+        Kind::Call { name, .. } => json!({name: text}),
+    };
+    Blocks::of(events).0.into_iter().map(describe).collect()
 }
 
 #[test]
 fn tagged_calls_come_apart_from_thinking_and_text() {
-    let (tagged, arguments) =
-        (format!("<tool_call>\n{CALL}\n</tool_call>"), json!({"a": "</tool_call>"}));
+    let (tagged, added) =
+        (format!("<tool_call>\n{}\n</tool_call>", call()), json!({"add": ARGUMENTS}));
     let split = |text: &str| split(CallFormat::Tagged, [text]);
     assert_eq!(
-        split(&format!("<think>\nHm.\n</think>\n\nOne moment.\n{tagged}\n{tagged}")),
-        json!(["Hm.", "One moment.", [arguments, arguments]])
+        split(&format!("<think>\nHm.\n</think>\n\nOne moment.\n{tagged}\n{tagged} Done.")),
+        json!([{"thinking": "Hm."}, "One moment.", added, added, "Done."])
     );
-    assert_eq!(split(&format!("<think>{tagged}</think>No.")), json!([tagged, "No.", []]));
-    assert_eq!(split(&format!("<tool_call>{CALL}")), json!(["", "", [arguments]]));
+    assert_eq!(split(&format!("<think>{tagged}</think>No.")), json!([{"thinking": tagged}, "No."]));
+    for other_form in [
+        call(),
+        format!(r#"{{"arguments": {ARGUMENTS}, "name": "add"}}"#),
+        json!({"name": "add", "arguments": ARGUMENTS}).to_string(),
+    ] {
+        assert_eq!(split(&format!("<tool_call>{other_form}")), json!([added]));
+    }
     for text in
         [" a < b <think> ", "<tool_call>no JSON</tool_call> and on", "<tool_call>{\"na", "<thin"]
     {
-        assert_eq!(split(text), json!(["", text, []]));
+        assert_eq!(split(text), json!([text]));
     }
 }
 
 #[test]
-fn bare_json_is_a_call_only_if_it_names_a_tool() {
-    let call = r#"{"name": "add", "parameters": {"a": 1}}"#;
-    assert_eq!(split(CallFormat::Bare, [call, "; ", call]), json!(["", "", [{"a": 1}, {"a": 1}]]));
-    for text in [r#"{"name": "Ada"}"#, "{ braces", &format!("Call {call}")] {
-        assert_eq!(split(CallFormat::Bare, [text]), json!(["", text, []]));
+fn a_calls_arguments_are_passed_on_as_they_are_written() {
+    for (format, tag) in [(CallFormat::Tagged, "<tool_call>"), (CallFormat::Bare, "")] {
+        let mut splitter = splitter(format);
+        let events = splitter.push(&format!(r#"{tag}{{"name": "add", "parameters": {{"a"#));
+        assert!(
+            matches!(&events[..], [Event::Call { .. }, Event::Arguments(text)] if text == r#"{"a"#)
+        );
+        assert_eq!(splitter.push("b"), [Event::Arguments("b".into())]);
+        assert!(!splitter.has_whole_calls());
+    }
+}
+
+#[test]
+fn json_without_tags_is_a_call_only_if_it_is_the_whole_reply_and_names_a_tool() {
+    let (call, added) = (call(), json!({"add": ARGUMENTS}));
+    for format in [CallFormat::Tagged, CallFormat::Bare] {
+        assert_eq!(split(format, [&call, "; ", &call]), json!([added, added]));
+        assert_eq!(split(format, ["```json\n", &call, "\n```"]), json!([added]));
+        for text in [
+            r#"{"name": "Ada"}"#,
+            "{ braces",
+            &format!("Call {call}"),
+            &format!("```\n{call}\n``` is one"),
+        ] {
+            assert_eq!(split(format, [text]), json!([text]));
+        }
+        assert_eq!(splitter(format).push("```python"), [Event::Text("```python".into())]);
     }
 }
 
 proptest! {
-    #![proptest_config(seeded(500))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn the_parts_do_not_depend_on_how_the_text_was_cut(
         words in prop::collection::vec(
-            prop::sample::select(vec!["<think>", "</think>", "<tool_call>", "</tool_call>", CALL, "\n", " ", "é", "<", "{"]),
+            prop::sample::select(vec![
+                "<think>", "</think>", "<tool_call>", "</tool_call>", r#"{"name": "add""#, r#", "arguments": "#, ARGUMENTS,
+                "}", "\n", " ", "é", "<", "{", "```", "json", ";",
+            ]),
             0..12,
         ),
         format in prop::sample::select(vec![CallFormat::Tagged, CallFormat::Bare]),

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn tools() -> Value {
+pub fn tools() -> Value {
     let tool = |name, property| {
         let parameters =
             json!({"type": "object", "properties": {"value": property}, "required": ["value"]});
@@ -14,10 +14,29 @@ fn tools() -> Value {
     ])
 }
 
-fn serving_tools(template: &str, test: impl FnOnce(Client) + Send) {
+pub fn serving_tools(template: &str, test: impl FnOnce(Client) + Send) {
     let folder = copy_of("tiny-qwen3");
     std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
     serving_on(load(&options(folder.path(), None)).unwrap(), usual(), test);
+}
+
+#[test]
+fn a_model_whose_template_knows_no_tools_is_told_of_them() {
+    serving(usual(), |client| {
+        let length = |changes| client.chat(changes).1["usage"]["prompt_tokens"].as_u64().unwrap();
+        assert!(length(json!({"tools": [tools()[0]]})) > length(json!({})) + 100);
+    });
+}
+
+#[test]
+fn a_schema_that_cannot_be_enforced_refuses_only_a_strict_tool() {
+    serving_tools(TAGGED_TOOLS_TEMPLATE, |client| {
+        let status = |strict: bool| {
+            let function = json!({"name": "odd", "strict": strict, "parameters": {"not": {"required": ["a"]}}});
+            client.chat(json!({"tools": [{"type": "function", "function": function}], "tool_choice": "required"})).0
+        };
+        assert_eq!([false, true].map(status), [200, 400]);
+    });
 }
 
 #[test]
@@ -37,7 +56,7 @@ fn a_named_tool_is_called_with_valid_arguments_and_its_result_is_taken() {
             assert!(message["content"].is_null() && call["function"]["name"] == "paint");
             let arguments = call["function"]["arguments"].as_str().unwrap();
             assert!(
-                [r#"{"value":"red"}"#, r#"{"value":"blue"}"#].contains(&arguments),
+                [r#"{"value": "red"}"#, r#"{"value": "blue"}"#].contains(&arguments),
                 "{arguments}"
             );
 
@@ -64,12 +83,15 @@ fn several_calls_in_a_turn_are_the_same_streamed_or_whole() {
             .filter_map(|chunk| chunk["delta"]["tool_calls"].as_array())
             .flatten()
             .collect();
-        assert!(streamed.len() >= 2 && streamed.len() == whole.as_array().unwrap().len());
-        for (index, call) in streamed.into_iter().enumerate() {
-            assert_eq!(
-                (&call["index"], &call["function"]),
-                (&json!(index), &whole[index]["function"])
-            );
+        let whole = whole.as_array().unwrap();
+        assert!(whole.len() >= 2 && streamed.len() > 3 * whole.len());
+        for (index, call) in whole.iter().enumerate() {
+            for field in ["name", "arguments"] {
+                let own = streamed.iter().filter(|piece| piece["index"] == index);
+                let joined: String =
+                    own.filter_map(|piece| piece["function"][field].as_str()).collect();
+                assert_eq!(call["function"][field], joined);
+            }
         }
         asked["parallel_tool_calls"] = false.into();
         assert_eq!(calls(&asked).as_array().unwrap().len(), 1);

@@ -1,20 +1,18 @@
-//! The fields that say how tokens are drawn and when a reply ends.
+//! The fields that say how tokens are drawn and when a reply ends. Every protocol takes them all.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::body::Body;
 use super::fault::Fault;
-use super::request::{Endpoint, Parser};
+use super::fields::Fields;
+use super::query::Reader;
 use crate::engine::request::Request;
 use crate::logits::LogitRules;
 use crate::logits::penalties::{
     LEAST_REPETITION_PENALTY, MOST_ADDED_PENALTY, MOST_REPETITION_PENALTY, Penalties,
 };
 use crate::sample::SamplingOptions;
-use crate::text::thinking::Thinking;
 
 const MOST_TOP_LOGPROBS: usize = 20;
 const MOST_STOP_TOKENS: usize = 64;
@@ -28,9 +26,33 @@ enum StopTexts {
     Many(Vec<Option<String>>),
 }
 
-impl Parser<'_> {
+pub struct Controls {
+    /// Its sampler and its grammar depend on the prompt, and are still to be set.
+    pub request: Request,
+    pub sampling: SamplingOptions,
+    pub cache_salt: Option<String>,
+}
+
+/// What a protocol calls the fields that end a reply.
+pub struct Names {
+    /// The first that is set counts.
+    pub length: &'static [&'static str],
+    pub stop: &'static str,
+}
+
+impl Controls {
+    pub fn report_logprobs(&mut self, field: &str, top: Option<usize>) -> Result<(), Fault> {
+        if top > Some(MOST_TOP_LOGPROBS) {
+            return Err(Fault::in_field(field, format!("ask for at most {MOST_TOP_LOGPROBS}")));
+        }
+        self.request.rules.top_logprobs = top;
+        Ok(())
+    }
+}
+
+impl Reader<'_> {
     /// Its `max_tokens` may be 0, which only an echo allows.
-    pub fn request(&self, body: &mut Body, thinking: Thinking) -> Result<Request, Fault> {
+    pub fn controls(&self, body: &mut Fields, names: Names) -> Result<Controls, Fault> {
         let sampling = SamplingOptions {
             temperature: body.number("temperature", 0.0..=100.0)?,
             top_p: body.number("top_p", 0.0..=1.0)?,
@@ -40,10 +62,10 @@ impl Parser<'_> {
             use_recommended: self.settings.recommended_sampling,
         };
         let mut max_tokens = None;
-        for field in ["max_completion_tokens", "max_tokens", "n_predict", "num_predict"] {
+        for field in names.length {
             max_tokens = max_tokens.or(body.count(field)?);
         }
-        let mut stop_texts = match body.take("stop")? {
+        let mut stop_texts = match body.take(names.stop)? {
             Some(StopTexts::One(text)) => vec![text],
             Some(StopTexts::Many(texts)) => texts.into_iter().flatten().collect(),
             None => Vec::new(),
@@ -55,19 +77,19 @@ impl Parser<'_> {
             stop_texts,
             stop_tokens,
             ignore_eos: body.flag("ignore_eos")?,
-            sampler: self.encoder.sampler(sampling, thinking),
             rules: self.rules(body)?,
-            reuse_cache: true,
+            reuse_cache: body.take("cache_prompt")?.unwrap_or(true),
             ..Request::greedy(usize::MAX, self.settings.drafting)
         };
-        request.check().map_err(|error| Fault::in_field("stop", error))?;
+        request.check().map_err(|error| Fault::in_field(names.stop, error))?;
         if max_tokens.is_some_and(|most| most < request.rules.min_tokens) {
             return Err(Fault::in_field("min_tokens", "it is over `max_tokens`. Lower it."));
         }
-        Ok(Request { max_tokens: max_tokens.unwrap_or(usize::MAX), ..request })
+        let request = Request { max_tokens: max_tokens.unwrap_or(usize::MAX), ..request };
+        Ok(Controls { request, sampling, cache_salt: body.take("cache_salt")? })
     }
 
-    fn rules(&self, body: &mut Body) -> Result<LogitRules, Fault> {
+    fn rules(&self, body: &mut Fields) -> Result<LogitRules, Fault> {
         let added = -MOST_ADDED_PENALTY..=MOST_ADDED_PENALTY;
         let mut repetition = None;
         for field in ["repetition_penalty", "repeat_penalty"] {
@@ -85,12 +107,11 @@ impl Parser<'_> {
             min_p: body.number("min_p", 0.0..=1.0)?.unwrap_or(0.0),
             bias: self.bias(body)?,
             min_tokens: body.count("min_tokens")?.unwrap_or(0),
-            top_logprobs: self.top_logprobs(body)?,
             ..LogitRules::default()
         })
     }
 
-    fn bias(&self, body: &mut Body) -> Result<Vec<(u32, f32)>, Fault> {
+    fn bias(&self, body: &mut Fields) -> Result<Vec<(u32, f32)>, Fault> {
         let bias: BTreeMap<u32, f32> = body.take("logit_bias")?.unwrap_or_default();
         self.check_tokens("logit_bias", &bias.keys().copied().collect::<Vec<_>>(), MOST_BIASES)?;
         if bias.values().any(|value| value.abs() > MOST_BIAS) {
@@ -98,24 +119,6 @@ impl Parser<'_> {
             return Err(Fault::in_field("logit_bias", remedy));
         }
         Ok(bias.into_iter().collect())
-    }
-
-    /// A chat has a switch and a count, and a completion has just the count.
-    fn top_logprobs(&self, body: &mut Body) -> Result<Option<usize>, Fault> {
-        let top = body.count("top_logprobs")?.filter(|&count| count > 0);
-        let (field, count) = match body.value("logprobs") {
-            None | Some(Value::Bool(false)) => ("top_logprobs", top),
-            Some(Value::Bool(true)) => ("top_logprobs", Some(top.unwrap_or(0))),
-            Some(count) => match count.as_u64().map(|count| count as usize) {
-                Some(0) if self.endpoint == Endpoint::Chat => ("top_logprobs", top),
-                Some(count) => ("logprobs", Some(count)),
-                None => return Err(Fault::in_field("logprobs", "use true, false or a count")),
-            },
-        };
-        if count > Some(MOST_TOP_LOGPROBS) {
-            return Err(Fault::in_field(field, format!("ask for at most {MOST_TOP_LOGPROBS}")));
-        }
-        Ok(count)
     }
 
     pub fn check_tokens(&self, field: &str, tokens: &[u32], most: usize) -> Result<(), Fault> {
