@@ -1,7 +1,8 @@
 //! From a JSON schema as people write it to one that llguidance enforces.
 //!
 //! Every change either drops a mere note or narrows the schema, so a reply that fits the result fits
-//! the original too. `uniqueItems` is the exception, and is left to [`Distinct`].
+//! the original too. There are two exceptions: `uniqueItems` is left to [`Distinct`], and a bound
+//! that takes more than 64 bits is dropped.
 
 use std::collections::HashSet;
 
@@ -417,21 +418,17 @@ fn rewrite_number(schema: &mut Value) -> Result<()> {
     if listed.filter_map(number).any(|value| value.abs() >= LARGEST_EXACT) {
         return Err(refusal("a listed number has too many digits to be kept. List it as text."));
     }
-    for key in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"] {
-        let Some(bound) = number(&schema[key]).filter(|bound| bound.abs() >= LARGEST_EXACT) else {
-            continue;
+    let Value::Object(fields) = schema else { return Ok(()) };
+    for (key, outwards) in [("minimum", -1.0), ("exclusiveMinimum", -1.0), ("maximum", 1.0), ("exclusiveMaximum", 1.0)] {
+        match fields.get(key).and_then(number) {
+            // llguidance's bounds have 64 bits. A tighter one would cut digits off a number that is right.
+            Some(bound) if bound * outwards > i64::MAX as f64 => fields.shift_remove(key),
+            // Rounding may have moved it outwards.
+            Some(bound) if bound.abs() >= LARGEST_EXACT => {
+                fields.insert(key.into(), ((bound - outwards * bound.abs() * 1e-15) as i64).into())
+            }
+            _ => None,
         };
-        // Rounding may have moved it outwards.
-        schema[key] =
-            if key.ends_with("inimum") { bound.next_up() } else { bound.next_down() }.into();
-        // llguidance bounds an integer in 64 bits, and any other number by its digits.
-        if schema["type"] == "integer"
-            && bound.abs() > i64::MAX as f64
-            && schema.get("multipleOf").is_none()
-        {
-            schema["type"] = "number".into();
-            schema["multipleOf"] = 1.into();
-        }
     }
     Ok(())
 }
