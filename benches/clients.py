@@ -148,7 +148,7 @@ def check_anthropic(server: Server) -> None:
         messages: list[Any] = [{"role": "user", "content": TOOL_QUESTION}]
         asked: dict = {"model": model, "messages": messages, "tools": tools}
         for _ in range(4):
-            counted = client.messages.count_tokens(**asked).input_tokens
+            counted = client.messages.count_tokens(**asked, output_format=Reading).input_tokens
             if is_streamed:
                 with client.messages.stream(**asked, max_tokens=300, output_format=Reading) as stream:
                     message = stream.get_final_message()

@@ -171,11 +171,7 @@ fn spell_out_tools(chat: &mut Chat, format: CallFormat) {
         tools.join("\n"),
         format.write("TOOL_NAME", &json!({"ARGUMENT": "VALUE"}))
     );
-    chat.turns.insert(0, Message::new(Role::System, text).into());
-    if chat.turns.get(1).is_some_and(|turn| turn.message.role == Role::System) {
-        let tools = chat.turns.remove(0);
-        join(&mut chat.turns[0], &tools);
-    }
+    chat.add_instruction(&text);
 }
 
 /// For templates in which the roles must alternate.

@@ -119,6 +119,14 @@ impl Chat {
         Self { turns, thinking, ..Self::default() }
     }
 
+    /// Adds to the system message, or makes one.
+    pub fn add_instruction(&mut self, text: &str) {
+        match self.turns.first_mut().filter(|first| first.message.role == Role::System) {
+            Some(first) => first.message.content += &format!("\n\n{text}"),
+            None => self.turns.insert(0, Message::new(Role::System, text).into()),
+        }
+    }
+
     /// The turns as plain messages, which any template can render.
     pub fn messages(&self, format: CallFormat) -> Vec<Message> {
         self.turns.iter().map(|turn| turn.to_message(format)).collect()

@@ -45,12 +45,12 @@ impl Prompt {
 
 impl Reader<'_> {
     pub fn prepare(&self, query: Query, caller: &Caller) -> Result<Prepared, Fault> {
-        let Query { input, mut tools, schema, controls, prediction, mut form } = query;
+        let Query { input, tools, schema, controls, prediction, mut form } = query;
         let mut call_format = CallFormat::default();
         let mut is_turn_open = false;
         let mut prompts = match input {
             Input::Chat(mut chat) => {
-                chat.tools.clone_from(&tools.listed);
+                tools.show_in(&mut chat, schema.as_ref());
                 call_format = self.encoder.tokenizer().habits(&chat).call_format;
                 is_turn_open = chat.ending == Ending::OpenTurn;
                 vec![self.chat_prompt(&chat)?]
@@ -82,7 +82,7 @@ impl Reader<'_> {
             names: tools.names(),
             may_be_several: tools.may_be_several,
         };
-        let shape = std::mem::take(&mut tools).shape(schema, thinking, call_format);
+        let shape = tools.shape(schema, thinking, call_format);
         if let Some((field, _)) = shape.as_ref().filter(|_| is_turn_open) {
             let problem =
                 "a schema cannot hold for a turn that has begun. End with the user's turn.";
@@ -93,8 +93,8 @@ impl Reader<'_> {
 
     /// The tokens of a query's chat, which need not fit the context.
     pub fn count(&self, query: Query) -> Result<usize, Fault> {
-        let Input::Chat(chat) = query.input else { return Ok(0) };
-        let chat = Chat { tools: query.tools.listed, ..chat };
+        let Input::Chat(mut chat) = query.input else { return Ok(0) };
+        query.tools.show_in(&mut chat, query.schema.as_ref());
         self.encoder.count(&chat).map_err(|error| self.refusal(error))
     }
 

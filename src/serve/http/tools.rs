@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::fault::Fault;
 use super::fields::Fields;
 use crate::logits::shape::{Calls, Content, Function, Shape};
-use crate::text::chat::CallFormat;
+use crate::text::chat::{CallFormat, Chat};
+use crate::text::python;
 use crate::text::thinking::Thinking;
 
 const MOST_TOOLS: usize = 512;
@@ -18,7 +19,7 @@ const DETAILS: [&str; 5] = ["input_examples", "output_schema", "return", "return
 #[derive(Default)]
 pub struct Tools {
     /// For the template. Empty if none may be called.
-    pub listed: Vec<Value>,
+    listed: Vec<Value>,
     callable: Vec<Function>,
     is_required: bool,
     pub may_be_several: bool,
@@ -116,6 +117,19 @@ impl Tools {
             ));
         }
         Ok(Self { listed, callable, is_required, may_be_several })
+    }
+
+    /// Adds the tools to a chat. A model that must choose between a call and a schema's JSON is told of
+    /// the schema too, or it takes the call wherever it would have answered in words, and never ends.
+    pub fn show_in(&self, chat: &mut Chat, schema: Option<&Schema>) {
+        chat.tools.clone_from(&self.listed);
+        if let Some(schema) = schema.filter(|_| !self.callable.is_empty() && !self.is_required) {
+            chat.add_instruction(&format!(
+                "Call tools for anything that you need. Then give your final answer as JSON that fits this \
+                 schema, and nothing else: {}",
+                python::json(&schema.value, None)
+            ));
+        }
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -29,6 +29,17 @@ fn a_model_whose_template_knows_no_tools_is_told_of_them() {
 }
 
 #[test]
+fn a_model_that_chooses_between_a_call_and_a_schema_is_shown_the_schema() {
+    serving_tools(TAGGED_TOOLS_TEMPLATE, |client| {
+        let length = |changes| client.chat(changes).1["usage"]["prompt_tokens"].as_u64().unwrap();
+        let with = |schema| length(json!({"tools": tools(), "json_schema": schema}));
+        assert!(
+            with(json!({"description": "~".repeat(50)})) > with(json!({"description": "~"})) + 40
+        );
+    });
+}
+
+#[test]
 fn a_schema_that_cannot_be_enforced_refuses_only_a_strict_tool() {
     serving_tools(TAGGED_TOOLS_TEMPLATE, |client| {
         let status = |strict: bool| {
