@@ -419,7 +419,9 @@ fn rewrite_number(schema: &mut Value) -> Result<()> {
         return Err(refusal("a listed number has too many digits to be kept. List it as text."));
     }
     let Value::Object(fields) = schema else { return Ok(()) };
-    for (key, outwards) in [("minimum", -1.0), ("exclusiveMinimum", -1.0), ("maximum", 1.0), ("exclusiveMaximum", 1.0)] {
+    for (key, outwards) in
+        [("minimum", -1.0), ("exclusiveMinimum", -1.0), ("maximum", 1.0), ("exclusiveMaximum", 1.0)]
+    {
         match fields.get(key).and_then(number) {
             // llguidance's bounds have 64 bits. A tighter one would cut digits off a number that is right.
             Some(bound) if bound * outwards > i64::MAX as f64 => fields.shift_remove(key),
