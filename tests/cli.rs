@@ -377,7 +377,8 @@ fn a_schema_file_shapes_the_reply_and_penalties_keep_it_the_full_models() {
     };
     assert_eq!(json(with_schema("\u{feff}{\"const\":\r\n[1,2]}\r\n"))["text"], "[1, 2]");
     assert_fails(with_schema("type: object"), 1, "it is not JSON");
-    assert_fails(with_schema(r#"{"type": "array", "uniqueItems": true}"#), 1, "uniqueItems");
+    let distinct_objects = r#"{"items": {"type": "object"}, "uniqueItems": true}"#;
+    assert_fails(with_schema(distinct_objects), 1, "uniqueItems");
 
     let text = |flags: &str| {
         let usual =

@@ -52,16 +52,16 @@ fn a_typed_message_is_answered_in_colour_and_survives_a_kill() {
             String::from_utf8(output("xdotool", "search --onlyvisible --name dssd")).unwrap();
         found.lines().next().map(str::to_owned)
     });
-    // The welcome's picture has the draft model's green, and only an exit head's tint is this blue.
+    // Above the welcome's picture, only an exit head's tint is this blue.
     let blue_pixels = || {
-        let pixels = output("import", "-window root -crop 900x600+280+60 -depth 8 rgb:-");
+        let pixels = output("import", "-window root -crop 900x190+280+60 -depth 8 rgb:-");
         let is_blue = |pixel: &&[u8]| pixel[2].saturating_sub(pixel[0]) > 32 && pixel[2] > pixel[1];
         pixels.chunks(3).filter(is_blue).count()
     };
     output("xdotool", &format!("windowfocus --sync {window} sleep 2 type Hello"));
     assert!(blue_pixels() < 50);
     // "As in the paper", under which heads draft whatever this machine's timings are, and then the composer.
-    for place in ["90 690", "700 725"] {
+    for place in ["90 584", "700 725"] {
         output(
             "xdotool",
             &format!("mousemove --window {window} {place} sleep 0.5 click 1 sleep 0.5"),

@@ -15,8 +15,7 @@ use crate::device::{DeviceChoice, GpuSearch};
 use crate::draft::Drafters;
 use crate::draft::calibration::Calibration;
 use crate::draft::store::{HeadsSet, Identity};
-use crate::hub::Hub;
-use crate::hub::ollama_template;
+use crate::hub::{Hub, ollama_template};
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::SPARE_POSITIONS;
 use crate::model::{Devices, Model, Reference};
@@ -187,7 +186,6 @@ impl Engine {
     /// What the user should know about how the model was loaded.
     pub fn notes(&self) -> Vec<String> {
         let has_heads = !self.heads().depths().is_empty();
-        // Ollama names its files by their hash.
         let notes = [
             (
                 self.draft_model == DraftModelState::Offered,

@@ -25,6 +25,7 @@ use crate::hub::Hub;
 use crate::sample::Sampler;
 use crate::testing::*;
 use crate::text::prompts::Prompt;
+use crate::text::prompts::{Message, Role};
 
 #[test]
 fn prompts_replies_logits_and_head_entropies_follow_transformers() {
@@ -518,12 +519,27 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
 }
 
 #[test]
-fn an_ollama_file_with_no_template_says_where_its_template_is() {
+fn an_ollama_file_with_no_template_chats_by_the_one_that_ollama_keeps_beside_it() {
     let (folder, mut bytes) =
         (tempfile::tempdir().unwrap(), std::fs::read(fixture("gguf/tiny-qwen3.gguf")).unwrap());
     let at = bytes.windows(13).position(|key| key == b"chat_template").unwrap();
     bytes[at] = b'_';
-    let path = folder.path().join("sha256-0123");
+    let [blobs, manifests] = ["blobs", "manifests"].map(|name| folder.path().join(name));
+    std::fs::create_dir(&blobs).unwrap();
+    std::fs::create_dir(&manifests).unwrap();
+    let path = blobs.join("sha256-01");
     std::fs::write(&path, bytes).unwrap();
-    assert!(load(&options(&path, None)).unwrap().notes()[0].contains("Ollama keeps"));
+    let loaded = || load(&options(&path, None)).unwrap();
+    assert!(loaded().notes().iter().any(|note| note.starts_with("Completion mode")));
+
+    std::fs::write(blobs.join("sha256-02"), "<|im_start|>user {{ .Prompt }}").unwrap();
+    let manifest = serde_json::json!({"layers": [
+        {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:01"},
+        {"mediaType": "application/vnd.ollama.image.template", "digest": "sha256:02"},
+    ]});
+    std::fs::write(manifests.join("latest"), manifest.to_string()).unwrap();
+    let engine = loaded();
+    let template = engine.tokenizer().template().unwrap();
+    let text = template.render(&[Message::new(Role::User, "Hi")], false).unwrap();
+    assert_eq!(text, "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n");
 }

@@ -263,6 +263,8 @@ fn a_control_with_the_keyboard_gets_a_ring() {
 fn an_idle_window_does_not_repaint_and_a_busy_one_is_capped() {
     let mut window = Window::open(settings());
     window.send("Hello");
+    window.wait_until(|app| app.time_until_settings_are_saved().is_none());
+    window.finish();
     window.harness.run_steps(12);
     let delay = |harness: &Harness<App>| {
         harness.output().viewport_output[&egui::ViewportId::ROOT].repaint_delay
