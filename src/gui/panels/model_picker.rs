@@ -26,12 +26,14 @@ fn listing_of(model: &str, listings: &[Listing]) -> Listing {
     })
 }
 
+const ARROW_WIDTH: f32 = 12.0;
+
 pub fn button(ui: &mut Ui, state: &mut State) {
     let Listing { name, details, place, .. } = listing_of(&state.options().model, &state.listings);
     let details = if details.is_empty() { place } else { details };
     let card = card_frame(ui).inner_margin(0).corner_radius(8).show(ui, |ui| {
         let row = ui.add_enabled_ui(state.can_change_model(), |ui| {
-            list_row(ui, [&name, &details], false, 0.0)
+            list_row(ui, [&name, &details], false, ARROW_WIDTH)
         });
         Icon::Down.paint(
             ui.painter(),
