@@ -20,6 +20,9 @@ use crate::weights::iq4;
 const MOST_ROWS: usize = 5;
 /// The outputs in a vector.
 const EIGHT: usize = LANES / 2;
+/// One row only waits for memory. On Zen 3, it reads about a tenth faster at this distance than at the
+/// one that suits more rows.
+const ONE_ROW_PREFETCH_BYTES: usize = 1024;
 
 #[target_feature(enable = "avx2,fma,f16c")]
 pub unsafe fn panel_pair<const TYPE: usize>(
@@ -64,11 +67,12 @@ unsafe fn all_tiles<const TYPE: usize, const COUNT: usize>(
         for _ in 0..tiling.tiles() {
             if COUNT > 0 {
                 // A loop here would not be unrolled.
-                pass.run::<TYPE, COUNT>(&Tile::<TYPE>::at(next[0], &headers[0]));
-                pass.on_panel(1).run::<TYPE, COUNT>(&Tile::<TYPE>::at(next[1], &headers[1]));
+                pass.run::<TYPE, COUNT>(&Tile::<TYPE>::at::<COUNT>(next[0], &headers[0]));
+                pass.on_panel(1)
+                    .run::<TYPE, COUNT>(&Tile::<TYPE>::at::<COUNT>(next[1], &headers[1]));
             } else {
                 for panel in 0..2 {
-                    unpacked.fill(&Tile::<TYPE>::at(next[panel], &headers[panel]));
+                    unpacked.fill(&Tile::<TYPE>::at::<COUNT>(next[panel], &headers[panel]));
                     pass.on_panel(panel).run_in_turns::<TYPE>(&unpacked, sums.len());
                 }
             }
@@ -129,9 +133,13 @@ struct Tile<'a, const TYPE: usize> {
 impl<'a, const TYPE: usize> Tile<'a, TYPE> {
     /// Also asks memory for a tile further on.
     #[inline(always)]
-    unsafe fn at(start: *const u8, header: &'a Header) -> Self {
+    unsafe fn at<const COUNT: usize>(start: *const u8, header: &'a Header) -> Self {
         for line in 0..=const { TILINGS[TYPE].bits } {
-            _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(PREFETCH_BYTES + line * LINE).cast());
+            let line = start.wrapping_add(line * LINE);
+            match COUNT {
+                1 => _mm_prefetch::<_MM_HINT_T0>(line.wrapping_add(ONE_ROW_PREFETCH_BYTES).cast()),
+                _ => _mm_prefetch::<_MM_HINT_T1>(line.wrapping_add(PREFETCH_BYTES).cast()),
+            }
         }
         Self { start, header }
     }
