@@ -34,7 +34,7 @@ pub const CATALOGUE: &[Entry] = &[
     entry("SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", 269, KnownHeads::Bundled),
     entry("SmolLM2-360M-Instruct", DEFAULT_MODEL, 724, KnownHeads::Bundled),
     entry("SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_423, KnownHeads::None),
-    entry("SmolLM3-3B", "HuggingFaceTB/SmolLM3-3B", 6_150, KnownHeads::None),
+    entry("SmolLM3-3B", "HuggingFaceTB/SmolLM3-3B", 6_150, KnownHeads::Bundled),
     entry(
         "DSSD-Qwen3-0.6B",
         "Qwen/Qwen3-0.6B",
