@@ -8,8 +8,10 @@ dssd="$1" model="$2" work="$(mktemp -d)"
 trap 'kill $(jobs -pr); wait; rm -r "$work"' EXIT
 export XDG_DATA_HOME="$work" DSSD_HOME="$work"
 
-prompt="Write a Python function that checks for a palindrome, and explain it in two sentences."
-"$dssd" compare "$prompt" --model "$model" --accuracy auto --max-tokens 160 --record "$work/run.json"
+prompt="A shop sells pens at 3 euros each. What do 14 pens cost, and what change is left from 50 euros? Show your steps."
+# The paper's method, under which the inner heads draft whenever they are sure enough.
+flags=(--model "$model" --ungated --no-lookup --accuracy 0.85)
+"$dssd" compare "$prompt" "${flags[@]}" --max-tokens 200 --record "$work/run.json"
 Xvfb -displayfd 3 -screen 0 1200x800x24 -nolisten tcp -fbdir "$work" 3>"$work/display" &
 sleep 2
 DISPLAY=":$(cat "$work/display")"
