@@ -1,5 +1,7 @@
 //! The instruction set, chosen at run time.
 
+use std::sync::LazyLock;
+
 /// A value exists only for a set that this processor has, so code that holds one may use it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Isa(Level);
@@ -9,16 +11,22 @@ pub enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// AVX2 with dot products of bytes, as Intel's laptops have it.
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni,
     #[cfg(target_arch = "x86_64")]
     Avx512,
     /// AVX-512 with dot products of bytes.
     #[cfg(target_arch = "x86_64")]
-    Vnni,
+    Avx512Vnni,
     #[cfg(target_arch = "aarch64")]
     Neon,
     /// NEON with dot products of bytes.
     #[cfg(target_arch = "aarch64")]
     DotProduct,
+    /// The same, with products of small matrices of bytes.
+    #[cfg(target_arch = "aarch64")]
+    I8mm,
 }
 
 impl Isa {
@@ -32,22 +40,44 @@ impl Isa {
             let vnni = avx512 && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni");
             [
                 avx2.then_some(Level::Avx2),
+                (avx2 && has!("avxvnni")).then_some(Level::AvxVnni),
                 avx512.then_some(Level::Avx512),
-                vnni.then_some(Level::Vnni),
+                vnni.then_some(Level::Avx512Vnni),
             ]
         };
         #[cfg(target_arch = "aarch64")]
-        let extensions = [
-            Some(Level::Neon),
-            std::arch::is_aarch64_feature_detected!("dotprod").then_some(Level::DotProduct),
-        ];
+        let extensions = {
+            use std::arch::is_aarch64_feature_detected as has;
+            [
+                Some(Level::Neon),
+                has!("dotprod").then_some(Level::DotProduct),
+                (has!("dotprod") && has!("i8mm")).then_some(Level::I8mm),
+            ]
+        };
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let extensions = [None];
         std::iter::once(Level::Portable).chain(extensions.into_iter().flatten()).map(Self)
     }
 
+    /// Also AVX-VNNI wherever there is AVX2, since its kernel emulates its one instruction in tests.
+    #[cfg(test)]
+    pub fn testable() -> Vec<Self> {
+        let mut sets: Vec<Self> = Self::available().collect();
+        #[cfg(target_arch = "x86_64")]
+        if sets.contains(&Self(Level::Avx2)) && !sets.contains(&Self(Level::AvxVnni)) {
+            sets.push(Self(Level::AvxVnni));
+        }
+        sets
+    }
+
+    /// The fastest set, or the one that `DSSD_ISA` names if this processor has it.
     pub fn best() -> Self {
-        Self::available().last().unwrap_or(Self(Level::Portable))
+        static BEST: LazyLock<Isa> = LazyLock::new(|| {
+            let asked = std::env::var("DSSD_ISA").unwrap_or_default();
+            let named = Isa::available().find(|isa| isa.name().eq_ignore_ascii_case(&asked));
+            named.or(Isa::available().last()).unwrap_or(Isa(Level::Portable))
+        });
+        *BEST
     }
 
     pub fn level(self) -> Level {
@@ -57,9 +87,9 @@ impl Isa {
     pub fn multiplies_bytes(self) -> bool {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Level::Vnni => true,
+            Level::AvxVnni | Level::Avx512Vnni => true,
             #[cfg(target_arch = "aarch64")]
-            Level::DotProduct => true,
+            Level::DotProduct | Level::I8mm => true,
             _ => false,
         }
     }
@@ -70,13 +100,17 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "AVX2",
             #[cfg(target_arch = "x86_64")]
+            Level::AvxVnni => "AVX-VNNI",
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "x86_64")]
-            Level::Vnni => "AVX-512 VNNI",
+            Level::Avx512Vnni => "AVX-512 VNNI",
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "NEON",
             #[cfg(target_arch = "aarch64")]
             Level::DotProduct => "NEON with dot products",
+            #[cfg(target_arch = "aarch64")]
+            Level::I8mm => "NEON with i8mm",
         }
     }
 
@@ -88,13 +122,13 @@ impl Isa {
             Level::Portable => body(),
             // Every AArch64 build may use NEON already.
             #[cfg(target_arch = "aarch64")]
-            Level::Neon | Level::DotProduct => body(),
-            // SAFETY: both levels are built only after these features were detected.
+            Level::Neon | Level::DotProduct | Level::I8mm => body(),
+            // SAFETY: these levels are built only after these features were detected.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::Avx512 => unsafe { with_avx2(body) },
+            Level::Avx2 | Level::AvxVnni | Level::Avx512 => unsafe { with_avx2(body) },
             // SAFETY: so is this one.
             #[cfg(target_arch = "x86_64")]
-            Level::Vnni => unsafe { with_avx512(body) },
+            Level::Avx512Vnni => unsafe { with_avx512(body) },
         }
     }
 }

@@ -104,11 +104,11 @@ impl Product<'_> {
         match isa.level() {
             Level::Portable => self.all_rows::<Portable, S>(sums),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => self.on_avx2::<S>(sums),
+            Level::Avx2 | Level::AvxVnni => self.on_avx2::<S>(sums),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 | Level::Vnni => self.on_avx512::<S>(sums),
+            Level::Avx512 | Level::Avx512Vnni => self.on_avx512::<S>(sums),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon | Level::DotProduct => self.all_rows::<super::lanes::arm::Neon, S>(sums),
+            Level::Neon | Level::DotProduct | Level::I8mm => self.all_rows::<super::lanes::arm::Neon, S>(sums),
         }
     }
 

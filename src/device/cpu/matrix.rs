@@ -273,7 +273,7 @@ impl Matrix {
                     .run(processor.isa, sums);
             }
             for rounded in rounded.iter().chain(&remainders) {
-                rounded.multiply(processor.isa, lines.map(bytemuck::cast_slice), first_row, sums);
+                rounded.multiply(lines.map(bytemuck::cast_slice), first_row, sums);
             }
             let outputs = panels.map(|panel| self.outputs_of(panel));
             processor.isa.vectorise(

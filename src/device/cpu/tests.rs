@@ -129,7 +129,7 @@ fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
             values.chunks(512).cycle().take(outputs).map(move |weights| math::dot(row, weights))
         };
         let naive: Vec<f32> = rows.chunks(512).flat_map(naive).collect();
-        for isa in Isa::available() {
+        for isa in Isa::testable() {
             let processor = Processor { isa, ..Processor::new(2).unwrap() };
             let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
             let (mut together, mut apart) =
@@ -179,7 +179,7 @@ fn the_largest_codes_and_inputs_do_not_overflow() {
                 }
             }
             let wanted = input * encoding.decode(&bytes).unwrap().iter().sum::<f32>();
-            for isa in Isa::available() {
+            for isa in Isa::testable() {
                 let processor = Processor { isa, ..Processor::new(1).unwrap() };
                 let (matrix, mut found) = (packed(encoding, &bytes, [1, 256], &processor), [0.0]);
                 matrix.apply_alone(&processor, &[input; 256], Write::Replace, &mut found);
@@ -200,7 +200,7 @@ proptest! {
         let dot = |row: &[f32], weights: &[i8]| row.iter().zip(weights).map(|(x, &w)| x * f32::from(w) / 128.0).sum();
         let naive: Vec<f32> = rows.chunks(inputs).flat_map(|row| weights.chunks(inputs).map(move |weights| dot(row, weights))).collect();
 
-        for isa in Isa::available() {
+        for isa in Isa::testable() {
             let processor = Processor { isa, ..Processor::new(1).unwrap() };
             let matrix = matrix(kind, &weights, outputs, &processor);
             let last: Vec<f32> = weights[(outputs - 1) * inputs..].iter().map(|&w| f32::from(w) / 128.0).collect();
@@ -229,7 +229,7 @@ proptest! {
 fn every_finite_f16_is_widened_exactly() {
     let halves: Vec<f16> =
         (0..=u16::MAX).map(f16::from_bits).filter(|half| half.is_finite()).collect();
-    for isa in Isa::available() {
+    for isa in Isa::testable() {
         let processor = Processor { isa, ..Processor::new(1).unwrap() };
         let matrix =
             packed(Encoding::F16, bytemuck::cast_slice(&halves), [halves.len(), 1], &processor);
