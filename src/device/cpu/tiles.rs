@@ -143,6 +143,21 @@ impl Tiling {
     /// Writes a row, as the file has it, into one lane of a panel. This tiling is the type's own,
     /// or one with more bits for the same values.
     pub fn pack(self, encoding: Encoding, panel: &mut [u8], lane: usize, row: &[u8]) {
+        // A loop that is compiled for one type runs several times as fast.
+        macro_rules! in_own_tiling {
+            ($($name:ident)*) => {$(
+                let own = const { Tiling::of(Encoding::$name).expect("it is quantised") };
+                if encoding == Encoding::$name && self == own {
+                    return own.pack_blocks(Encoding::$name, panel, lane, row);
+                }
+            )*};
+        }
+        in_own_tiling!(Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs);
+        self.pack_blocks(encoding, panel, lane, row);
+    }
+
+    #[inline(always)]
+    fn pack_blocks(self, encoding: Encoding, panel: &mut [u8], lane: usize, row: &[u8]) {
         let own = Self::of(encoding).unwrap_or(self);
         let stored_blocks = row.chunks_exact(encoding.bytes(self.block_inputs()));
         for (block, stored) in panel.chunks_exact_mut(self.block_bytes()).zip(stored_blocks) {
@@ -168,6 +183,7 @@ impl Tiling {
         }
     }
 
+    #[inline(always)]
     fn write_piece(self, tile: &mut [u8], lane: usize, piece: &Piece) {
         let (factors, lines) = tile.split_at_mut(self.factor_bytes());
         for (target, factor) in factors.chunks_exact_mut(LANES).zip(piece.factors) {
