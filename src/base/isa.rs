@@ -1,6 +1,6 @@
 //! The instruction set, chosen at run time.
 
-use std::sync::LazyLock;
+use crate::base::error::{Error, Result};
 
 /// A value exists only for a set that this processor has, so code that holds one may use it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,14 +70,22 @@ impl Isa {
         sets
     }
 
-    /// The fastest set, or the one that `DSSD_ISA` names if this processor has it.
     pub fn best() -> Self {
-        static BEST: LazyLock<Isa> = LazyLock::new(|| {
-            let asked = std::env::var("DSSD_ISA").unwrap_or_default();
-            let named = Isa::available().find(|isa| isa.name().eq_ignore_ascii_case(&asked));
-            named.or(Isa::available().last()).unwrap_or(Isa(Level::Portable))
-        });
-        *BEST
+        Self::available().last().unwrap_or(Self(Level::Portable))
+    }
+
+    /// The set that `DSSD_ISA` names, which lets one machine time another's kernels, or else the best.
+    pub fn chosen() -> Result<Self> {
+        let name = std::env::var("DSSD_ISA").ok().filter(|name| !name.is_empty());
+        name.map_or(Ok(Self::best()), |name| Self::named(&name))
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        Self::available().find(|isa| isa.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names: Vec<&str> = Self::available().map(Self::name).collect();
+            let names = names.join(", ");
+            Error::Request(format!("DSSD_ISA is {name:?}. Unset it, or use one of: {names}."))
+        })
     }
 
     pub fn level(self) -> Level {
@@ -143,4 +151,10 @@ fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
 #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
 fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
     body()
+}
+
+#[test]
+fn only_a_set_that_this_processor_has_can_be_named() {
+    assert_eq!(Isa::named("Portable").unwrap().level(), Level::Portable);
+    crate::testing::assert_refused(Isa::named("MMX"), &["DSSD_ISA", "one of: portable"]);
 }

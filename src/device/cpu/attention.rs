@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::Processor;
 use super::cache::{Cache, SEGMENT, Segment};
+use super::disjoint::Disjoint;
 use super::kernel::{Element, GROUP, Product};
-use super::pool::Disjoint;
 use crate::base::error::Result;
 use crate::base::math::{add_scaled, exp, exponentiate, rms_norm};
 use crate::device::{Attention, AttentionStep, Buffer, CacheSize, MAX_ROWS, Place, SliceMut};

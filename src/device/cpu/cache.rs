@@ -3,10 +3,10 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::disjoint::Disjoint;
 use super::kernel::{GROUP, Line};
 use super::lanes::LANES;
 use super::lines::Lines;
-use super::pool::Disjoint;
 use crate::base::error::Result;
 use crate::device::{CacheSize, Place};
 use crate::weights::config::Config;

@@ -7,11 +7,11 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Processor;
+use super::disjoint::Disjoint;
 use super::integer::RoundedRows;
 use super::kernel::{Element, GROUP, Line, Product};
 use super::lanes::LANES;
 use super::lines::{Arena, Lines};
-use super::pool::Disjoint;
 use super::tiles::{TILE, Tiling};
 use super::window::{Merge, Window};
 use crate::base::error::Result;

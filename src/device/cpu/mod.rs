@@ -5,6 +5,7 @@ pub mod bandwidth;
 mod blocks;
 mod cache;
 mod contention;
+mod disjoint;
 mod integer;
 mod kernel;
 mod lanes;
@@ -21,10 +22,11 @@ use std::sync::Arc;
 
 use self::attention::CpuAttention;
 pub use self::cache::SEGMENT;
+use self::disjoint::Disjoint;
 pub use self::kernel::Element;
 pub use self::lines::Arena;
 pub use self::matrix::{Layout, Matrix};
-use self::pool::{Disjoint, Pool};
+use self::pool::Pool;
 pub use self::window::Window;
 use super::{Attention, CacheSize, Device, Linear, Norm, Part, Slice, SliceMut, Table, Write};
 use crate::base::error::{Error, Result};
@@ -49,7 +51,7 @@ pub struct Processor {
 
 impl Processor {
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: Arc::new(Pool::new(threads)?), isa: Isa::best(), is_precise: false })
+        Ok(Self { pool: Arc::new(Pool::new(threads)?), isa: Isa::chosen()?, is_precise: false })
     }
 
     /// The same threads at half the speed, with results near enough to unrounded ones to judge by.

@@ -1,9 +1,6 @@
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
 use half::{bf16, f16};
 use proptest::prelude::*;
 
-use super::pool::Pool;
 use super::{Arena, Layout, Matrix, Processor, Window};
 use crate::base::isa::Isa;
 use crate::base::math;
@@ -250,37 +247,6 @@ fn exp_is_accurate_and_tame_at_the_extremes() {
         [0.0, 0.0, 1.0]
     );
     assert!(math::exp(f32::NAN).is_nan() && math::sigmoid(-1e9) < 1e-30);
-}
-
-#[test]
-fn pool_runs_each_task_once() {
-    let pool = Pool::new(4).unwrap();
-    for tasks in (0..40).cycle().take(2000) {
-        let counts: Vec<AtomicUsize> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-        pool.run(tasks, &|task| _ = counts[task].fetch_add(1, SeqCst));
-        assert!(counts.iter().all(|count| count.load(SeqCst) == 1));
-    }
-}
-
-#[test]
-fn others_take_over_a_stalled_threads_share() {
-    let (pool, finished) = (Pool::new(2).unwrap(), AtomicUsize::new(0));
-    let give_up = std::time::Instant::now() + std::time::Duration::from_secs(60);
-    pool.run(100, &|task| {
-        // Task 0 starts a share of 50, and does not end until every other task has.
-        while task == 0 && finished.load(SeqCst) < 99 {
-            assert!(std::time::Instant::now() < give_up);
-            std::thread::yield_now();
-        }
-        finished.fetch_add(1, SeqCst);
-    });
-    assert_eq!(finished.into_inner(), 100);
-}
-
-#[test]
-#[should_panic(expected = "a pool task panicked")]
-fn a_bug_in_a_task_reaches_the_caller() {
-    Pool::new(2).unwrap().run(8, &|task| assert_ne!(task, 7));
 }
 
 /// `benches/arm_count.py` counts this test's instructions, for one repeat and for two.

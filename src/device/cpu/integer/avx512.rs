@@ -152,7 +152,11 @@ unsafe fn step_codes<const TYPE: usize>(address: TileAddress<TYPE>, step: usize)
 
 /// Some bits of each byte of a line, moved to start at the bit `to`.
 #[inline(always)]
-unsafe fn field<const TYPE: usize>(address: TileAddress<TYPE>, Field { line, shift, width }: Field, to: usize) -> __m512i {
+unsafe fn field<const TYPE: usize>(
+    address: TileAddress<TYPE>,
+    Field { line, shift, width }: Field,
+    to: usize,
+) -> __m512i {
     let line = _mm512_loadu_si512(address.line(line).cast());
     let moved = _mm512_rolv_epi32(line, _mm512_set1_epi32(to as i32 - shift as i32));
     _mm512_and_si512(moved, _mm512_set1_epi8(((1 << width) - 1) << to))

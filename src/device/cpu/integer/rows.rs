@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 use crate::base::isa::Isa;
 use crate::device::cpu::Processor;
-use crate::device::cpu::pool::Disjoint;
+use crate::device::cpu::disjoint::Disjoint;
 use crate::device::cpu::tiles::{STEPS, TILE, Tiling};
 
 /// Under this many tiles, rounding is quicker than waking the other threads.
@@ -127,7 +127,8 @@ impl RoundedRows {
                 || {
                     for row in 0..count {
                         for (index, column) in own.clone().enumerate() {
-                            let (values, at) = (&values[row * per_row + column], index * count + row);
+                            let (values, at) =
+                                (&values[row * per_row + column], index * count + row);
                             rounding.round(values, &mut tiles[at], words.get_mut(at));
                         }
                     }

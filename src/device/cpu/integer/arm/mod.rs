@@ -155,14 +155,17 @@ impl<const TYPE: usize> Unpacked<TYPE> {
             let part = eight / 2 % Self::PARTS;
             for vector in 0..2 {
                 for two in 0..2 {
-                    let (dots, codes) = (&mut dots[vector][two], self.codes[vector][2 * eight + two]);
+                    let (dots, codes) =
+                        (&mut dots[vector][two], self.codes[vector][2 * eight + two]);
                     dots[part] = matrix_product(dots[part], rows, codes);
                 }
             }
         }
         for (vector, [low, high]) in dots.into_iter().enumerate() {
-            let of_first = [0, 1].map(|part| vcombine_s32(vget_low_s32(low[part]), vget_low_s32(high[part])));
-            let of_second = [0, 1].map(|part| vcombine_s32(vget_high_s32(low[part]), vget_high_s32(high[part])));
+            let of_first =
+                [0, 1].map(|part| vcombine_s32(vget_low_s32(low[part]), vget_low_s32(high[part])));
+            let of_second = [0, 1]
+                .map(|part| vcombine_s32(vget_high_s32(low[part]), vget_high_s32(high[part])));
             self.add_to_total(of_first, vector, &inputs[0], totals);
             self.add_to_total(of_second, vector, &inputs[1], totals.add(GROUP));
         }

@@ -107,7 +107,8 @@ unsafe fn all_tiles<const TYPE: usize, const DOTS: bool, const COUNT: usize>(
 
 #[inline(always)]
 unsafe fn prefetch<const TYPE: usize, const COUNT: usize>(address: TileAddress<TYPE>) {
-    for line in address.lines_ahead(if COUNT == 1 { ONE_ROW_PREFETCH_BYTES } else { PREFETCH_BYTES })
+    for line in
+        address.lines_ahead(if COUNT == 1 { ONE_ROW_PREFETCH_BYTES } else { PREFETCH_BYTES })
     {
         match COUNT {
             1 => _mm_prefetch::<_MM_HINT_T0>(line.cast()),

@@ -117,7 +117,8 @@ impl Pass {
         weights: &impl Weights,
         parts: Range<usize>,
     ) {
-        let with_offsets = if const { TILINGS[TYPE].has_minimums() } { parts.clone() } else { 0..0 };
+        let with_offsets =
+            if const { TILINGS[TYPE].has_minimums() } { parts.clone() } else { 0..0 };
         for vector in 0..2 {
             let scales = weights.scales(parts.start, vector);
             let mut offsets = [_mm256_setzero_ps(); 2];
