@@ -81,11 +81,13 @@ pub fn entropy_and_top_probability(logits: &[f32]) -> (f32, f32) {
     (total.ln() + max - dot(&weights, logits) / total, total.recip())
 }
 
+#[inline(always)]
 fn inverse_rms(values: &[f32], eps: f32) -> f32 {
     (dot(values, values) / values.len() as f32 + eps).sqrt().recip()
 }
 
 /// RMS norm in place.
+#[inline(always)]
 pub fn rms_norm(values: &mut [f32], weight: &[f32], eps: f32) {
     let scale = inverse_rms(values, eps);
     values.iter_mut().zip(weight).for_each(|(value, weight)| *value = *value * scale * weight);

@@ -10,7 +10,8 @@ use crate::base::error::Result;
 pub struct Buffer(Memory);
 
 enum Memory {
-    Host(Vec<f32>),
+    /// Only the range is in use. It starts a cache line, so that a panel's results fill just one.
+    Host(Vec<f32>, Range<usize>),
     Gpu(GpuBuffer<f32>),
 }
 
@@ -29,7 +30,10 @@ const WRONG_DEVICE: &str = "an operation was given another device's memory";
 
 impl Buffer {
     pub(super) fn on_host(length: usize) -> Self {
-        Self(Memory::Host(vec![0.0; length]))
+        const LINE: usize = 64;
+        let floats = vec![0.0; length + LINE / size_of::<f32>()];
+        let start = floats.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>();
+        Self(Memory::Host(floats, start..start + length))
     }
 
     pub(super) fn on_gpu(floats: GpuBuffer<f32>) -> Self {
@@ -38,7 +42,7 @@ impl Buffer {
 
     pub fn all(&self) -> Slice<'_> {
         match &self.0 {
-            Memory::Host(floats) => floats.as_slice().into(),
+            Memory::Host(floats, used) => floats[used.clone()].into(),
             Memory::Gpu(floats) => self.slice(0..floats.len()),
         }
     }
@@ -49,14 +53,14 @@ impl Buffer {
 
     pub fn slice(&self, range: Range<usize>) -> Slice<'_> {
         Slice(match &self.0 {
-            Memory::Host(floats) => Span::Host(&floats[range]),
+            Memory::Host(floats, used) => Span::Host(&floats[used.clone()][range]),
             Memory::Gpu(floats) => Span::Gpu(floats, floats.checked(range)),
         })
     }
 
     pub fn slice_mut(&mut self, range: Range<usize>) -> SliceMut<'_> {
         SliceMut(match &mut self.0 {
-            Memory::Host(floats) => Span::Host(&mut floats[range]),
+            Memory::Host(floats, used) => Span::Host(&mut floats[used.clone()][range]),
             Memory::Gpu(floats) => Span::Gpu(floats, floats.checked(range)),
         })
     }

@@ -20,6 +20,8 @@ use crate::weights::rope::Rope;
 const BLOCK: usize = 20;
 /// For fewer, storing is quicker than handing it to other cores.
 const FEWEST_ROWS_TO_SHARE: usize = 4;
+/// From one query's scores to the next. At a power of two, they would compete for the same cache sets.
+const SCORE_STRIDE: usize = SEGMENT + 16;
 /// A partial is its weighted values, then the largest score and the sum of weights.
 const PARTIAL_EXTRAS: usize = 2;
 
@@ -192,12 +194,17 @@ impl SegmentedSoftmax {
         processor.pool.run(places.len(), &|row| {
             // SAFETY: each task takes its own row.
             let mixed = unsafe { mixed.part(row * width..(row + 1) * width) };
-            for (head, mixed) in mixed.chunks_exact_mut(self.head_dim).enumerate() {
-                let within = head % self.sharing * (self.head_dim + PARTIAL_EXTRAS);
-                let partials = (0..=places[row].position / SEGMENT)
-                    .map(|segment| &partials[offset(head / self.sharing, segment, row) + within..]);
-                merge(partials, mixed);
-            }
+            let segments = places[row].position / SEGMENT + 1;
+            processor.isa.vectorise(
+                #[inline(always)]
+                || {
+                    for (head, mixed) in mixed.chunks_exact_mut(self.head_dim).enumerate() {
+                        let within = head % self.sharing * (self.head_dim + PARTIAL_EXTRAS);
+                        let first = offset(head / self.sharing, 0, row) + within;
+                        merge(partials[first..].chunks(offset(0, 1, 0)).take(segments), mixed);
+                    }
+                },
+            );
         });
         self.partials = partials;
     }
@@ -235,14 +242,14 @@ impl SegmentedSoftmax {
         let count = partials.len() / stride;
         let positions = visible(count - 1);
         SCRATCH.with_borrow_mut(|(scores, sums)| {
-            scores.resize(scores.len().max(count * SEGMENT), 0.0);
+            scores.resize(scores.len().max(count * SCORE_STRIDE), 0.0);
             sums.resize(count, [0.0; GROUP]);
             let element = Element::F16;
             for group in 0..positions.div_ceil(GROUP) {
                 let panels = segment.keys(group);
                 Product { element, panels, inputs: head_dim, rows: queries, row_stride: head_dim }
                     .run(processor.isa, sums);
-                for (scores, sums) in scores.chunks_exact_mut(SEGMENT).zip(sums.iter()) {
+                for (scores, sums) in scores.chunks_exact_mut(SCORE_STRIDE).zip(sums.iter()) {
                     scores.as_chunks_mut().0[group] = *sums;
                 }
             }
@@ -250,7 +257,7 @@ impl SegmentedSoftmax {
                 #[inline(always)]
                 || {
                     for (query, partial) in partials.chunks_exact_mut(stride).enumerate() {
-                        let scores = &mut scores[query * SEGMENT..][..positions];
+                        let scores = &mut scores[query * SCORE_STRIDE..][..positions];
                         let (seen, hidden) = scores.split_at_mut(visible(query));
                         (partial[head_dim], partial[head_dim + 1]) = exponentiate(seen);
                         // Adding exact zeros leaves a sum as if these positions did not exist.
@@ -260,24 +267,39 @@ impl SegmentedSoftmax {
             );
             for group in 0..head_dim.div_ceil(GROUP) {
                 let panels = segment.values(group);
-                Product { element, panels, inputs: positions, rows: scores, row_stride: SEGMENT }
-                    .run(processor.isa, sums);
+                Product {
+                    element,
+                    panels,
+                    inputs: positions,
+                    rows: scores,
+                    row_stride: SCORE_STRIDE,
+                }
+                .run(processor.isa, sums);
                 let dimensions = group * GROUP..head_dim.min((group + 1) * GROUP);
                 for (partial, sums) in partials.chunks_exact_mut(stride).zip(sums.iter()) {
-                    partial[dimensions.clone()].copy_from_slice(&sums[..dimensions.len()]);
+                    let target = &mut partial[dimensions.clone()];
+                    // With its length a constant, a whole group is copied without a call.
+                    match target.len() {
+                        GROUP => target[..GROUP].copy_from_slice(sums),
+                        length => target.copy_from_slice(&sums[..length]),
+                    }
                 }
             }
         });
     }
 }
 
+#[inline(always)]
 fn merge<'a>(partials: impl Iterator<Item = &'a [f32]> + Clone, mixed: &mut [f32]) {
     let head_dim = mixed.len();
     let max = partials.clone().map(|partial| partial[head_dim]).fold(f32::NEG_INFINITY, f32::max);
-    let weight = |partial: &[f32]| exp(partial[head_dim] - max);
-    let total: f32 = partials.clone().map(|partial| weight(partial) * partial[head_dim + 1]).sum();
+    let mut total = 0.0;
     mixed.fill(0.0);
     for partial in partials {
-        add_scaled(mixed, weight(partial) / total, partial);
+        let weight = exp(partial[head_dim] - max);
+        total += weight * partial[head_dim + 1];
+        add_scaled(mixed, weight, partial);
     }
+    let inverse = total.recip();
+    mixed.iter_mut().for_each(|value| *value *= inverse);
 }

@@ -18,6 +18,11 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }
     }
 
+    /// For prefetching only.
+    pub fn address(&self, index: usize) -> *const u8 {
+        self.start.wrapping_add(index).cast()
+    }
+
     /// # Safety
     /// No other part that is in use may overlap `range`.
     #[expect(clippy::mut_from_ref)]

@@ -6,7 +6,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::lanes::x86::{Avx2, Avx512};
-use super::lanes::{LANES, Lanes, Portable};
+use super::lanes::{LANES, Lanes, Portable, prefetch};
 use crate::base::isa::{Isa, Level};
 
 /// The outputs of one call: two panels, since a core reads two streams faster than one.
@@ -108,7 +108,9 @@ impl Product<'_> {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 | Level::Avx512Vnni => self.on_avx512::<S>(sums),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon | Level::DotProduct | Level::I8mm => self.all_rows::<super::lanes::arm::Neon, S>(sums),
+            Level::Neon | Level::DotProduct | Level::I8mm => {
+                self.all_rows::<super::lanes::arm::Neon, S>(sums)
+            }
         }
     }
 
@@ -135,36 +137,45 @@ impl Product<'_> {
             let rows = self.rows.as_ptr().add(first * self.row_stride);
             let sums = &mut sums[first..first + count];
             match count {
-                1 => self.both_panels::<L, S, 1>(rows, sums),
-                2 => self.both_panels::<L, S, 2>(rows, sums),
-                3 => self.both_panels::<L, S, 3>(rows, sums),
-                4 => self.both_panels::<L, S, 4>(rows, sums),
-                5 => self.both_panels::<L, S, 5>(rows, sums),
-                6 => self.both_panels::<L, S, 6>(rows, sums),
-                7 => self.both_panels::<L, S, 7>(rows, sums),
-                _ => self.both_panels::<L, S, 8>(rows, sums),
+                // The first tile has fetched the weights, and the others gain by leaving that out.
+                5 if first > 0 => self.both_panels::<L, S, 5, false>(rows, sums),
+                8 if first > 0 => self.both_panels::<L, S, 8, false>(rows, sums),
+                1 => self.both_panels::<L, S, 1, true>(rows, sums),
+                2 => self.both_panels::<L, S, 2, true>(rows, sums),
+                3 => self.both_panels::<L, S, 3, true>(rows, sums),
+                4 => self.both_panels::<L, S, 4, true>(rows, sums),
+                5 => self.both_panels::<L, S, 5, true>(rows, sums),
+                6 => self.both_panels::<L, S, 6, true>(rows, sums),
+                7 => self.both_panels::<L, S, 7, true>(rows, sums),
+                _ => self.both_panels::<L, S, 8, true>(rows, sums),
             }
             first += count;
         }
     }
 
     #[inline(always)]
-    unsafe fn both_panels<L: Lanes, S: Stored, const ROWS: usize>(
+    unsafe fn both_panels<L: Lanes, S: Stored, const ROWS: usize, const FETCHES: bool>(
         &self,
         rows: *const f32,
         sums: &mut [[f32; GROUP]],
     ) {
         if const { ROWS <= L::ROWS_FOR_TWO_PANELS } {
-            self.tile::<L, S, ROWS, 2>(0, rows, sums);
+            self.tile::<L, S, ROWS, 2, FETCHES>(0, rows, sums);
         } else if const { ROWS <= L::ROWS_FOR_ONE_PANEL } {
             for panel in 0..2 {
-                self.tile::<L, S, ROWS, 1>(panel, rows, sums);
+                self.tile::<L, S, ROWS, 1, FETCHES>(panel, rows, sums);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn tile<L: Lanes, S: Stored, const ROWS: usize, const PANELS: usize>(
+    unsafe fn tile<
+        L: Lanes,
+        S: Stored,
+        const ROWS: usize,
+        const PANELS: usize,
+        const FETCHES: bool,
+    >(
         &self,
         first_panel: usize,
         rows: *const f32,
@@ -183,14 +194,14 @@ impl Product<'_> {
             self.panels[1].as_ptr().wrapping_add(ahead),
         ];
         for line in 0..whole_lines {
-            if PANELS == 1 {
-                L::prefetch(streams[0].cast());
+            if FETCHES && PANELS == 1 {
+                prefetch(streams[0].cast());
                 streams = [streams[1], streams[0].wrapping_add(1)];
             }
             for panel in 0..PANELS {
                 let weights = panels[panel].add(line);
-                if PANELS == 2 {
-                    L::prefetch(weights.wrapping_add(PREFETCH_LINES).cast());
+                if FETCHES && PANELS == 2 {
+                    prefetch(weights.wrapping_add(PREFETCH_LINES).cast());
                 }
                 for within in 0..per_line {
                     let inputs = rows.add(line * per_line + within);

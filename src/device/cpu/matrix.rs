@@ -8,25 +8,13 @@ use half::{bf16, f16};
 
 use super::Processor;
 use super::disjoint::Disjoint;
-use super::integer::RoundedRows;
-use super::kernel::{Element, GROUP, Line, Product};
+use super::kernel::{Element, GROUP, Line};
 use super::lanes::LANES;
 use super::lines::{Arena, Lines};
 use super::tiles::{TILE, Tiling};
-use super::window::{Merge, Window};
 use crate::base::error::Result;
-use crate::base::math::{add_scaled, sigmoid};
 use crate::device::Part;
 use crate::weights::encoding::Encoding;
-
-/// Rows that pass over a pair of panels together: few enough to stay in the second-level cache.
-const ROW_BLOCK: usize = 60;
-/// A task multiplies about this many lines of weights by a row, or claiming it would cost too much.
-const TASK_LINES: usize = 384;
-
-/// So that no vector of sums straddles two cache lines.
-#[repr(align(64))]
-struct Aligned<T>(T);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -146,7 +134,7 @@ impl Matrix {
         self.lines.get()
     }
 
-    fn half(&self) -> usize {
+    pub(super) fn half(&self) -> usize {
         self.outputs.div_ceil(2)
     }
 
@@ -156,7 +144,7 @@ impl Matrix {
     }
 
     /// The outputs in a panel: sixteen, or fewer at the end of a half.
-    fn outputs_of(&self, panel: usize) -> Range<usize> {
+    pub(super) fn outputs_of(&self, panel: usize) -> Range<usize> {
         let (half_start, group) = match panel.checked_sub(self.groups()) {
             None => (0, panel),
             Some(group) => (self.half(), group),
@@ -166,7 +154,7 @@ impl Matrix {
         start..end.min(start + LANES)
     }
 
-    fn panel(&self, panel: usize) -> &[Line] {
+    pub(super) fn panel(&self, panel: usize) -> &[Line] {
         &self.lines()[panel * self.lines_per_panel..][..self.lines_per_panel]
     }
 
@@ -244,97 +232,6 @@ impl Matrix {
                 .convert_from_f32_slice(&weights);
         });
         halves
-    }
-
-    /// Multiplies `rows`, `[count, inputs]`, into a window of `results`.
-    pub fn apply(&self, processor: &Processor, rows: &[f32], window: Window, results: &mut [f32]) {
-        let count = rows.len() / self.inputs;
-        window.assert_fits(self.outputs, count, results.len());
-        let (merge, first, width) = (window.merge(), window.first(), window.width());
-        let own_width = if merge == Merge::Gated { self.half() } else { self.outputs };
-        let results = Disjoint::new(results);
-        let rounded = match self.layout {
-            Layout::Plain(_) => None,
-            Layout::Tiled(tiling) => Some(RoundedRows::new(processor, tiling, rows, self.inputs)),
-        };
-        let remainders = rounded.as_ref().filter(|_| processor.is_precise);
-        let remainders = remainders.map(|rounded| rounded.remainders(processor, rows));
-        let multiply = |first_row: usize, group: usize| {
-            let panels = [group, self.groups() + group];
-            // Zeroing a whole block's sums would take 2% of a decoding step.
-            let sums = match ROW_BLOCK.min(count - first_row) {
-                few @ ..=8 => &mut Aligned([[0.0; GROUP]; 8]).0[..few],
-                many => &mut Aligned([[0.0; GROUP]; ROW_BLOCK]).0[..many],
-            };
-            let lines = panels.map(|panel| self.panel(panel));
-            if let Layout::Plain(element) = self.layout {
-                let (inputs, rows) = (self.inputs, &rows[first_row * self.inputs..]);
-                Product { element, panels: lines, inputs, rows, row_stride: inputs }
-                    .run(processor.isa, sums);
-            }
-            for rounded in rounded.iter().chain(&remainders) {
-                rounded.multiply(lines.map(bytemuck::cast_slice), first_row, sums);
-            }
-            let outputs = panels.map(|panel| self.outputs_of(panel));
-            processor.isa.vectorise(
-                #[inline(always)]
-                || {
-                    for (row, sums) in (first_row..).zip(sums) {
-                        let targets = outputs.clone().map(|outputs| {
-                            let kept = if outputs.start < own_width { outputs } else { 0..0 };
-                            let start = row * width + first;
-                            // SAFETY: only this task has these outputs of this row.
-                            unsafe { results.part(start + kept.start..start + kept.end) }
-                        });
-                        self.finish(sums, &outputs, merge, targets);
-                    }
-                },
-            );
-        };
-        let per_task = TASK_LINES.div_ceil(2 * self.lines_per_panel * count.max(1));
-        let tasks_per_block = self.groups().div_ceil(per_task);
-        processor.pool.run(count.div_ceil(ROW_BLOCK) * tasks_per_block, &|task| {
-            let first_row = task / tasks_per_block * ROW_BLOCK;
-            let first_group = task % tasks_per_block * per_task;
-            for group in first_group..self.groups().min(first_group + per_task) {
-                multiply(first_row, group);
-            }
-        });
-    }
-
-    #[inline(always)]
-    fn finish(
-        &self,
-        sums: &mut [f32; GROUP],
-        outputs: &[Range<usize>; 2],
-        merge: Merge,
-        targets: [&mut [f32]; 2],
-    ) {
-        let sums = sums.as_chunks_mut::<LANES>().0;
-        if !self.scales.is_empty() {
-            for (sums, outputs) in sums.iter_mut().zip(outputs) {
-                let scales = &self.scales[outputs.clone()];
-                sums.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
-            }
-        }
-        if !self.biases.is_empty() {
-            for (sums, outputs) in sums.iter_mut().zip(outputs) {
-                add_scaled(sums, 1.0, &self.biases[outputs.clone()]);
-            }
-        }
-        if let (Merge::Gated, [gates, values]) = (merge, &mut *sums) {
-            for (gate, value) in gates.iter_mut().zip(values) {
-                *gate = *gate * sigmoid(*gate) * *value;
-            }
-        }
-        for (target, sums) in targets.into_iter().zip(sums) {
-            // With its length a constant, a whole panel is one vector and no call to copy it.
-            match target.len() {
-                0 => {}
-                LANES => merge.combine(&mut target[..LANES], *sums),
-                _ => merge.combine(target, *sums),
-            }
-        }
     }
 }
 

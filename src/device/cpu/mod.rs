@@ -1,5 +1,6 @@
 //! The tuned CPU device.
 
+mod apply;
 mod attention;
 pub mod bandwidth;
 mod blocks;
@@ -148,9 +149,14 @@ impl Linear for CpuLinear {
                     // SAFETY: each task takes its own rows.
                     let target = unsafe { targets.part(own.clone()) };
                     target.copy_from_slice(&rows[own]);
-                    target
-                        .chunks_exact_mut(weight.len())
-                        .for_each(|row| rms_norm(row, weight, eps));
+                    self.processor.isa.vectorise(
+                        #[inline(always)]
+                        || {
+                            for row in target.chunks_exact_mut(weight.len()) {
+                                rms_norm(row, weight, eps);
+                            }
+                        },
+                    );
                 });
                 self.multiply(normed, write, results);
             }),

@@ -12,7 +12,7 @@ use super::RoundedRows;
 use super::rows::Inputs;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
 use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::LANES;
+use crate::device::cpu::lanes::{LANES, prefetch};
 use crate::device::cpu::tiles::{Codes, Factors, Field, STEPS};
 use crate::weights::iq4;
 
@@ -75,9 +75,7 @@ unsafe fn add_row<const TYPE: usize>(tiles: &[Unpacked; 2], inputs: &Inputs, sum
 
 #[inline(always)]
 unsafe fn unpack<const TYPE: usize>(address: TileAddress<TYPE>) -> Unpacked {
-    for line in address.lines_ahead(PREFETCH_BYTES) {
-        _mm_prefetch::<_MM_HINT_T1>(line.cast());
-    }
+    address.lines_ahead(PREFETCH_BYTES).for_each(prefetch);
     let mut tile: Unpacked = std::mem::zeroed();
     for step in 0..STEPS {
         tile.codes[step] = step_codes(address, step);

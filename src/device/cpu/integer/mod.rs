@@ -14,6 +14,8 @@ mod avx2;
 mod avx512;
 mod portable;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 pub use self::rows::RoundedRows;
 use super::kernel::GROUP;

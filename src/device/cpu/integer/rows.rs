@@ -9,6 +9,8 @@ use crate::device::cpu::tiles::{STEPS, TILE, Tiling};
 
 /// Under this many tiles, rounding is quicker than waking the other threads.
 const TILES_PER_TASK: usize = 256;
+/// A task takes few rows and many columns, so that it reads long runs of memory.
+const ROWS_PER_TASK: usize = 8;
 
 /// 32 inputs of one row, rounded.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -63,18 +65,19 @@ impl Rounding {
     }
 
     #[inline(always)]
-    fn round(self, values: &[f32; TILE], inputs: &mut Inputs, words: Option<&mut Words>) {
+    fn round(self, values: &[f32; TILE], words: Option<&mut Words>) -> Inputs {
         // Adding this leaves a small number's nearest integer in the low bits.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         // Magnitudes order as their bits do. That vectorises, and keeps a NaN.
         let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
-        let scale = f32::from_bits(largest) / if self.as_words { 2047.0 } else { 127.0 };
+        let scale =
+            f32::from_bits(largest) * if self.as_words { 1.0 / 2047.0 } else { 1.0 / 127.0 };
         let inverse = if scale.is_normal() { scale.recip() } else { 0.0 };
         let mut codes = [0i32; TILE];
         for (code, value) in codes.iter_mut().zip(values) {
             *code = (value * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
         }
-        inputs.scale = scale;
+        let mut inputs = Inputs { scale, ..Inputs::zeroed() };
         match words {
             Some(words) => words.0.iter_mut().zip(codes).for_each(|(to, code)| *to = code as i16),
             None => inputs.codes.iter_mut().zip(codes).for_each(|(to, code)| *to = code as i8),
@@ -98,6 +101,7 @@ impl Rounding {
                 false => first & 0xffff | last << 16,
             };
         }
+        inputs
     }
 }
 
@@ -111,30 +115,39 @@ impl RoundedRows {
     pub fn new(processor: &Processor, tiling: Tiling, rows: &[f32], inputs: usize) -> Self {
         let (count, per_row) = (rows.len() / inputs, inputs / TILE);
         let (isa, rounding) = (processor.isa, Rounding::of(tiling, processor.isa));
-        let mut tiles = vec![Inputs::zeroed(); count * per_row];
-        let mut words = vec![Words::default(); if rounding.as_words { tiles.len() } else { 0 }];
-        let (all_tiles, all_words) = (Disjoint::new(&mut tiles), Disjoint::new(&mut words));
+        let length = count * per_row;
+        let mut tiles = Vec::with_capacity(length);
+        let mut words = vec![Words::default(); if rounding.as_words { length } else { 0 }];
+        let (all_tiles, all_words) =
+            (Disjoint::new(tiles.spare_capacity_mut()), Disjoint::new(&mut words));
         let values = rows.as_chunks::<TILE>().0;
-        let columns = TILES_PER_TASK.div_ceil(count.max(1));
-        processor.pool.run(per_row.div_ceil(columns), &|task| {
-            let own = task * columns..per_row.min((task + 1) * columns);
-            let range = own.start * count..own.end * count;
-            let of_words = if rounding.as_words { range.clone() } else { 0..0 };
-            // SAFETY: each task takes its own tiles of every row.
-            let (tiles, words) = unsafe { (all_tiles.part(range), all_words.part(of_words)) };
+        let width = TILES_PER_TASK / count.clamp(1, ROWS_PER_TASK);
+        let tasks_per_row = per_row.div_ceil(width);
+        processor.pool.run(count.div_ceil(ROWS_PER_TASK) * tasks_per_row, &|task| {
+            let (first_row, first) =
+                (task / tasks_per_row * ROWS_PER_TASK, task % tasks_per_row * width);
+            let columns = first..per_row.min(first + width);
             isa.vectorise(
                 #[inline(always)]
                 || {
-                    for row in 0..count {
-                        for (index, column) in own.clone().enumerate() {
-                            let (values, at) =
-                                (&values[row * per_row + column], index * count + row);
-                            rounding.round(values, &mut tiles[at], words.get_mut(at));
+                    for row in first_row..count.min(first_row + ROWS_PER_TASK) {
+                        let own = &values[row * per_row..][columns.clone()];
+                        for (column, values) in columns.clone().zip(own) {
+                            let at = column * count + row;
+                            // SAFETY: each task takes its own columns of its own rows.
+                            let (inputs, words) = unsafe {
+                                let words =
+                                    rounding.as_words.then(|| &mut all_words.part(at..at + 1)[0]);
+                                (&mut all_tiles.part(at..at + 1)[0], words)
+                            };
+                            inputs.write(rounding.round(values, words));
                         }
                     }
                 },
             );
         });
+        // SAFETY: the tasks have written every column of every row.
+        unsafe { tiles.set_len(length) };
         Self { isa, tiling, count, tiles, words, panel_bytes: tiling.panel_bytes(inputs) }
     }
 

@@ -77,9 +77,4 @@ impl Lanes for Neon {
         let ([a, b], [c, d]) = (widen_i8(vget_low_s8(bytes)), widen_i8(vget_high_s8(bytes)));
         Self([a, b, c, d])
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(address: *const u8) {
-        asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
 }

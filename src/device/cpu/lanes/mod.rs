@@ -7,6 +7,27 @@ pub mod x86;
 
 pub const LANES: usize = 16;
 
+/// Asks for a cache line that will soon be needed. Any address will do, since this never faults.
+#[inline(always)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(unused_variables))]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: every such processor has the instruction, which reads nothing into the program.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl2keep, [{}]",
+            in(reg) address.addr(),
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+}
+
 /// # Safety
 /// Every method needs its implementor's instruction set, and a load needs the bytes that it reads.
 pub trait Lanes: Copy {
@@ -24,7 +45,6 @@ pub trait Lanes: Copy {
     unsafe fn load_bf16(from: *const u8, high: bool) -> Self;
     unsafe fn load_f16(from: *const u8) -> Self;
     unsafe fn load_i8(from: *const u8) -> Self;
-    unsafe fn prefetch(address: *const u8);
 
     #[inline(always)]
     fn to_array(self) -> [f32; LANES] {
@@ -99,7 +119,4 @@ impl Lanes for Portable {
     unsafe fn load_i8(from: *const u8) -> Self {
         Self::widen(from, |value: i8| f32::from(value))
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(_: *const u8) {}
 }

@@ -56,11 +56,6 @@ impl Lanes for Avx2 {
         let b = _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.add(8).cast()));
         Self(_mm256_cvtepi32_ps(a), _mm256_cvtepi32_ps(b))
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(address: *const u8) {
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -104,10 +99,5 @@ impl Lanes for Avx512 {
     #[inline(always)]
     unsafe fn load_i8(from: *const u8) -> Self {
         Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))))
-    }
-
-    #[inline(always)]
-    unsafe fn prefetch(address: *const u8) {
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
 }

@@ -19,8 +19,7 @@ use super::RoundedRows;
 use super::rows::Inputs;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
 use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::arm::Neon;
-use crate::device::cpu::lanes::{LANES, Lanes};
+use crate::device::cpu::lanes::{LANES, prefetch};
 use crate::device::cpu::tiles::STEPS;
 
 /// Eight outputs of a tile, in registers.
@@ -69,7 +68,7 @@ unsafe fn all_tiles<const TYPE: usize, const IN_PAIRS: bool>(
         let column = &column[first_row..][..sums.len()];
         for side in 0..2 {
             let address = TileAddress::new(panels[side], index / per_block, index % per_block);
-            address.lines_ahead(PREFETCH_BYTES).for_each(|line| Neon::prefetch(line));
+            address.lines_ahead(PREFETCH_BYTES).for_each(prefetch);
             for lane in [0, LANES / 2] {
                 let mut tile = Unpacked::<TYPE>::new(&HalfTile { address, lane });
                 let totals = sums.as_mut_ptr().cast::<f32>().add(side * LANES + lane);

@@ -1,7 +1,7 @@
 //! The integer kernel in 256-bit vectors, where a line is two of them. With `DOTS`, a step is one
 //! instruction of AVX-VNNI. Without, AVX2 multiplies pairs of bytes, and adds them in sixteen bits.
 //!
-//! Both vectors share each load of a row's inputs, and the sums of up to five rows stay in registers
+//! Both vectors share each load of a row's inputs, and the sums of up to six rows stay in registers
 //! through a tile. So the kernel is bound by arithmetic: in AVX2, about twenty instructions for a row
 //! and eight outputs of a tile, and nearly as many to unpack them.
 //!
@@ -12,20 +12,34 @@
     reason = "constant ranges unroll, keeping sums in registers"
 )]
 
+/// A `for` up to a constant of at most 8. The compiler leaves a loop with so long a body rolled up,
+/// which costs up to a sixth of the speed.
+macro_rules! unrolled {
+    (for $index:ident in 0..$count:expr => $body:block) => {
+        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {$(
+        if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        }
+    )*};
+}
+
 mod pass;
 mod weights;
 
 use std::arch::x86_64::*;
 
-use self::pass::{MOST_ROWS, Pass};
+use self::pass::Pass;
 use self::weights::{Header, Stored, Unpacked};
 use super::RoundedRows;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
 use crate::device::cpu::kernel::GROUP;
 
-/// One row only waits for memory. On Zen 3, it reads about a tenth faster at this distance than at the
+/// One row only waits for memory. On Zen 3, it reads about 5% faster at this distance than at the
 /// one that suits more rows.
-const ONE_ROW_PREFETCH_BYTES: usize = 1024;
+const ONE_ROW_PREFETCH_BYTES: usize = 768;
 /// Stands for any count of rows that has no loop of its own.
 const MANY: usize = 0;
 
@@ -60,9 +74,8 @@ unsafe fn by_count<const TYPE: usize, const DOTS: bool>(
         3 => all_tiles::<TYPE, DOTS, 3>,
         4 => all_tiles::<TYPE, DOTS, 4>,
         // Codes in two fields take more registers to unpack than five rows leave.
-        MOST_ROWS if const { TILINGS[TYPE].bits.is_power_of_two() } => {
-            all_tiles::<TYPE, DOTS, MOST_ROWS>
-        }
+        5 if const { TILINGS[TYPE].bits.is_power_of_two() } => all_tiles::<TYPE, DOTS, 5>,
+        6 if const { TILINGS[TYPE].bits.is_power_of_two() } => all_tiles::<TYPE, DOTS, 6>,
         _ => all_tiles::<TYPE, DOTS, MANY>,
     };
     all_tiles(rows, panels, pass, count);
@@ -87,7 +100,7 @@ unsafe fn all_tiles<const TYPE: usize, const DOTS: bool, const COUNT: usize>(
                 address: TileAddress::new(panels[side], block, tile),
                 header: &headers[side],
             };
-            if COUNT == MANY {
+            if const { COUNT == MANY } {
                 for side in 0..2 {
                     prefetch::<TYPE, COUNT>(stored(side).address);
                     unpacked.fill(&stored(side));

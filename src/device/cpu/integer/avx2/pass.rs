@@ -11,17 +11,8 @@ use crate::device::cpu::kernel::GROUP;
 use crate::device::cpu::lanes::LANES;
 use crate::device::cpu::tiles::{Codes, LINE, STEPS};
 
-/// Their sums take ten of the sixteen registers.
-pub const MOST_ROWS: usize = 5;
-
-/// A `for` over some of the listed values. The compiler leaves a loop with so long a body rolled up,
-/// which costs a tenth of the speed.
-macro_rules! unrolled {
-    (for $index:ident in [$($value:literal)*] within $range:expr => $body:block) => {$(
-        let $index: usize = $value;
-        if ($range).contains(&$index) $body
-    )*};
-}
+/// Many rows go this many at a time. Their sums take ten of the sixteen registers.
+const TURN: usize = 5;
 
 /// Sums of products, as `[row][vector]`.
 type Sums<const ROWS: usize> = [[__m256i; 2]; ROWS];
@@ -57,7 +48,7 @@ impl Pass {
         Self { inputs, words, ..self }
     }
 
-    /// Takes more than [`MOST_ROWS`] rows, in turns of three or more.
+    /// Takes five rows or more, in turns of three or more.
     #[inline(always)]
     pub unsafe fn run_in_turns<const TYPE: usize, const DOTS: bool>(
         mut self,
@@ -65,14 +56,14 @@ impl Pass {
         mut count: usize,
         stride: usize,
     ) {
-        while count >= MOST_ROWS + 4 || count == MOST_ROWS {
+        while count >= TURN + 4 || count == TURN {
             // So many rows outgrow the second-level cache.
             let next = self.on_next_tile(stride).inputs.cast::<u8>();
-            for line in 0..MOST_ROWS * size_of::<Inputs>() / LINE {
+            for line in 0..TURN * size_of::<Inputs>() / LINE {
                 _mm_prefetch::<_MM_HINT_T0>(next.wrapping_add(line * LINE).cast());
             }
-            self = self.run::<TYPE, DOTS, MOST_ROWS>(weights);
-            count -= MOST_ROWS;
+            self = self.run::<TYPE, DOTS, TURN>(weights);
+            count -= TURN;
         }
         while count >= 4 && count != 6 {
             self = self.run::<TYPE, DOTS, 4>(weights);
@@ -90,14 +81,15 @@ impl Pass {
         self,
         weights: &impl Weights,
     ) -> Self {
-        let (tiling, parts) = const { (TILINGS[TYPE], TILINGS[TYPE].parts()) };
+        let parts = const { TILINGS[TYPE].parts() };
         if DOTS {
-            unrolled!(for part in [0 1] within 0..parts => {
+            unrolled!(for part in 0..TILINGS[TYPE].parts() => {
                 let dots = self.byte_dots::<TYPE, ROWS>(weights, part);
                 self.add_to_totals::<TYPE, ROWS>(dots, weights, part..part + 1);
             });
-        } else if tiling.has_wide_codes() {
-            self.add_to_totals::<TYPE, ROWS>(self.word_pairs(weights), weights, 0..parts);
+        } else if const { TILINGS[TYPE].has_wide_codes() } {
+            let dots = self.word_pairs::<TYPE, ROWS>(weights);
+            self.add_to_totals::<TYPE, ROWS>(dots, weights, 0..parts);
         } else {
             let dots = self.byte_pairs::<TYPE, ROWS>(weights);
             self.add_to_totals::<TYPE, ROWS>(dots, weights, 0..parts);
@@ -130,10 +122,10 @@ impl Pass {
                 let target = self.totals.add(row * GROUP + vector * EIGHT);
                 let mut total = _mm256_loadu_ps(target);
                 for part in with_offsets.clone() {
-                    let sum = _mm256_set1_ps((&raw const (*inputs).sums[part]).read_volatile());
+                    let sum = _mm256_set1_ps((*inputs).sums[part]);
                     total = _mm256_fmadd_ps(offsets[part], sum, total);
                 }
-                let own_scale = _mm256_set1_ps((&raw const (*inputs).scale).read_volatile());
+                let own_scale = _mm256_set1_ps((*inputs).scale);
                 let dots = _mm256_cvtepi32_ps(dots[row][vector]);
                 total = _mm256_fmadd_ps(dots, _mm256_mul_ps(scales, own_scale), total);
                 _mm256_storeu_ps(target, total);
@@ -159,9 +151,10 @@ impl Pass {
         weights: &impl Weights,
         part: usize,
     ) -> Sums<ROWS> {
-        let steps = const { STEPS / TILINGS[TYPE].parts() };
+        let first = part * const { STEPS / TILINGS[TYPE].parts() };
         let mut dots = self.starts::<TYPE, ROWS>(part);
-        unrolled!(for step in [0 1 2 3 4 5 6 7] within part * steps..(part + 1) * steps => {
+        unrolled!(for within in 0..STEPS / TILINGS[TYPE].parts() => {
+            let step = first + within;
             let codes = [weights.codes(step, 0), weights.codes(step, 1)];
             for row in 0..ROWS {
                 let inputs = broadcast(&raw const (*self.inputs.add(row)).codes, step);
@@ -180,14 +173,12 @@ impl Pass {
         self,
         weights: &impl Weights,
     ) -> Sums<ROWS> {
-        let tiling = const { TILINGS[TYPE] };
-        let runs = if tiling.bits == 5 && tiling.has_minimums() { 2 } else { tiling.parts() };
-        let steps = STEPS / runs;
         let mut dots = [[_mm256_setzero_si256(); 2]; ROWS];
-        unrolled!(for run in [0 1] within 0..runs => {
-            let part = run % tiling.parts();
+        unrolled!(for run in 0..STEPS / steps_in_sixteen_bits(TYPE) => {
+            let part = run % const { TILINGS[TYPE].parts() };
             let mut pairs = self.starts::<TYPE, ROWS>(part);
-            unrolled!(for step in [0 1 2 3 4 5 6 7] within run * steps..(run + 1) * steps => {
+            unrolled!(for within in 0..steps_in_sixteen_bits(TYPE) => {
+                let step = run * const { steps_in_sixteen_bits(TYPE) } + within;
                 let codes = [weights.codes(step, 0), weights.codes(step, 1)];
                 for row in 0..ROWS {
                     let inputs = broadcast(&raw const (*self.inputs.add(row)).codes, step);
@@ -211,23 +202,49 @@ impl Pass {
 
     /// Bytes times whole bytes could overflow `maddubs`, so these are multiplied as words.
     #[inline(always)]
-    unsafe fn word_pairs<const ROWS: usize>(self, weights: &impl Weights) -> Sums<ROWS> {
+    unsafe fn word_pairs<const TYPE: usize, const ROWS: usize>(
+        self,
+        weights: &impl Weights,
+    ) -> Sums<ROWS> {
         let mut dots = [[_mm256_setzero_si256(); 2]; ROWS];
-        for step in 0..STEPS {
-            unrolled!(for pair in [0 1] within 0..2 => {
-                let word = 2 * step + pair;
-                let codes = [weights.codes(word, 0), weights.codes(word, 1)];
-                for row in 0..ROWS {
-                    let inputs = broadcast(self.words.add(row), word);
-                    for vector in 0..2 {
-                        let products = _mm256_madd_epi16(codes[vector], inputs);
-                        dots[row][vector] = in_order(_mm256_add_epi32(dots[row][vector], products));
-                    }
-                }
+        if const { TILINGS[TYPE].bits == 8 } {
+            // These steps are all alike, and a loop over them reads memory a tenth faster.
+            for step in 0..STEPS {
+                self.add_word_step(&mut dots, weights, step);
+            }
+        } else {
+            unrolled!(for step in 0..STEPS => {
+                self.add_word_step(&mut dots, weights, step);
             });
         }
         dots
     }
+
+    #[inline(always)]
+    unsafe fn add_word_step<const ROWS: usize>(
+        self,
+        dots: &mut Sums<ROWS>,
+        weights: &impl Weights,
+        step: usize,
+    ) {
+        unrolled!(for pair in 0..2 => {
+            let word = 2 * step + pair;
+            let codes = [weights.codes(word, 0), weights.codes(word, 1)];
+            for row in 0..ROWS {
+                let inputs = broadcast(self.words.add(row), word);
+                for vector in 0..2 {
+                    let products = _mm256_madd_epi16(codes[vector], inputs);
+                    dots[row][vector] = in_order(_mm256_add_epi32(dots[row][vector], products));
+                }
+            }
+        });
+    }
+}
+
+/// How many steps' products can be added before they must be widened, or given another factor.
+const fn steps_in_sixteen_bits(tiling: usize) -> usize {
+    let tiling = TILINGS[tiling];
+    if tiling.bits == 5 && tiling.has_minimums() { STEPS / 2 } else { STEPS / tiling.parts() }
 }
 
 /// One 32-bit word of `values`, in every lane.

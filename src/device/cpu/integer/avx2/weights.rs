@@ -81,10 +81,10 @@ impl<const TYPE: usize, const DOTS: bool> Stored<'_, TYPE, DOTS> {
     #[inline(always)]
     unsafe fn small_codes(&self, step: usize, vector: usize) -> __m256i {
         let [low, high] = const { TILINGS[TYPE] }.fields(step);
-        match high.width {
-            0 => self.field(low, 0, vector),
-            _ => _mm256_or_si256(self.field(low, 0, vector), self.field(high, low.width, vector)),
+        if const { TILINGS[TYPE].bits.is_power_of_two() } {
+            return self.field(low, 0, vector);
         }
+        _mm256_or_si256(self.field(low, 0, vector), self.field(high, low.width, vector))
     }
 
     /// Signed bytes become unsigned by a flip of their sign bit, which adds 128.
@@ -133,10 +133,12 @@ unsafe fn iq4_table() -> __m256i {
 impl<const TYPE: usize, const DOTS: bool> Weights for Stored<'_, TYPE, DOTS> {
     #[inline(always)]
     unsafe fn codes(&self, word: usize, vector: usize) -> __m256i {
-        match (const { TILINGS[TYPE].has_wide_codes() }, DOTS) {
-            (false, _) => self.small_codes(word, vector),
-            (true, true) => self.wide_codes_as_bytes(word, vector),
-            (true, false) => self.wide_codes_as_words(word, vector),
+        if const { !TILINGS[TYPE].has_wide_codes() } {
+            self.small_codes(word, vector)
+        } else if DOTS {
+            self.wide_codes_as_bytes(word, vector)
+        } else {
+            self.wide_codes_as_words(word, vector)
         }
     }
 
@@ -196,10 +198,13 @@ impl Unpacked {
     #[inline(always)]
     pub unsafe fn fill<const TYPE: usize, const DOTS: bool>(&mut self, tile: &Stored<TYPE, DOTS>) {
         let tiling = const { TILINGS[TYPE] };
-        for vector in 0..2 {
-            for word in 0..if tiling.has_wide_codes() && !DOTS { 2 * STEPS } else { STEPS } {
-                self.codes[word][vector] = tile.codes(word, vector);
+        unrolled!(for word in 0..STEPS => {
+            self.codes[word] = [tile.codes(word, 0), tile.codes(word, 1)];
+            if const { TILINGS[TYPE].has_wide_codes() && !DOTS } {
+                self.codes[STEPS + word] = [tile.codes(STEPS + word, 0), tile.codes(STEPS + word, 1)];
             }
+        });
+        for vector in 0..2 {
             for part in 0..tiling.parts() {
                 self.factors[part][vector] = tile.factors(part, vector);
                 self.scales[part][vector] = tile.scales(part, vector);
