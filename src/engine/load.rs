@@ -18,10 +18,11 @@ use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::{Hub, ollama_template};
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::SPARE_POSITIONS;
-use crate::model::{Devices, Model, Reference};
+use crate::model::{Devices, Model, Reference, quantised_copy};
 use crate::text::Tokenizer;
 use crate::text::sources::in_place_of_ollamas;
 use crate::weights::checkpoint::Checkpoint;
+use crate::weights::precision::Precision;
 
 impl Engine {
     pub fn load(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
@@ -45,7 +46,7 @@ impl Engine {
             options.device.find_gpu(None, &processor)?;
         }
         let location = options.location()?;
-        let checkpoint = Checkpoint::open(&hub.model(&location, watch)?)?;
+        let mut checkpoint = Checkpoint::open(&hub.model(&location, watch)?)?;
         let config = &checkpoint.config;
         let identity = Identity::of(&location, &checkpoint)?;
         let blueprint = Blueprint::new(config, &checkpoint.headers, options.precision)?;
@@ -95,6 +96,15 @@ impl Engine {
                 .filter(|_| plan.gpu_layers > 0)
                 .map(|gpu| (Arc::clone(gpu), plan.gpu_layers)),
         };
+        // Of the precisions, only q4 takes longer to make than to read.
+        if let Some(home) = hub.cache_home.as_ref().filter(|_| options.precision == Precision::Q4) {
+            let folder = home.join("quantised");
+            match quantised_copy::attach(&mut checkpoint, &blueprint, &folder, &processor, watch) {
+                Ok(()) => {}
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(error) => notes.push(format!("The model is quantised at each launch: {error}")),
+            }
+        }
         let reference =
             Reference { checkpoint: &checkpoint, blueprint: &blueprint, processor: &processor };
         if let Some((gpu, _)) = &devices.gpu {

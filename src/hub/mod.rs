@@ -50,6 +50,8 @@ pub struct Hub {
     others: OtherCaches,
     /// Where dssd keeps heads and saved runs.
     pub data_home: Option<PathBuf>,
+    /// Where dssd keeps what it can make again.
+    pub cache_home: Option<PathBuf>,
 }
 
 impl Hub {
@@ -80,6 +82,9 @@ impl Hub {
             first_pause: Duration::from_millis(250),
             offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
             data_home: path("DSSD_HOME").or_else(|| Some(dirs::data_dir()?.join("dssd"))),
+            cache_home: path("DSSD_HOME")
+                .map(|home| home.join("cache"))
+                .or_else(|| Some(dirs::cache_dir()?.join("dssd"))),
             others: OtherCaches {
                 lm_studio: [".lmstudio/models", ".cache/lm-studio/models"]
                     .map(|folder| user.join(folder)),

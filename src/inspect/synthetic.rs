@@ -1,7 +1,6 @@
 //! Models with random weights at chosen shapes. They give kernel and memory figures, never a speedup.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use crate::base::output::write_atomically_with;
 use crate::base::watch::Watch;
 use crate::weights::encoding::Encoding;
 use crate::weights::gguf::Metadata;
-use crate::weights::gguf_writer::{self, Source};
+use crate::weights::gguf_writer::{self, Entry};
 
 /// A larger tensor repeats this many rows. Memory traffic is the same, and writing is quick.
 const DISTINCT_ROWS: usize = 509;
@@ -95,22 +94,6 @@ pub fn random_rows(random: &mut fastrand::Rng, rows: usize, inputs: usize) -> Ve
     (0..rows * inputs).map(|_| (2.0 * random.f32() - 1.0) * bound).collect()
 }
 
-struct Cancellable<'a> {
-    file: &'a mut File,
-    watch: &'a Watch,
-}
-
-impl Write for Cancellable<'_> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.watch.check().map_err(std::io::Error::other)?;
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        self.file.flush()
-    }
-}
-
 impl Shape {
     /// `encoding` takes a tensor's GGUF name and its layer.
     pub fn write(
@@ -143,6 +126,8 @@ impl Shape {
 
         let (mut random, mut made, mut tensors) =
             (fastrand::Rng::with_seed(0), HashMap::<_, Arc<[u8]>>::new(), Vec::new());
+        // Whole rows for each tensor, which are repeated until it is full.
+        let mut patterns = Vec::new();
         for (name, layer, shape) in shapes {
             let encoding =
                 if shape.len() == 1 { Encoding::F32 } else { encoding(name, layer.unwrap_or(0)) };
@@ -155,14 +140,19 @@ impl Shape {
                 };
                 slot.insert(encoding.encode(values)?.into());
             }
-            let (prefix, rows) = (
-                layer.map_or(String::new(), |layer| format!("blk.{layer}.")),
-                made[&(name, encoding)].clone(),
-            );
-            tensors.push(Source { name: format!("{prefix}{name}.weight"), encoding, shape, rows });
+            let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
+            patterns.push(made[&(name, encoding)].clone());
+            tensors.push(Entry { name: format!("{prefix}{name}.weight"), encoding, shape });
         }
         let written = write_atomically_with(path, |file| {
-            gguf_writer::write(&mut Cancellable { file, watch }, &self.metadata(), &tensors)
+            gguf_writer::write(file, &self.metadata(), &tensors, |index, file| {
+                let (bytes, rows) = (tensors[index].bytes(), &patterns[index]);
+                for done in (0..bytes).step_by(rows.len()) {
+                    watch.check().map_err(std::io::Error::other)?;
+                    file.write_all(&rows[..rows.len().min(bytes - done)])?;
+                }
+                Ok(())
+            })
         });
         written.map_err(|error| watch.check().err().unwrap_or(error))
     }

@@ -8,7 +8,8 @@ use crate::device::{Footprint, Part};
 use crate::weights::checkpoint::{Checkpoint, Headers, ROPE_DIVISORS};
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
-use crate::weights::precision::Precision;
+use crate::weights::gguf_writer::Entry;
+use crate::weights::precision::{Precision, Role};
 
 #[derive(Clone, Debug, PartialEq)]
 struct TensorPlan {
@@ -99,9 +100,9 @@ impl Blueprint {
     pub fn new(config: &Config, headers: &Headers, precision: Precision) -> Result<Self> {
         let Config { hidden_size: hidden, intermediate_size: inner, head_dim, .. } = *config;
         let tensors = &headers.tensors;
-        let tensor = |name: String, outputs: usize, inputs: usize, precision: Precision| {
+        let tensor = |name: String, outputs: usize, inputs: usize, role: Role| {
             let (_, stored) = tensors.expect(&format!("{name}.weight"), &[outputs, inputs])?;
-            let held = precision.encoding(stored, inputs);
+            let held = precision.encoding(stored, inputs, role);
             Ok::<_, Error>(TensorPlan {
                 name,
                 outputs,
@@ -113,7 +114,13 @@ impl Blueprint {
         };
         let layer = |layer: usize| {
             let linear = |name, outputs, inputs| {
-                tensor(format!("model.layers.{layer}.{name}"), outputs, inputs, precision)
+                let role = match name {
+                    "self_attn.v_proj" | "mlp.down_proj" => {
+                        Role::of_values_and_down(layer, config.layers)
+                    }
+                    _ => Role::Usual,
+                };
+                tensor(format!("model.layers.{layer}.{name}"), outputs, inputs, role)
             };
             let heads = |name, count: usize, is_rotated: bool| {
                 Ok::<_, Error>(TensorPlan {
@@ -140,14 +147,14 @@ impl Blueprint {
                 down_proj: LinearPlan(vec![linear("mlp.down_proj", hidden, inner)?]),
             })
         };
-        let table = |name: &str, precision| {
-            tensor(name.to_owned(), config.vocab_size, hidden, precision)
+        let table = |name: &str, role| {
+            tensor(name.to_owned(), config.vocab_size, hidden, role)
                 .map(|plan| LinearPlan(vec![plan]))
         };
         let (embedding, untied) = ("model.embed_tokens", !config.tied_embeddings);
         let blueprint = Self {
-            embed_tokens: untied.then(|| table(embedding, precision)).transpose()?,
-            lm_head: table(if untied { "lm_head" } else { embedding }, precision.for_output())?,
+            embed_tokens: untied.then(|| table(embedding, Role::Usual)).transpose()?,
+            lm_head: table(if untied { "lm_head" } else { embedding }, Role::Sensitive)?,
             layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
         };
         blueprint.refuse_unused_tensors(config, headers).map(|()| blueprint)
@@ -159,14 +166,28 @@ impl Blueprint {
             + self.lm_head.bytes(footprint)
     }
 
+    fn tensors(&self) -> impl Iterator<Item = &TensorPlan> {
+        let linears = self.layers.iter().flat_map(LayerPlan::linears);
+        linears.chain(&self.embed_tokens).chain([&self.lm_head]).flat_map(|linear| &linear.0)
+    }
+
+    /// Those that are held in another type than they are stored in.
+    pub fn converted_tensors(&self, headers: &Headers) -> Vec<Entry> {
+        let entry = |plan: &TensorPlan| Entry {
+            name: format!("{}.weight", plan.name),
+            encoding: plan.held,
+            shape: vec![plan.outputs, plan.inputs],
+        };
+        let is_converted =
+            |entry: &Entry| headers.tensors.by_name[&entry.name].kind != entry.encoding.name();
+        self.tensors().map(entry).filter(is_converted).collect()
+    }
+
     /// A tensor that would be left out must not be one that changes the result. llama.cpp applies
     /// every tensor of a GGUF file. Safetensors often hold leftovers, so only a bias counts there.
     fn refuse_unused_tensors(&self, config: &Config, headers: &Headers) -> Result<()> {
-        let linears = self.layers.iter().flat_map(LayerPlan::linears);
-        let plans =
-            linears.chain(&self.embed_tokens).chain([&self.lm_head]).flat_map(|linear| &linear.0);
         let mut used = HashSet::from([ROPE_DIVISORS.to_owned()]);
-        for TensorPlan { name, has_bias, .. } in plans {
+        for TensorPlan { name, has_bias, .. } in self.tensors() {
             used.insert(format!("{name}.weight"));
             used.extend(has_bias.then(|| format!("{name}.bias")));
         }

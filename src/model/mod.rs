@@ -6,6 +6,7 @@ pub mod fingerprint;
 mod layer;
 mod load;
 pub mod placement;
+pub mod quantised_copy;
 #[cfg(test)]
 pub mod tests;
 mod verify;

@@ -11,7 +11,7 @@ use memmap2::{Mmap, MmapOptions};
 use super::architecture::Architecture;
 use super::config::Config;
 use super::encoding::Encoding;
-use super::tensors::Tensors;
+use super::tensors::{TensorInfo, Tensors};
 use super::{gguf, safetensors};
 use crate::base::error::{Error, IoContext, Result};
 
@@ -90,6 +90,17 @@ fn shard_paths(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(safetensors::shard_names(path)?.iter().map(|name| path.join(name)).collect())
 }
 
+fn open_whole(path: &Path, expected: u64) -> Result<File> {
+    let file = File::open(path).reading(path)?;
+    let length = file.metadata().reading(path)?.len();
+    if length < expected {
+        let problem =
+            format!("the file is truncated: {length} of {expected} bytes. Download it again.");
+        return Err(Error::file(path, problem));
+    }
+    Ok(file)
+}
+
 impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self> {
         // A folder with no config is no model, and that says more than a missing shard does.
@@ -97,14 +108,7 @@ impl Checkpoint {
         let headers = Headers::open(path)?;
         let mut shards = Vec::new();
         for (path, &expected) in shard_paths(path)?.into_iter().zip(&headers.lengths) {
-            let file = File::open(&path).reading(&path)?;
-            let length = file.metadata().reading(&path)?.len();
-            if length < expected {
-                let problem = format!(
-                    "the file is truncated: {length} of {expected} bytes. Download it again."
-                );
-                return Err(Error::file(&path, problem));
-            }
+            let file = open_whole(&path, expected)?;
             shards.push((path, file));
         }
         let config = config.map_or_else(|| headers.config(path), Ok)?;
@@ -114,6 +118,17 @@ impl Checkpoint {
                 checkpoint.vector(ROPE_DIVISORS, checkpoint.config.head_dim / 2)?;
         }
         Ok(checkpoint)
+    }
+
+    /// From now on, each tensor that this GGUF file has is read from it. A failure changes nothing.
+    pub fn overlay(&mut self, path: &Path) -> Result<()> {
+        let Headers { tensors, lengths, .. } = Headers::open(path)?;
+        let (file, shard) = (open_whole(path, lengths[0])?, self.shards.len());
+        self.shards.push((path.to_owned(), file));
+        for (name, info) in tensors.by_name {
+            self.headers.tensors.by_name.insert(name, TensorInfo { shard, ..info });
+        }
+        Ok(())
     }
 
     pub fn shard_paths(&self) -> impl Iterator<Item = &Path> {

@@ -1,4 +1,4 @@
-//! Writing a GGUF file a row at a time, for synthetic models. They can be larger than memory.
+//! Writing a GGUF file a tensor at a time, since it can be larger than memory.
 
 use std::io::Write;
 
@@ -9,26 +9,25 @@ use super::gguf::{MAGIC, Metadata, TYPES};
 
 const ALIGNMENT: usize = 32;
 
-pub struct Source {
-    /// As GGUF has it.
+pub struct Entry {
     pub name: String,
     pub encoding: Encoding,
     /// Outermost first.
     pub shape: Vec<usize>,
-    /// Whole rows, which are repeated until the tensor is full.
-    pub rows: std::sync::Arc<[u8]>,
 }
 
-impl Source {
-    fn bytes(&self) -> usize {
+impl Entry {
+    pub fn bytes(&self) -> usize {
         self.encoding.bytes(self.shape.iter().product())
     }
 }
 
-pub fn write(
-    file: &mut impl Write,
+/// `write_tensor` is given the index of each entry in turn, and writes all of its bytes.
+pub fn write<W: Write>(
+    file: &mut W,
     metadata: &Metadata,
-    tensors: &[Source],
+    tensors: &[Entry],
+    mut write_tensor: impl FnMut(usize, &mut W) -> std::io::Result<()>,
 ) -> std::io::Result<()> {
     let mut header = [&MAGIC[..], &3u32.to_le_bytes()].concat();
     header.extend(
@@ -55,11 +54,8 @@ pub fn write(
     }
     header.resize(header.len().next_multiple_of(ALIGNMENT), 0);
     file.write_all(&header)?;
-    for tensor in tensors {
-        let (bytes, rows) = (tensor.bytes(), &tensor.rows);
-        (0..bytes)
-            .step_by(rows.len())
-            .try_for_each(|done| file.write_all(&rows[..rows.len().min(bytes - done)]))?;
+    for (index, bytes) in tensors.iter().map(Entry::bytes).enumerate() {
+        write_tensor(index, file)?;
         file.write_all(&[0; ALIGNMENT][..bytes.next_multiple_of(ALIGNMENT) - bytes])?;
     }
     Ok(())

@@ -8,6 +8,7 @@ pub mod gguf;
 mod gguf_config;
 pub mod gguf_writer;
 pub mod iq4;
+mod k_quants;
 pub mod precision;
 mod quantise;
 pub mod rope;

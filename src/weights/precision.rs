@@ -12,7 +12,7 @@ pub enum Precision {
     Native,
     /// 8 bits, in blocks of 32.
     Q8,
-    /// 4 bits, in blocks of 32. The output matrix keeps 8.
+    /// 4 bits, and 6 where they matter most, as in a Q4_K_M file.
     Q4,
     /// For a draft model, whose output matrix has 5 bits too.
     #[value(skip)]
@@ -30,23 +30,36 @@ impl Precision {
         }
     }
 
-    /// Every token is chosen by the output matrix, where rounding does the most harm.
-    pub fn for_output(self) -> Self {
-        if self == Self::Q4 { Self::Q8 } else { self }
-    }
-
     /// Quantised weights are never quantised again, and nor are rows that fill no whole blocks.
-    pub fn encoding(self, stored: Encoding, inputs: usize) -> Encoding {
-        let target = match self {
-            Self::Native => stored,
-            Self::Q8 => Encoding::Q8_0,
-            Self::Q4 => Encoding::Q4_0,
-            Self::Q5 => Encoding::Q5_0,
+    pub fn encoding(self, stored: Encoding, inputs: usize, role: Role) -> Encoding {
+        // Rows that are too short for the first type's blocks get the second, which has more bits.
+        let choices: &[Encoding] = match (self, role) {
+            (Self::Native, _) => &[],
+            (Self::Q8, _) => &[Encoding::Q8_0],
+            (Self::Q5, _) => &[Encoding::Q5_0],
+            (Self::Q4, Role::Guessing) => &[Encoding::Q4_0],
+            (Self::Q4, Role::Usual) => &[Encoding::Q4K, Encoding::Q5_0],
+            (Self::Q4, Role::Sensitive) => &[Encoding::Q6K, Encoding::Q8_0],
         };
-        if stored.is_quantised() || !inputs.is_multiple_of(target.block_size()) {
-            stored
-        } else {
-            target
-        }
+        let fits = |choice: &Encoding| inputs.is_multiple_of(choice.block_size());
+        choices.iter().copied().find(fits).filter(|_| !stored.is_quantised()).unwrap_or(stored)
+    }
+}
+
+/// How much harm rounding does to a matrix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// None to the reply: it belongs to a head.
+    Guessing,
+    Usual,
+    /// The output matrix, and some layers' values and down projections.
+    Sensitive,
+}
+
+impl Role {
+    /// As in llama.cpp's Q4_K_M: the first and the last eighth of the layers, and every third between.
+    pub fn of_values_and_down(layer: usize, layers: usize) -> Self {
+        let is_inner = (layers / 8..7 * layers / 8).contains(&layer);
+        if is_inner && (layer - layers / 8) % 3 != 2 { Self::Usual } else { Self::Sensitive }
     }
 }

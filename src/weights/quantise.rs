@@ -1,17 +1,41 @@
-//! Floats to Q4_0 and Q8_0, quickly enough to be done at every start. The bytes are ggml's own.
+//! Quantising floats as a model loads. Q4_0 and Q8_0 need no search, and their bytes are ggml's own.
 
 use half::f16;
 
 use super::encoding::Encoding;
+use super::k_quants;
 use crate::base::isa::Isa;
 
 const BLOCK: usize = 32;
 
 /// One row, or `None` for any other pair of types.
 pub fn quantise(row: &[u8], from: Encoding, to: Encoding) -> Option<Vec<u8>> {
-    if from.is_quantised() || !matches!(to, Encoding::Q4_0 | Encoding::Q8_0) {
-        return None;
+    match to {
+        _ if from.is_quantised() => None,
+        Encoding::Q4_0 | Encoding::Q8_0 => Some(in_small_blocks(row, from, to)),
+        Encoding::Q4K | Encoding::Q6K => Some(in_large_blocks(&from.widen(row), to)),
+        _ => None,
     }
+}
+
+fn in_large_blocks(row: &[f32], to: Encoding) -> Vec<u8> {
+    let (isa, mut blocks) = (Isa::best(), vec![0; to.bytes(row.len())]);
+    isa.vectorise(
+        #[inline(always)]
+        || {
+            let targets = blocks.chunks_exact_mut(to.bytes(k_quants::BLOCK));
+            for (values, block) in row.as_chunks().0.iter().zip(targets) {
+                match to {
+                    Encoding::Q4K => k_quants::q4_k(isa, values, block),
+                    _ => k_quants::q6_k(isa, values, block),
+                }
+            }
+        },
+    );
+    blocks
+}
+
+fn in_small_blocks(row: &[u8], from: Encoding, to: Encoding) -> Vec<u8> {
     let widened = if from == Encoding::Bf16 { Vec::new() } else { from.widen(row) };
     let mut blocks = vec![0; to.bytes(row.len() / from.bytes(1))];
     Isa::best().vectorise(
@@ -34,7 +58,7 @@ pub fn quantise(row: &[u8], from: Encoding, to: Encoding) -> Option<Vec<u8>> {
             }
         },
     );
-    Some(blocks)
+    blocks
 }
 
 /// Magnitudes order as their bits do, and comparing whole numbers vectorises.

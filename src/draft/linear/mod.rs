@@ -20,7 +20,7 @@ use crate::device::{Buffer, Part, Table, Write};
 use crate::model::Model;
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
-use crate::weights::precision::Precision;
+use crate::weights::precision::{Precision, Role};
 
 pub struct LinearHeads {
     readouts: Vec<Readout>,
@@ -42,7 +42,7 @@ struct Readout {
 /// A head is only ever a guess, so 16 bits are the most that it is held in.
 pub fn held_encoding(stored: Encoding, config: &Config, precision: Precision) -> Encoding {
     let narrowed = if stored == Encoding::F32 { Encoding::Bf16 } else { stored };
-    precision.encoding(narrowed, config.hidden_size)
+    precision.encoding(narrowed, config.hidden_size, Role::Guessing)
 }
 
 impl LinearHeads {

@@ -74,7 +74,7 @@ fn gguf_files_follow_transformers_and_take_the_same_heads() {
 fn quantised_weights_are_smaller_and_near_and_keep_early_exit_exact() {
     let (case, native) =
         (&cases("tiny-qwen3")[0], engine("tiny-qwen3").plan().estimate.weights_bytes);
-    for (precision, share) in [(Precision::Q8, 0.6), (Precision::Q4, 0.35)] {
+    for (precision, share) in [(Precision::Q8, 0.6), (Precision::Q4, 0.45)] {
         let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
         let mut engine = load(&LoadOptions { precision, ..options.clone() }).unwrap();
         let mut exact =
@@ -92,6 +92,44 @@ fn quantised_weights_are_smaller_and_near_and_keep_early_exit_exact() {
         });
         assert!(full == early, "{precision:?}");
     }
+}
+
+#[test]
+fn a_quantised_copy_is_reused_and_no_state_of_it_changes_the_logits() {
+    let (model, home) = (crate::testing::copy_of("tiny-qwen3"), tempfile::tempdir().unwrap());
+    let logits_with = |model: &std::path::Path, cache_home: Option<std::path::PathBuf>| {
+        let mut hub = crate::testing::offline_hub();
+        hub.cache_home = cache_home;
+        let options = LoadOptions { precision: Precision::Q4, ..options(model, None) };
+        let mut engine = Engine::load(&options, &hub, &Watch::default()).unwrap();
+        (first_logits(&mut engine, &[5, 6, 7]), engine.notes().concat())
+    };
+    let logits = |model: &std::path::Path| logits_with(model, Some(home.path().into())).0;
+    let copies = || -> Vec<_> {
+        let files = std::fs::read_dir(home.path().join("quantised")).unwrap();
+        files.map(|file| file.unwrap().path()).collect()
+    };
+    let wanted = logits_with(model.path(), None).0;
+    assert_eq!(logits(model.path()), wanted);
+    let (copy, whole) = (copies().remove(0), std::fs::read(&copies()[0]).unwrap());
+
+    for length in [0, 40, whole.len() / 2] {
+        std::fs::write(&copy, &whole[..length]).unwrap();
+        assert_eq!(logits(model.path()), wanted);
+    }
+    // Zeros in the copy show that it is read, until the model's file changes.
+    let half = whole.len() / 2;
+    std::fs::write(&copy, [&whole[..half], &vec![0; whole.len() - half]].concat()).unwrap();
+    assert_ne!(logits(model.path()), wanted);
+    let weights = std::fs::File::options().write(true).open(model.path().join("model.safetensors"));
+    weights.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(logits(model.path()), wanted);
+
+    let (unwritable, notes) = logits_with(model.path(), Some(copy.clone()));
+    assert!(unwritable == wanted && notes.contains("quantised at each launch"), "{notes}");
+    drop(model);
+    logits(&fixture("tiny-qwen3"));
+    assert!(copies().len() == 1 && !copy.exists());
 }
 
 #[test]
