@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::base::error::Result;
-use crate::base::math::dot;
+use crate::base::math::{add_scaled, dot};
 use crate::device::{Buffer, Device, Linear, Table, Write};
 use crate::draft::Scores;
 use crate::draft::compact::file::Quantised;
@@ -17,6 +17,8 @@ pub const COMMON_TOKENS: usize = 8192;
 pub struct AutomaticShortlist {
     /// The first rows of the head's matrix, in 8 bits.
     common: Box<dyn Linear>,
+    /// Their mean, which is taken off them first, or it would use up most of those bits.
+    centre: Vec<f32>,
     /// The rows of other tokens that the context has held.
     rare: HashMap<u32, Vec<f32>>,
     input: Buffer,
@@ -31,9 +33,18 @@ pub fn bytes(hidden_size: usize) -> u64 {
 
 impl AutomaticShortlist {
     pub fn new(matrix: &dyn Table, size: usize, device: &dyn Device) -> Result<Self> {
-        let rows = Quantised::new((0..size).map(|token| matrix.row(token)));
+        let mut centre = vec![0.0; matrix.row(0).len()];
+        for token in 0..size {
+            add_scaled(&mut centre, 1.0 / size as f32, &matrix.row(token));
+        }
+        let rows = Quantised::new((0..size).map(|token| {
+            let mut row = matrix.row(token);
+            add_scaled(&mut row, -1.0, &centre);
+            row
+        }));
         Ok(Self {
             common: device.linear(&[rows.part()])?,
+            centre,
             rare: HashMap::new(),
             input: device.zeros(rows.weights.len() / size)?,
             logits: device.zeros(size)?,
@@ -51,6 +62,8 @@ impl AutomaticShortlist {
         self.input.all_mut().copy_from(normed.into())?;
         self.common.apply(self.input.all(), None, Write::Replace, self.logits.all_mut())?;
         let mut logits = self.logits.all().read()?.into_owned();
+        let shared = dot(&self.centre, normed);
+        logits.iter_mut().for_each(|logit| *logit += shared);
 
         let mut recent = context[context.len().saturating_sub(WINDOW)..].to_vec();
         recent.retain(|&token| token as usize >= self.size);

@@ -15,6 +15,10 @@ const LONGEST_WORD: usize = 48;
 const MOST_JOINED: usize = 4;
 /// A guess that is less likely than this is not worth another step to see how it ends.
 const WORTH_FINISHING: f32 = 0.2;
+/// Nor is one whose likeliest sequels end it this many times as often as they carry it on.
+const ENDING_ODDS: f32 = 4.0;
+/// Sequels that hold less probability than this say nothing.
+const ENDING_FLOOR: f32 = 0.05;
 
 /// The draft model's likeliest next tokens after some of its own, with their probabilities.
 pub trait Predict {
@@ -23,6 +27,11 @@ pub trait Predict {
     /// What it expected in place of the last token. It may read that token in the same step.
     fn predict_before(&mut self, tokens: &[u32]) -> Result<Vec<(u32, f32)>> {
         self.predict(&tokens[..tokens.len() - 1])
+    }
+
+    /// A rougher prediction, which takes no step. It is empty if there is none.
+    fn guess(&mut self, _tokens: &[u32]) -> Result<Vec<(u32, f32)>> {
+        Ok(Vec::new())
     }
 }
 
@@ -141,6 +150,9 @@ impl Bridge {
                 break;
             }
             path.push(best.token);
+            if self.is_finished(&best.bytes, &model.guess(&path)?) {
+                break;
+            }
             let so_far = self.target.longest_prefix(&best.bytes);
             let mut likeliest = None;
             for (rank, (token, share)) in model.predict(&path)?.into_iter().enumerate() {
@@ -156,6 +168,20 @@ impl Bridge {
             best = likeliest.unwrap_or(best);
         }
         Ok(candidates)
+    }
+
+    /// Whether a rough prediction of the next token is enough to tell that `bytes` do not go on.
+    fn is_finished(&self, bytes: &[u8], next: &[(u32, f32)]) -> bool {
+        let goes_on = |token: u32| {
+            self.joined(bytes, token).is_some_and(|joined| {
+                let longest = self.target.longest_prefix(&joined);
+                longest != self.target.longest_prefix(bytes) || self.target.continues(&joined)
+            })
+        };
+        let share = |wanted: bool| -> f32 {
+            next.iter().filter(|(token, _)| goes_on(*token) == wanted).map(|(_, share)| share).sum()
+        };
+        share(false) > ENDING_ODDS * share(true) + ENDING_FLOOR
     }
 
     /// Absent where the next token cannot be part of the same token of the full model's.

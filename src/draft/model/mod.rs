@@ -2,11 +2,13 @@
 
 mod bridge;
 mod predictor;
+mod readout;
 #[cfg(test)]
 mod tests;
 
 use self::bridge::{Bridge, Predict, Transcription};
 use self::predictor::{OnSequence, Predictor};
+use super::linear::shortlist;
 use super::store::{HeadsSet, Identity, Loader};
 use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
 use crate::base::error::Result;
@@ -88,7 +90,8 @@ impl DraftModelFiles {
     ) -> Result<DraftModelBytes> {
         let heads = HeadsSet::Bundled.bytes(config, fingerprint, PRECISION)?;
         let blueprint = Blueprint::new(config, headers, PRECISION)?;
-        Ok(Needs::new(config, &blueprint, footprint, heads + BRIDGE_BYTES)
+        let shortlist = shortlist::bytes(config.hidden_size);
+        Ok(Needs::new(config, &blueprint, footprint, heads + shortlist + BRIDGE_BYTES)
             .as_draft_model(context_of(config)))
     }
 
@@ -118,7 +121,7 @@ impl DraftModelFiles {
         let is_same =
             (0..target.ids().end.max(own.ids().end)).all(|id| target.bytes(id) == own.bytes(id));
         Ok(DraftModel {
-            predictor: Predictor::new(model, heads),
+            predictor: Predictor::new(model, heads)?,
             tokenizer,
             bridge: (!is_same).then(|| Bridge::new(target, own)),
             shared_ids,

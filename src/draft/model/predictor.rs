@@ -3,17 +3,19 @@
 //! A step of the draft model reads all its weights for one token, as the full model's does. So its
 //! own depth-0 head and lookup guess a few tokens ahead, and those rows ride along. When the next
 //! question is about tokens that were guessed, it is answered without a step.
+//!
+//! The full model verifies whatever comes of this, so here an exit needs no check. Where the head is
+//! sure, its guess is the answer, and the next step reads the tokens that were passed over.
 
 use super::bridge::Predict;
+use super::readout::Readout;
 use crate::base::error::Result;
-use crate::base::isa::Isa;
-use crate::base::math::exponentiate;
 use crate::base::watch::Watch;
 use crate::device::Place;
 use crate::draft::lookup::lookup;
-use crate::draft::{Drafter, Heads, Seen, Source};
+use crate::draft::{Drafter, Guess, Heads, Seen, Source};
 use crate::model::{Model, shared_length};
-use crate::sample::{Sampler, top};
+use crate::sample::Sampler;
 
 /// The most tokens that the draft model attends to. A longer context would cost more at every step
 /// than it adds, since lookup sees the whole text anyway.
@@ -24,15 +26,19 @@ const FIRST_TOKENS_KEPT: usize = 64;
 /// The most tokens that a step reads beside its guesses. More are read as a prefill.
 const MOST_UNREAD: usize = 8;
 const MOST_GUESSES: usize = 4;
+/// The head is not asked further than this past the last token that the model has run.
+const MOST_CHAINED: usize = 5;
 /// Room for the rows that run past the text.
 pub const SPARE: usize = 2 * MOST_GUESSES;
 /// A guess rides along if it and those before it are at least this likely to be used.
-const WORTH_A_ROW: f32 = 0.3;
-const CANDIDATES: usize = 12;
+const WORTH_A_ROW: f32 = 0.4;
+/// The head answers in place of a step if its guess is this likely.
+const SURE: f32 = 0.9;
 
 pub struct Predictor {
     model: Model,
     heads: Heads,
+    readout: Readout,
     sequences: Vec<Progress>,
 }
 
@@ -42,13 +48,24 @@ struct Progress {
     skipped: usize,
     /// For the last positions of the cache, oldest first.
     predictions: Vec<Prediction>,
+    /// What the head has said since the last step, at neighbouring positions.
+    guesses: Vec<HeadGuess>,
 }
 
 struct Prediction {
     position: usize,
-    top: Vec<(u32, f32)>,
-    /// For the heads to go on from.
+    /// Found when it is first asked for, since many rows are only wrong guesses.
+    top: Option<Vec<(u32, f32)>>,
+    /// At the heads' taps, and then at the top.
     states: Vec<f32>,
+}
+
+struct HeadGuess {
+    position: usize,
+    /// The one at that position.
+    token: u32,
+    /// Empty if the head had no guess.
+    top: Vec<(u32, f32)>,
 }
 
 /// A predictor at work on one sequence.
@@ -62,11 +79,21 @@ impl Predict for OnSequence<'_> {
     fn predict_before(&mut self, tokens: &[u32]) -> Result<Vec<(u32, f32)>> {
         self.0.predict(self.1, tokens, 2)
     }
+
+    fn guess(&mut self, tokens: &[u32]) -> Result<Vec<(u32, f32)>> {
+        let window = self.0.window(self.1, tokens);
+        let shared = shared_length(self.0.model.cached(self.1), &window);
+        if shared == window.len() {
+            return self.predict(tokens);
+        }
+        self.0.ask_head(self.1, &window, shared)
+    }
 }
 
 impl Predictor {
-    pub fn new(model: Model, heads: Heads) -> Self {
-        Self { model, heads, sequences: vec![Progress::default()] }
+    pub fn new(model: Model, heads: Heads) -> Result<Self> {
+        let readout = Readout::new(&model)?;
+        Ok(Self { model, heads, readout, sequences: vec![Progress::default()] })
     }
 
     pub fn resize(&mut self, sequences: usize) {
@@ -121,6 +148,7 @@ impl Predictor {
         let shared = shared_length(self.model.cached(sequence), window);
         if window.len() - shared > MOST_UNREAD {
             self.sequences[sequence].predictions.clear();
+            self.sequences[sequence].guesses.clear();
             self.model.prefill(sequence, &window[..window.len() - 2], shared, watch)?;
         }
         Ok(())
@@ -137,12 +165,26 @@ impl Predictor {
         let Some(position) = window.len().checked_sub(from_end) else { return Ok(Vec::new()) };
         self.read_window(sequence, &window, &Watch::default())?;
         let shared = shared_length(self.model.cached(sequence), &window);
-        if position >= shared || self.prediction(sequence, position).is_none() {
-            self.step(sequence, window, shared.min(position), position)?;
+        let context = &window[..=position];
+        if position >= shared {
+            let by_head = self.ask_head(sequence, context, shared)?;
+            if by_head.first().is_some_and(|&(_, probability)| probability >= SURE) {
+                return Ok(by_head);
+            }
         }
-        Ok(self
-            .prediction(sequence, position)
-            .map_or(Vec::new(), |prediction| prediction.top.clone()))
+        if position >= shared || self.prediction(sequence, position).is_none() {
+            self.step(sequence, window.clone(), shared.min(position))?;
+        }
+        let mut predictions = self.sequences[sequence].predictions.iter_mut();
+        let Some(prediction) = predictions.find(|own| own.position == position) else {
+            return Ok(Vec::new());
+        };
+        if prediction.top.is_none() {
+            let state =
+                &prediction.states[prediction.states.len() - self.model.config().hidden_size..];
+            prediction.top = Some(self.readout.likeliest(&self.model, state, context)?);
+        }
+        Ok(prediction.top.clone().unwrap_or_default())
     }
 
     fn prediction(&self, sequence: usize, position: usize) -> Option<&Prediction> {
@@ -152,72 +194,32 @@ impl Predictor {
             .find(|prediction| prediction.position == position)
     }
 
-    /// Runs `tokens` from `start` on, with guesses after them, and keeps the predictions from `wanted` on.
-    fn step(
-        &mut self,
-        sequence: usize,
-        mut tokens: Vec<u32>,
-        start: usize,
-        wanted: usize,
-    ) -> Result<()> {
+    /// Runs `tokens` from `start` on, with guesses after them.
+    fn step(&mut self, sequence: usize, mut tokens: Vec<u32>, start: usize) -> Result<()> {
         // A round is rolled back by at most its own length.
         let is_still_useful = |old: &Prediction| old.position < start && old.position + 64 > start;
         self.sequences[sequence].predictions.retain(is_still_useful);
         self.guess_ahead(sequence, &mut tokens, start)?;
+        self.sequences[sequence].guesses.clear();
 
-        let (taps, layers) = (self.heads.taps(), self.model.config().layers);
+        let (taps, layers) = (self.heads.taps().unwrap_or_default(), self.model.config().layers);
         self.model.set_length(sequence, start);
         self.model.start_rows(0, &tokens[start..], Place { sequence, position: start })?;
-        self.model.forward(
-            0..layers,
-            0..tokens.len() - start,
-            taps.as_deref().unwrap_or_default(),
-        )?;
-        let rows: Vec<usize> = (wanted - start..tokens.len() - start).collect();
-        let logits = self.model.logits(&rows)?;
-        let tops: Vec<_> = logits.chunks_exact(logits.len() / rows.len()).map(likeliest).collect();
-        for (row, top) in rows.into_iter().zip(tops) {
-            let states =
-                taps.as_ref().map_or(Ok(Vec::new()), |taps| self.model.states(row, taps))?;
-            self.sequences[sequence].predictions.push(Prediction {
-                position: start + row,
-                top,
-                states,
-            });
+        self.model.forward(0..layers, 0..tokens.len() - start, &taps)?;
+        for position in start..tokens.len() {
+            let states = self.model.states(position - start, &taps)?;
+            self.sequences[sequence].predictions.push(Prediction { position, top: None, states });
         }
         Ok(())
     }
 
     /// Adds the tokens that are likely to come next. The model has run those before `start`.
     fn guess_ahead(&mut self, sequence: usize, tokens: &mut Vec<u32>, start: usize) -> Result<()> {
-        let before = start.checked_sub(1).and_then(|position| self.prediction(sequence, position));
-        let states = before
-            .map(|before| before.states.clone())
-            .filter(|_| self.heads.depths().first() == Some(&0));
-        if let Some(states) = &states {
-            self.heads.restart(sequence, states);
-        }
-        let (known, mut chain) = (tokens.len(), 1.0);
-        for position in start..known + MOST_GUESSES - 1 {
-            // The head is asked at known tokens too, since each answer is the next one's input.
-            let (context, sampler) = (&tokens[..=position], &Sampler::GREEDY);
-            let seen = Seen {
-                model: &self.model,
-                sequence,
-                drafts: position - start,
-                context,
-                state: &[],
-                may_shortlist: true,
-                sampler,
-            };
-            let by_head =
-                if states.is_some() { self.heads.probe(Source::Head(0), &seen)? } else { None };
-            if position + 1 < known {
-                continue;
-            }
-            let by_head = by_head.map(|guess| (guess.best.token, guess.best.probability));
+        let mut chain = 1.0;
+        for _ in 0..MOST_GUESSES {
+            let by_head = self.ask_head(sequence, tokens, start)?.first().copied();
             let by_lookup =
-                lookup(context).map(|guess| (guess.best.token, guess.best.chance_by_counts()));
+                lookup(tokens).map(|guess| (guess.best.token, guess.best.chance_by_counts()));
             let best = by_head.into_iter().chain(by_lookup).max_by(|a, b| a.1.total_cmp(&b.1));
             let Some((token, chance)) = best.filter(|(_, chance)| chain * chance > WORTH_A_ROW)
             else {
@@ -228,18 +230,44 @@ impl Predictor {
         }
         Ok(())
     }
-}
 
-fn likeliest(logits: &[f32]) -> Vec<(u32, f32)> {
-    Isa::best().vectorise(
-        #[inline(always)]
-        || {
-            let mut weights = logits.to_vec();
-            let (_, total) = exponentiate(&mut weights);
-            top(&weights, CANDIDATES)
-                .into_iter()
-                .map(|(token, weight)| (token, weight / total))
-                .collect()
-        },
-    )
+    /// The depth-0 head's likeliest tokens after `tokens`, of which the model has run those before
+    /// `start`. It is asked at each of the others, since each answer is the next one's input.
+    fn ask_head(
+        &mut self,
+        sequence: usize,
+        tokens: &[u32],
+        start: usize,
+    ) -> Result<Vec<(u32, f32)>> {
+        let Progress { predictions, guesses, .. } = &mut self.sequences[sequence];
+        let before = predictions.iter().find(|prediction| prediction.position + 1 == start);
+        let can_ask =
+            self.heads.depths().first() == Some(&0) && tokens.len() - start <= MOST_CHAINED;
+        let Some(before) = before.filter(|_| can_ask) else { return Ok(Vec::new()) };
+
+        let is_current = |(guess, position): &(&HeadGuess, usize)| {
+            (guess.position, guess.token) == (*position, tokens[*position])
+        };
+        let current = guesses.iter().zip(start..tokens.len()).take_while(is_current).count();
+        if current == 0 {
+            self.heads.restart(sequence, &before.states);
+        }
+        for position in start + current..tokens.len() {
+            let seen = Seen {
+                model: &self.model,
+                sequence,
+                drafts: position - start,
+                context: &tokens[..=position],
+                state: &[],
+                may_shortlist: true,
+                sampler: &Sampler::GREEDY,
+            };
+            let guess = self.heads.probe(Source::Head(0), &seen)?;
+            let candidates = guess.iter().flat_map(Guess::candidates);
+            let top = candidates.map(|own| (own.token, own.probability)).collect();
+            guesses.truncate(position - start);
+            guesses.push(HeadGuess { position, token: tokens[position], top });
+        }
+        Ok(guesses[tokens.len() - 1 - start].top.clone())
+    }
 }

@@ -85,6 +85,39 @@ fn a_word_that_only_the_draft_model_has_whole_is_finished() {
 }
 
 #[test]
+fn a_rough_prediction_spares_the_step_that_would_finish_a_guess() {
+    struct Counted {
+        oracle: Oracle,
+        rough: Vec<(u32, f32)>,
+        steps: usize,
+    }
+    impl Predict for Counted {
+        fn predict(&mut self, tokens: &[u32]) -> Result<Vec<(u32, f32)>> {
+            self.steps += 1;
+            self.oracle.predict(tokens)
+        }
+
+        fn guess(&mut self, _: &[u32]) -> Result<Vec<(u32, f32)>> {
+            Ok(self.rough.clone())
+        }
+    }
+    let (draft, bridge) =
+        (vocabulary(&DRAFT), Bridge::new(vocabulary(&TARGET), vocabulary(&DRAFT)));
+    let steps_with = |sequels: &[(&str, f32)]| {
+        let rough =
+            sequels.iter().map(|&(text, share)| (encode(&draft, text.as_bytes())[0], share));
+        let oracle = Oracle([vec![CONTROL], encode(&draft, b". the")].concat());
+        let mut model = Counted { oracle, rough: rough.collect(), steps: 0 };
+        let guess = bridge.candidates(&Transcription::new(vec![CONTROL]), &mut model, |_| 0.0);
+        assert_eq!(guess.unwrap()[0].token, u32::from(b'.'));
+        model.steps
+    };
+    assert_eq!(steps_with(&[(" the", 0.5), ("\n", 0.05)]), 1);
+    assert_eq!(steps_with(&[(" the", 0.5), ("\n", 0.3)]), 2);
+    assert_eq!(steps_with(&[]), 2);
+}
+
+#[test]
 fn a_vocabulary_gives_back_the_bytes_of_any_text() {
     let engine = engine("tiny-llama3");
     let (text, vocabulary) = ("The café\n\t猫 ~", engine.tokenizer().vocabulary());
