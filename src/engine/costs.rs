@@ -1,7 +1,7 @@
 //! What rows cost on this machine, learned from the steps that run anyway.
 //!
 //! A step reads the weights once, and does arithmetic for each row. The two overlap, so the time of
-//! `r` rows follows `sqrt(1 + (a * r)^2)`, where `a` is one row's arithmetic over the reading.
+//! `r` rows follows `cbrt(1 + (a * r)^3)`, where `a` is one row's arithmetic over the reading.
 //!
 //! Two steps in a row, with different counts of rows, give one measurement of `a`. The machine's
 //! load is about the same for both, so it cancels, and the median drops the pairs where it was not.
@@ -159,7 +159,8 @@ impl LearnedCosts {
 
 /// In plain steps.
 fn step_cost(arithmetic: f32, rows: usize) -> f32 {
-    (arithmetic * rows as f32).hypot(1.0) / arithmetic.hypot(1.0)
+    let cubed = |rows: usize| 1.0 + (arithmetic * rows as f32).powi(3);
+    (cubed(rows) / cubed(1)).cbrt()
 }
 
 /// The `a` at which [`step_cost`] gives the ratio of these two times, or the nearest that it can.
@@ -169,11 +170,11 @@ fn arithmetic_of(one: Timing, other: Timing) -> Option<f32> {
         return None;
     }
     let ratio = (many.seconds / few.seconds).max(1.0);
-    let room = (many.rows as f32).powi(2) - (ratio * few.rows as f32).powi(2);
+    let room = (many.rows as f32).powi(3) - (ratio * few.rows as f32).powi(3);
     if room <= 0.0 {
         return Some(MOST_ARITHMETIC);
     }
-    Some(((ratio * ratio - 1.0) / room).sqrt().min(MOST_ARITHMETIC))
+    Some(((ratio.powi(3) - 1.0) / room).cbrt().min(MOST_ARITHMETIC))
 }
 
 impl Engine {
@@ -234,12 +235,12 @@ mod tests {
     #[test]
     fn one_number_describes_the_steps_that_were_measured_on_three_processors() {
         let measured = [
-            (0.47, [1.16, 2.12, 2.70, 3.47]),
-            (0.22, [1.06, 1.27, 1.60, 2.04]),
-            (0.1, [1.00, 1.01, 1.11, 1.31]),
+            (0.31, [1.06, 1.32, 2.00, 2.43]),
+            (0.245, [1.06, 1.27, 1.60, 2.04]),
+            (0.135, [1.00, 1.01, 1.11, 1.31]),
         ];
         for (arithmetic, times) in measured {
-            assert_close(&[2, 4, 6, 8].map(|rows| step_cost(arithmetic, rows)), &times, 0.2);
+            assert_close(&[2, 4, 6, 8].map(|rows| step_cost(arithmetic, rows)), &times, 0.1);
         }
     }
 
@@ -284,6 +285,6 @@ mod tests {
         let one_more = |sequences| {
             costs().costs(Vec::new(), SharedStep { sequences, rows: sequences }).rows[1] - 1.0
         };
-        assert_close(&[1, 2, 4, 16].map(one_more), &[0.12, 0.31, 0.62, 0.96], 0.01);
+        assert_close(&[1, 2, 4, 16].map(one_more), &[0.06, 0.25, 0.68, 0.99], 0.01);
     }
 }
