@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::expectation::{Expectation, expectations};
 use crate::base::error::{Result, refuse};
 use crate::base::hardware;
 use crate::base::watch::{Unit, Watch};
@@ -20,6 +21,7 @@ pub struct MachineReport {
     pub bandwidth_share: Summary,
     /// The time of a step with one row, two rows and so on, over the time with one.
     pub row_costs: Vec<Summary>,
+    pub expected_speedups: Vec<Expectation>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -62,14 +64,16 @@ pub fn measure(
     let summary = |value: &dyn Fn(f64, &[f64]) -> f64| {
         Summary::of(trials.iter().map(|(read, steps)| value(*read, steps)))
     };
+    let row_costs: Vec<Summary> =
+        (0..MAX_ROUND).map(|index| summary(&|_, steps| steps[index] / steps[0])).collect();
+    let medians: Vec<f64> = row_costs.iter().map(|cost| cost.median).collect();
     Ok(MachineReport {
         processor: hardware::processor_name(),
         device: engine.device(),
         read_gigabytes_per_second: summary(&|read, _| read / 1e9),
         steps_per_second: summary(&|_, steps| steps[0].recip()),
         bandwidth_share: summary(&|read, steps| step_bytes / steps[0] / read),
-        row_costs: (0..MAX_ROUND)
-            .map(|index| summary(&|_, steps| steps[index] / steps[0]))
-            .collect(),
+        row_costs,
+        expected_speedups: expectations(&medians),
     })
 }

@@ -1,6 +1,7 @@
 //! Timings: early exit against the full model, and the full model against the machine.
 
 pub mod compare;
+pub mod expectation;
 pub mod gain;
 pub mod machine;
 pub mod recording;

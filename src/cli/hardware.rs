@@ -8,6 +8,7 @@ use super::Context;
 use super::terminal::{print, print_json};
 use super::values::count;
 use crate::base::error::{Result, refuse};
+use crate::bench::expectation::Expectation;
 use crate::bench::machine::{self, Summary};
 use crate::inspect::check;
 use crate::inspect::synthetic::{self, KnownShape, Mix};
@@ -94,8 +95,13 @@ pub fn bench(args: &BenchArgs, context: &Context) -> Result<()> {
     line("memory read, GB/s", report.read_gigabytes_per_second)?;
     line("plain steps/s", report.steps_per_second)?;
     line("share of bandwidth", report.bandwidth_share)?;
-    (1..)
-        .zip(report.row_costs)
-        .skip(1)
-        .try_for_each(|(rows, cost)| line(&format!("cost of {rows} rows"), cost))
+    for (rows, cost) in (1..).zip(report.row_costs).skip(1) {
+        line(&format!("cost of {rows} rows"), cost)?;
+    }
+    print("\nAt these costs, drafts should speed decoding up by about:\n")?;
+    for Expectation { text, chance, speedup, .. } in report.expected_speedups {
+        let right = 100.0 * chance;
+        print(&format!("{text:<20} {speedup:>6.1}x  (if {right:.0}% of drafts are right)\n"))?;
+    }
+    print("`dssd compare` measures it on your own prompts.\n")
 }
