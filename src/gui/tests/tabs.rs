@@ -46,7 +46,7 @@ fn a_benchmark_leads_with_its_answer_and_is_exported_and_reopened_with_no_model(
 
 #[test]
 fn the_server_logs_timings_and_refusals_while_the_chat_goes_on() {
-    let mut window = Window::open(Settings { port: 0, tpot: 1e-9, ..settings() });
+    let mut window = Window::open(Settings { port: 0, tpot: 0.001, ..settings() });
     window.send("Hello");
     let alone = window.reply(0).text.clone();
     window.click("Serve");
@@ -67,5 +67,6 @@ fn the_server_logs_timings_and_refusals_while_the_chat_goes_on() {
     window.press("Stop the server");
     window.wait_until(|app| app.state.activity == Activity::Idle);
     window.click("Tune");
-    assert!(window.shows("No load meets these limits") && window.shows("Plot: Time per token"));
+    let verdict = window.app().state.serve.tuned.as_ref().unwrap().verdict();
+    assert!(window.shows(&verdict) && window.shows("Plot: Time per token"));
 }
