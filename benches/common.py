@@ -14,6 +14,18 @@ ROOT = Path(__file__).parent.parent
 PROMPTS = ROOT / "assets/prompts.jsonl"
 
 
+@dataclass
+class Prompt:
+    text: str
+    category: str
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    """Each line is a JSON object with `turns`, as Spec-Bench's are, or with `prompt`."""
+    records = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [Prompt(row.get("prompt") or row["turns"][0], row.get("category", "other")) for row in records]
+
+
 def run_json(command: Iterable[object]) -> dict:
     return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
 

@@ -8,13 +8,12 @@ Each line of FILE is a JSON object with `turns`, as Spec-Bench's are, or with `p
 """
 
 import argparse
-import json
 import multiprocessing
 import random
 import time
 from pathlib import Path
 
-from common import PROMPTS, Server, run_json, serve, spread
+from common import PROMPTS, Server, read_prompts, run_json, serve, spread
 
 LEVELS = [0.6, 0.75, 0.9]
 COPY = (
@@ -23,11 +22,6 @@ COPY = (
     "Each evening the keeper climbed the ninety steps, trimmed the wick and polished the great lens. "
     "Ships passed far out in the dark, and none of their crews ever learned his name."
 )
-
-
-def read_prompts(path: Path) -> list[str]:
-    records = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
-    return [record.get("prompt") or record["turns"][0] for record in records]
 
 
 def reply_tokens(server: Server, prompt: str, max_tokens: int) -> list[dict]:
@@ -39,7 +33,8 @@ def measure_exits(args: argparse.Namespace) -> None:
     for level in LEVELS:
         flags = ["--heads", args.heads, "--ungated", "--no-lookup", "--accuracy", level]
         with serve(args.dssd, "--model", args.model, *flags) as server:
-            replies = [reply_tokens(server, prompt, args.max_tokens) for prompt in read_prompts(args.prompts)]
+            prompts = read_prompts(args.prompts)
+            replies = [reply_tokens(server, prompt.text, args.max_tokens) for prompt in prompts]
         tokens = [token for reply in replies for token in reply]
         kept = sum(token["source"] == "head" for token in tokens)
         drafted = kept + sum(token["rejected"] is not None for token in tokens)
@@ -49,7 +44,7 @@ def measure_exits(args: argparse.Namespace) -> None:
 def measure_auto(args: argparse.Namespace) -> None:
     """Each reply has a process of its own, since one process can be a few percent faster than the next."""
     replies: dict[str, list[dict]] = {"none": [], args.heads: []}
-    for number, prompt in enumerate(read_prompts(args.prompts)):
+    for number, prompt in enumerate(own.text for own in read_prompts(args.prompts)):
         for heads in list(replies)[:: -1 if number % 2 else 1]:
             flags = ["--model", args.model, "--heads", heads, "--max-tokens", args.max_tokens]
             replies[heads].append(run_json([args.dssd, "generate", "--json", *flags, "--", prompt])["stats"])

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
-from common import PROMPTS, run_json, serve, spread
+from common import PROMPTS, read_prompts, run_json, serve, spread
 
 TOKENS = 64
 
@@ -61,7 +61,7 @@ def rate(client: openai.OpenAI, prompts: list[str], clients: int) -> tuple[float
 
 
 def main(args: argparse.Namespace) -> None:
-    prompts = [json.loads(line)["prompt"] for line in PROMPTS.read_text(encoding="utf-8").splitlines()]
+    prompts = [prompt.text for prompt in read_prompts(PROMPTS)]
     generate = [args.dssd, "generate", "--json", "--model", args.model, "--max-tokens", TOKENS]
     ratios: dict[str, list[float]] = {}
     with serving(args, "--accuracy", "auto") as auto, serving(args, "--full") as full:
