@@ -62,6 +62,7 @@ impl Isa {
     /// Also AVX-VNNI wherever there is AVX2, since its kernel emulates its one instruction in tests.
     #[cfg(test)]
     pub fn testable() -> Vec<Self> {
+        #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
         let mut sets: Vec<Self> = Self::available().collect();
         #[cfg(target_arch = "x86_64")]
         if sets.contains(&Self(Level::Avx2)) && !sets.contains(&Self(Level::AvxVnni)) {

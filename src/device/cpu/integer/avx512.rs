@@ -1,10 +1,6 @@
 //! The integer kernel in AVX-512 VNNI, where a line is one vector and a step one instruction. Every
 //! function here needs the instructions and the bounds that [`RoundedRows::multiply`] checks.
 #![expect(unsafe_op_in_unsafe_fn, reason = "one contract covers each body whole")]
-#![expect(
-    clippy::needless_range_loop,
-    reason = "constant ranges unroll, keeping codes in registers"
-)]
 
 use std::arch::x86_64::*;
 
