@@ -18,7 +18,7 @@ use crate::weights::checkpoint::Checkpoint;
 /// Beside a model whose step reads less than this, the automatic draft model costs about what it saves.
 const SMALLEST_STEP_BYTES: u64 = 800_000_000;
 /// What the automatic draft model takes, for planning before it is downloaded.
-const AUTOMATIC_BYTES: DraftModelBytes = DraftModelBytes { total: 175_000_000, cache: 30_000_000 };
+const AUTOMATIC_BYTES: DraftModelBytes = DraftModelBytes { total: 195_000_000, cache: 30_000_000 };
 
 pub enum DraftModelChoice {
     None,
