@@ -48,9 +48,9 @@ pub unsafe fn with_matrices<const TYPE: usize>(
     first_row: usize,
     sums: &mut [[f32; GROUP]],
 ) {
-    // Regrouping the codes costs about what one pair of rows saves.
+    // Regrouping the codes costs about what two pairs of rows save.
     match sums.len() {
-        ..4 => with_dots::<TYPE>(rows, panels, first_row, sums),
+        ..8 => with_dots::<TYPE>(rows, panels, first_row, sums),
         _ => all_tiles::<TYPE, true>(rows, panels, first_row, sums),
     }
 }
@@ -142,7 +142,7 @@ impl<const TYPE: usize> Unpacked<TYPE> {
     /// The codes must have been regrouped.
     #[inline(always)]
     unsafe fn add_pair(&self, inputs: &[Inputs; 2], totals: *mut f32) {
-        let [first, second] = inputs.each_ref().map(|row| row.codes.as_ptr());
+        let [first, second] = [inputs[0].codes.as_ptr(), inputs[1].codes.as_ptr()];
         // `[vector][two outputs][part]`, each for one row and then for the other.
         let mut dots = [[[vdupq_n_s32(0); 2]; 2]; 2];
         for part in 0..Self::PARTS {
@@ -150,7 +150,11 @@ impl<const TYPE: usize> Unpacked<TYPE> {
             dots.as_flattened_mut().iter_mut().for_each(|dots| dots[part] = starts);
         }
         for eight in 0..STEPS / 2 {
-            let rows = vcombine_s8(vld1_s8(first.add(8 * eight)), vld1_s8(second.add(8 * eight)));
+            let sixteen = |row: *const i8| vreinterpretq_s64_s8(vld1q_s8(row.add(eight / 2 * 16)));
+            let rows = vreinterpretq_s8_s64(match eight % 2 {
+                0 => vzip1q_s64(sixteen(first), sixteen(second)),
+                _ => vzip2q_s64(sixteen(first), sixteen(second)),
+            });
             let part = eight / 2 % Self::PARTS;
             for vector in 0..2 {
                 for two in 0..2 {
