@@ -98,8 +98,16 @@ impl Engine {
         };
         // Of the precisions, only q4 takes longer to make than to read.
         if let Some(home) = hub.cache_home.as_ref().filter(|_| options.precision == Precision::Q4) {
-            let folder = home.join("quantised");
-            match quantised_copy::attach(&mut checkpoint, &blueprint, &folder, &processor, watch) {
+            let (variant, folder) = (&identity.variant, home.join("quantised"));
+            let attached = quantised_copy::attach(
+                &mut checkpoint,
+                variant,
+                &blueprint,
+                &folder,
+                &processor,
+                watch,
+            );
+            match attached {
                 Ok(()) => {}
                 Err(Error::Cancelled) => return Err(Error::Cancelled),
                 Err(error) => notes.push(format!("The model is quantised at each launch: {error}")),

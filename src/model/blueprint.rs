@@ -87,9 +87,7 @@ impl LayerPlan {
 impl Blueprint {
     /// The type that each matrix of the layers and the output is held in.
     pub fn encodings(&self) -> Vec<Encoding> {
-        let of_layers = self.layers.iter().flat_map(|layer| {
-            [&layer.qkv_proj, &layer.o_proj, &layer.gate_up_proj, &layer.down_proj]
-        });
+        let of_layers = self.layers.iter().flat_map(LayerPlan::linears);
         of_layers
             .chain([&self.lm_head])
             .flat_map(|plan| &plan.0)

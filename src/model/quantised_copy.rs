@@ -1,6 +1,6 @@
 //! A copy on disk of the tensors that are quantised on loading, so that only the first launch waits.
 //!
-//! It is a GGUF file with just those tensors. It is a cache: one that is stale or damaged is made
+//! It is a GGUF file with just those tensors. It is a cache: one that is stale or cut short is made
 //! again, and the model loads without it, to the same weights, where it cannot be written.
 
 use std::io::{self, Write};
@@ -27,8 +27,10 @@ const STAMP_KEY: &str = "dssd.stamp";
 const ROWS_AT_ONCE: usize = 1024;
 
 /// Makes `checkpoint` read the quantised tensors from a copy in `folder`, which is written if need be.
+/// `variant` is its [`super::fingerprint::of_variant`].
 pub fn attach(
     checkpoint: &mut Checkpoint,
+    variant: &str,
     blueprint: &Blueprint,
     folder: &Path,
     processor: &Processor,
@@ -40,7 +42,8 @@ pub fn attach(
     }
     let source = checkpoint.path.canonicalize().reading(&checkpoint.path)?;
     let name = Sha256::digest(source.as_os_str().as_encoded_bytes());
-    let (path, stamp) = (folder.join(format!("{name:.16x}.gguf")), stamp(checkpoint, &entries)?);
+    let path = folder.join(format!("{name:.16x}.gguf"));
+    let stamp = stamp(checkpoint, variant, &entries)?;
     if setting(&path, STAMP_KEY).as_ref() == Some(&stamp) && checkpoint.overlay(&path).is_ok() {
         return Ok(());
     }
@@ -63,7 +66,7 @@ pub fn attach(
     checkpoint.overlay(&path)
 }
 
-fn stamp(checkpoint: &Checkpoint, entries: &[Entry]) -> Result<String> {
+fn stamp(checkpoint: &Checkpoint, variant: &str, entries: &[Entry]) -> Result<String> {
     let mut hash = Sha256::new_with_prefix(VERSION.to_le_bytes());
     for path in checkpoint.shard_paths() {
         let facts = path.metadata().reading(path)?;
@@ -72,7 +75,7 @@ fn stamp(checkpoint: &Checkpoint, entries: &[Entry]) -> Result<String> {
         hash.update(modified.unwrap_or_default().as_nanos().to_le_bytes());
     }
     // Some stores give all their files one date.
-    hash.update(super::fingerprint::of_variant(checkpoint)?);
+    hash.update(variant);
     for Entry { name, encoding, .. } in entries {
         hash.update([name.as_str(), encoding.name()].join(" "));
     }
