@@ -1,23 +1,12 @@
 //! Vector arithmetic whose order of operations is fixed, and which the compiler can vectorise.
 
 const WIDTH: usize = 16;
-/// Adding this rounds a small number to an integer, which is then the low bits of the sum.
-pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-
-/// The value at each index. Unlike `array::from_fn`, this is always inlined, so its loop is vectorised
-/// with its caller's instruction set.
-#[inline(always)]
-pub fn each<T: Copy + Default, const N: usize>(value: impl Fn(usize) -> T) -> [T; N] {
-    let mut values = [T::default(); N];
-    for (index, own) in values.iter_mut().enumerate() {
-        *own = value(index);
-    }
-    values
-}
 
 /// `e^x` within 3e-7 relative. Below -60 it is 0, so that no subnormal slows later products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
+    // Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum.
+    const ROUNDER: f32 = 12_582_912.0;
     // ln 2 in two parts, the first short enough for its multiples to be exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;

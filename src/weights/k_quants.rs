@@ -10,7 +10,6 @@
 use half::f16;
 
 use crate::base::isa::Isa;
-use crate::base::math::{ROUNDER, each};
 
 pub const BLOCK: usize = 256;
 
@@ -46,9 +45,20 @@ struct Best<const RUNS: usize> {
     errors: [f32; RUNS],
 }
 
+/// Unlike `array::from_fn`, this is always inlined, and so takes its caller's instruction set.
+#[inline(always)]
+fn each<const RUNS: usize>(value: impl Fn(usize) -> f32) -> [f32; RUNS] {
+    let mut lanes = [0.0; RUNS];
+    for (run, lane) in lanes.iter_mut().enumerate() {
+        *lane = value(run);
+    }
+    lanes
+}
+
 /// The nearest whole number within the bounds. A NaN gives the lowest.
 #[inline(always)]
 fn nearest(value: f32, lowest: f32, highest: f32) -> f32 {
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let raised = if value > lowest { value } else { lowest };
     (if raised < highest { raised } else { highest }) + ROUNDER - ROUNDER
 }

@@ -1,7 +1,6 @@
 //! Reading one block of a GGUF row. The layouts here are ggml's.
 
 use super::tiles::TILE;
-use crate::base::math::each;
 use crate::weights::encoding::Encoding;
 use crate::weights::iq4;
 
@@ -25,7 +24,7 @@ pub fn header(encoding: Encoding, block: &[u8]) -> &[u8] {
 #[inline(always)]
 pub fn piece(encoding: Encoding, block: &[u8], tile: usize) -> Piece {
     match encoding {
-        Encoding::Q8_0 => Piece { codes: each(|at| block[2 + at]), factors: [0; 2] },
+        Encoding::Q8_0 => Piece { codes: each_code(|at| block[2 + at]), factors: [0; 2] },
         Encoding::Q4_0 | Encoding::Q5_0 | Encoding::Iq4Nl => small_block(&block[2..]),
         Encoding::Q4_1 | Encoding::Q5_1 => small_block(&block[4..]),
         Encoding::Iq4Xs => Piece {
@@ -33,7 +32,7 @@ pub fn piece(encoding: Encoding, block: &[u8], tile: usize) -> Piece {
             ..small_block(&block[8 + 16 * tile..][..16])
         },
         Encoding::Q2K => Piece {
-            codes: each(|at| two_bits(&block[16..], tile, at)),
+            codes: each_code(|at| two_bits(&block[16..], tile, at)),
             factors: [block[2 * tile], block[2 * tile + 1]],
         },
         Encoding::Q3K => q3_k(block, tile),
@@ -48,7 +47,7 @@ pub fn piece(encoding: Encoding, block: &[u8], tile: usize) -> Piece {
 fn small_block(body: &[u8]) -> Piece {
     let (high, low) = body.split_at(body.len() - 16);
     let fifth = |at: usize| high.get(at / 8).map_or(0, |bits| bits >> (at % 8) & 1);
-    let codes = each(|at| low[at % 16] >> (at / 16 * 4) & 15 | fifth(at) << 4);
+    let codes = each_code(|at| low[at % 16] >> (at / 16 * 4) & 15 | fifth(at) << 4);
     Piece { codes, factors: [0; 2] }
 }
 
@@ -67,7 +66,7 @@ fn q3_k(block: &[u8], tile: usize) -> Piece {
         (high << 4 | low).wrapping_sub(32)
     };
     Piece {
-        codes: each(|at| two_bits(low, tile, at) | (third_bits[at] >> tile & 1) << 2),
+        codes: each_code(|at| two_bits(low, tile, at) | (third_bits[at] >> tile & 1) << 2),
         factors: [factor(2 * tile), factor(2 * tile + 1)],
     }
 }
@@ -82,7 +81,7 @@ fn q4_k_or_q5_k(body: &[u8], tile: usize) -> Piece {
     };
     let (high, low) = rest.split_at(rest.len() - 128);
     let (high, low) = (high.first_chunk().unwrap_or(&[0; TILE]), &low[tile / 2 * TILE..][..TILE]);
-    let codes = each(|at| low[at] >> (tile % 2 * 4) & 15 | (high[at] >> tile & 1) << 4);
+    let codes = each_code(|at| low[at] >> (tile % 2 * 4) & 15 | (high[at] >> tile & 1) << 4);
     Piece { codes, factors: [factor(0), factor(1)] }
 }
 
@@ -90,6 +89,16 @@ fn q4_k_or_q5_k(body: &[u8], tile: usize) -> Piece {
 fn q6_k(block: &[u8], tile: usize) -> Piece {
     let low = &block[tile / 4 * 64 + tile % 2 * 32..][..TILE];
     let codes =
-        each(|at| low[at] >> (tile % 4 / 2 * 4) & 15 | two_bits(&block[128..], tile, at) << 4);
+        each_code(|at| low[at] >> (tile % 4 / 2 * 4) & 15 | two_bits(&block[128..], tile, at) << 4);
     Piece { codes, factors: [block[192 + 2 * tile], block[193 + 2 * tile]] }
+}
+
+/// Unlike `array::from_fn`, this is always inlined, so the loop is vectorised.
+#[inline(always)]
+fn each_code(code: impl Fn(usize) -> u8) -> [u8; TILE] {
+    let mut codes = [0; TILE];
+    for (at, own) in codes.iter_mut().enumerate() {
+        *own = code(at);
+    }
+    codes
 }

@@ -19,35 +19,31 @@ mod tests;
 
 pub use self::rows::RoundedRows;
 use super::kernel::GROUP;
-use super::tiles::Tiling;
-use crate::base::isa::{Isa, Level};
+use crate::base::isa::Level;
 
 impl RoundedRows {
     /// Adds the products of two panels with the rows from `first_row` on, as many as `sums` has.
     pub fn multiply(&self, panels: [&[u8]; 2], first_row: usize, sums: &mut [[f32; GROUP]]) {
         let panels = panels.map(|panel| &panel[..self.panel_bytes]);
         assert!(first_row + sums.len() <= self.count);
-        // SAFETY: the kernel was chosen for this processor, and the lines above bound every read.
-        unsafe { (self.kernel)(self, panels, first_row, sums) }
+        let kernel: Kernel = match self.isa.level() {
+            Level::Portable => portable::panel_pair,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 | Level::Avx512 => for_tiling!(avx2::with_pairs, self.tiling),
+            #[cfg(target_arch = "x86_64")]
+            Level::AvxVnni => for_tiling!(avx2::with_dots, self.tiling),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Vnni => for_tiling!(avx512::panel_pair, self.tiling),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => portable::panel_pair,
+            #[cfg(target_arch = "aarch64")]
+            Level::DotProduct => for_tiling!(arm::with_dots, self.tiling),
+            #[cfg(target_arch = "aarch64")]
+            Level::I8mm => for_tiling!(arm::with_matrices, self.tiling),
+        };
+        // SAFETY: the level proves the kernel's instructions, and the lines above bound every read.
+        unsafe { kernel(self, panels, first_row, sums) }
     }
 }
 
 type Kernel = unsafe fn(&RoundedRows, [&[u8]; 2], usize, &mut [[f32; GROUP]]);
-
-fn kernel_for(isa: Isa, tiling: Tiling) -> Kernel {
-    match isa.level() {
-        Level::Portable => portable::panel_pair,
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2 | Level::Avx512 => for_tiling!(avx2::with_pairs, tiling),
-        #[cfg(target_arch = "x86_64")]
-        Level::AvxVnni => for_tiling!(avx2::with_dots, tiling),
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512Vnni => for_tiling!(avx512::panel_pair, tiling),
-        #[cfg(target_arch = "aarch64")]
-        Level::Neon => portable::panel_pair,
-        #[cfg(target_arch = "aarch64")]
-        Level::DotProduct => for_tiling!(arm::with_dots, tiling),
-        #[cfg(target_arch = "aarch64")]
-        Level::I8mm => for_tiling!(arm::with_matrices, tiling),
-    }
-}

@@ -2,9 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Kernel, kernel_for};
 use crate::base::isa::Isa;
-use crate::base::math::ROUNDER;
 use crate::device::cpu::Processor;
 use crate::device::cpu::disjoint::Disjoint;
 use crate::device::cpu::tiles::{STEPS, TILE, Tiling};
@@ -34,7 +32,7 @@ pub struct Inputs {
 pub struct Words([i16; TILE]);
 
 pub struct RoundedRows {
-    pub(super) kernel: Kernel,
+    pub(super) isa: Isa,
     pub(super) tiling: Tiling,
     pub(super) count: usize,
     /// `[tile][row]`
@@ -68,6 +66,8 @@ impl Rounding {
 
     #[inline(always)]
     fn round(self, values: &[f32; TILE], words: Option<&mut Words>) -> Inputs {
+        // Adding this leaves a small number's nearest integer in the low bits.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         // Magnitudes order as their bits do. That vectorises, and keeps a NaN.
         let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
         let scale =
@@ -148,8 +148,7 @@ impl RoundedRows {
         });
         // SAFETY: the tasks have written every column of every row.
         unsafe { tiles.set_len(length) };
-        let kernel = kernel_for(isa, tiling);
-        Self { kernel, tiling, count, tiles, words, panel_bytes: tiling.panel_bytes(inputs) }
+        Self { isa, tiling, count, tiles, words, panel_bytes: tiling.panel_bytes(inputs) }
     }
 
     /// What rounding left out of `rows`, which these were made from, rounded in its turn.
