@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::candle::Candle;
-use super::cpu::{Cpu, Layout};
+use super::cpu::Cpu;
 use super::cuda::{self, Cuda};
+use super::panels::Layout;
 use super::{Device, Processor};
 use crate::base::error::{Error, Result};
 use crate::weights::config::Config;

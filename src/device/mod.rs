@@ -9,15 +9,18 @@ mod choice;
 mod cpu;
 mod cuda;
 mod linear;
+mod panels;
+mod threads;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::buffer::{Buffer, Slice, SliceMut};
 pub use self::choice::{DeviceChoice, Footprint, GpuSearch};
-pub use self::cpu::{Processor, SEGMENT};
+pub use self::cpu::SEGMENT;
 pub use self::cuda::GpuInfo;
 pub use self::linear::{Linear, Norm, Part, Table, Write};
+pub use self::threads::Processor;
 use crate::base::error::Result;
 use crate::sample::Sampler;
 use crate::weights::config::Config;

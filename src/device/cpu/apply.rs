@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use super::Processor;
-use super::disjoint::Disjoint;
 use super::integer::RoundedRows;
-use super::kernel::{GROUP, Product};
-use super::lanes::{LANES, prefetch};
-use super::matrix::{Layout, Matrix};
-use super::window::{Merge, Window};
+use super::kernel::Product;
+use super::lanes::prefetch;
 use crate::base::math::{add_scaled, sigmoid};
+use crate::device::Processor;
+use crate::device::panels::{GROUP, LANES, Layout, Matrix, Merge, Window};
+use crate::device::threads::Disjoint;
 
 /// Rows that pass over a pair of panels together. Floats must stay in the second-level cache, and
 /// rounded rows, which are smaller, gain more from sharing each unpacked tile.
@@ -54,7 +53,7 @@ impl Matrix {
         let per_task = TASK_LINES.div_ceil(2 * self.panel(0).len() * count.max(1));
         let per_task = per_task.min(groups.div_ceil(FEWEST_TASKS * processor.threads()));
         let tasks_per_block = groups.div_ceil(per_task);
-        processor.pool.run(count.div_ceil(block) * tasks_per_block, &|task| {
+        processor.run(count.div_ceil(block) * tasks_per_block, &|task| {
             let first_row = task / tasks_per_block * block;
             let first_group = task % tasks_per_block * per_task;
             // Zeroing a whole block's sums would take 2% of a decoding step.

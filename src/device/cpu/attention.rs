@@ -6,12 +6,13 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use super::Processor;
 use super::cache::{Cache, SEGMENT, Segment};
-use super::disjoint::Disjoint;
-use super::kernel::{Element, GROUP, Product};
+use super::kernel::Product;
 use crate::base::error::Result;
 use crate::base::math::{add_scaled, exp, exponentiate, rms_norm};
+use crate::device::Processor;
+use crate::device::panels::{Element, GROUP};
+use crate::device::threads::Disjoint;
 use crate::device::{Attention, AttentionStep, Buffer, CacheSize, MAX_ROWS, Place, SliceMut};
 use crate::weights::config::Config;
 use crate::weights::rope::Rope;
@@ -58,7 +59,7 @@ impl CpuAttention {
         let (cache, queries) = (self.cache.writer(), Disjoint::new(&mut self.softmax.queries));
         let (angles, per_head) = (&self.angles, MAX_ROWS * sharing * head_dim);
         let tasks = if step.rows.len() < FEWEST_ROWS_TO_SHARE { 1 } else { kv_heads };
-        self.processor.pool.run(tasks, &|task| {
+        self.processor.run(tasks, &|task| {
             let mut key_and_value = vec![0.0; 2 * head_dim];
             let (key, value) = key_and_value.split_at_mut(head_dim);
             for kv_head in (task..kv_heads).step_by(tasks) {
@@ -169,7 +170,7 @@ impl SegmentedSoftmax {
         partials.resize(partials.len().max(offset(self.kv_heads, 0, 0)), 0.0);
 
         let parts = Disjoint::new(&mut partials);
-        processor.pool.run(self.tasks.len(), &|task| {
+        processor.run(self.tasks.len(), &|task| {
             let Task { ref rows, kv_head, segment } = self.tasks[task];
             let range = offset(kv_head, segment, rows.start)..offset(kv_head, segment, rows.end);
             // SAFETY: no two tasks share a KV head, a segment and a row.
@@ -191,7 +192,7 @@ impl SegmentedSoftmax {
 
         let width = self.kv_heads * self.sharing * self.head_dim;
         let mixed = Disjoint::new(mixed);
-        processor.pool.run(places.len(), &|row| {
+        processor.run(places.len(), &|row| {
             // SAFETY: each task takes its own row.
             let mixed = unsafe { mixed.part(row * width..(row + 1) * width) };
             let segments = places[row].position / SEGMENT + 1;

@@ -3,9 +3,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::kernel::Line;
-use super::{Arena, Processor};
 use crate::base::error::Result;
+use crate::device::Processor;
+use crate::device::panels::{Arena, Line};
 
 const LINES_PER_TASK: usize = 4096;
 const LARGEST_CACHE: usize = 256 << 20;
@@ -43,7 +43,7 @@ fn read<const STREAMS: usize>(processor: &Processor, lines: &[[u64; 8]]) -> f64 
     let per_stream = lines.len() / STREAMS;
     let tasks = per_stream / LINES_PER_TASK;
     let start = Instant::now();
-    processor.pool.run(tasks, &|task| {
+    processor.run(tasks, &|task| {
         // Touching one word brings in its whole line.
         let mut total = 0;
         for line in task * LINES_PER_TASK..(task + 1) * LINES_PER_TASK {

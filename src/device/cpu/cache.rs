@@ -3,11 +3,9 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::disjoint::Disjoint;
-use super::kernel::{GROUP, Line};
-use super::lanes::LANES;
-use super::lines::Lines;
 use crate::base::error::Result;
+use crate::device::panels::{GROUP, LANES, Line, Lines};
+use crate::device::threads::Disjoint;
 use crate::device::{CacheSize, Place};
 use crate::weights::config::Config;
 

@@ -1,57 +1,16 @@
 //! The one matrix kernel, which serves weights, attention and heads.
 //!
-//! Weights stand in *panels*: sixteen outputs side by side, one input after another. Each output
-//! has a vector lane to itself and sums its inputs first to last, with no reduction across lanes.
+//! Each output of a panel has a vector lane to itself and sums its inputs first to last, with no reduction across lanes.
 //! That order is the same for any number of rows, which is what keeps early exit exact.
 
 #[cfg(target_arch = "x86_64")]
 use super::lanes::x86::{Avx2, Avx512};
-use super::lanes::{LANES, Lanes, Portable, prefetch};
+use super::lanes::{Lanes, Portable, prefetch};
 use crate::base::isa::{Isa, Level};
+use crate::device::panels::{Element, GROUP, LANES, Line};
 
-/// The outputs of one call: two panels, since a core reads two streams faster than one.
-pub const GROUP: usize = 2 * LANES;
 /// Far enough ahead to cover the latency of main memory.
 const PREFETCH_LINES: usize = 64;
-
-/// A cache line of a panel: its sixteen outputs' weights for one, two or four inputs.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-pub struct Line(pub [u8; 64]);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Element {
-    /// A line is `[output][2 inputs]`, so that a shift or a mask widens it.
-    Bf16,
-    /// A line is `[2 inputs][output]`.
-    F16,
-    F32,
-    /// A line is `[4 inputs][output]`.
-    I8,
-}
-
-impl Element {
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::I8 => 1,
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
-        }
-    }
-
-    pub const fn inputs_per_line(self) -> usize {
-        4 / self.bytes()
-    }
-
-    /// Where a weight stands in its panel, counted in elements.
-    #[inline(always)]
-    pub fn index(self, output: usize, input: usize) -> usize {
-        match self {
-            Self::Bf16 => input / 2 * 2 * LANES + output * 2 + input % 2,
-            _ => input * LANES + output,
-        }
-    }
-}
 
 /// `sums[row][output] = Σ rows[row * row_stride + input] * weight[output][input]`
 pub struct Product<'a> {

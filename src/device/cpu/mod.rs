@@ -3,35 +3,22 @@
 mod apply;
 mod attention;
 pub mod bandwidth;
-mod blocks;
 mod cache;
-mod contention;
-mod disjoint;
 mod integer;
 mod kernel;
 mod lanes;
-mod lines;
-mod matrix;
-mod pool;
 #[cfg(test)]
 mod tests;
-pub mod tiles;
-mod window;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use self::attention::CpuAttention;
 pub use self::cache::SEGMENT;
-use self::disjoint::Disjoint;
-pub use self::kernel::Element;
-pub use self::lines::Arena;
-pub use self::matrix::{Layout, Matrix};
-use self::pool::Pool;
-pub use self::window::Window;
+use super::panels::{Arena, Layout, Matrix, Window};
+use super::threads::{Disjoint, Processor};
 use super::{Attention, CacheSize, Device, Linear, Norm, Part, Slice, SliceMut, Table, Write};
-use crate::base::error::{Error, Result};
-use crate::base::isa::Isa;
+use crate::base::error::Result;
 use crate::base::math::rms_norm;
 use crate::weights::config::Config;
 
@@ -39,36 +26,6 @@ const ROWS_NORMED_TOGETHER: usize = 10;
 
 thread_local! {
     static NORMED: RefCell<Vec<f32>> = RefCell::default();
-}
-
-/// The threads and the instruction set that kernels run on. Clones share the threads.
-#[derive(Clone)]
-pub struct Processor {
-    pool: Arc<Pool>,
-    pub isa: Isa,
-    /// Quantised products take a second pass, over what rounding left out of their inputs.
-    is_precise: bool,
-}
-
-impl Processor {
-    pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: Arc::new(Pool::new(threads)?), isa: Isa::chosen()?, is_precise: false })
-    }
-
-    /// The same threads at half the speed, with results near enough to unrounded ones to judge by.
-    pub fn precise(&self) -> Self {
-        Self { is_precise: true, ..self.clone() }
-    }
-
-    pub fn threads(&self) -> usize {
-        self.pool.threads()
-    }
-
-    /// As many threads again, for candle's operations. Left alone, candle counts the host's cores.
-    pub fn candle_pool(&self) -> Result<rayon::ThreadPool> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build();
-        pool.map_err(|error| Error::Request(format!("cannot start threads: {error}. Use fewer.")))
-    }
 }
 
 pub struct Cpu {
@@ -144,7 +101,7 @@ impl Linear for CpuLinear {
                 let normed = &mut normed[..rows.len()];
                 let (targets, per_task) =
                     (Disjoint::new(normed), ROWS_NORMED_TOGETHER * weight.len());
-                self.processor.pool.run(rows.len().div_ceil(per_task), &|task| {
+                self.processor.run(rows.len().div_ceil(per_task), &|task| {
                     let own = task * per_task..rows.len().min((task + 1) * per_task);
                     // SAFETY: each task takes its own rows.
                     let target = unsafe { targets.part(own.clone()) };

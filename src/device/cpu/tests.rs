@@ -1,9 +1,10 @@
 use half::{bf16, f16};
 use proptest::prelude::*;
 
-use super::{Arena, Layout, Matrix, Processor, Window};
 use crate::base::isa::Isa;
 use crate::base::math;
+use crate::device::Processor;
+use crate::device::panels::{Arena, Layout, Matrix, Window};
 use crate::device::{Part, Write, cuda};
 use crate::testing::{assert_close, fixture, seeded};
 use crate::weights::checkpoint::Headers;
@@ -127,7 +128,7 @@ fn quantised_products_follow_a_naive_loop_and_ignore_their_neighbours() {
         };
         let naive: Vec<f32> = rows.chunks(512).flat_map(naive).collect();
         for isa in Isa::testable() {
-            let processor = Processor { isa, ..Processor::new(2).unwrap() };
+            let processor = Processor::on(isa, 2);
             let matrix = packed(encoding, &bytes.repeat(outputs / 3), [outputs, 512], &processor);
             let (mut together, mut apart) =
                 (vec![0.0; count * outputs], vec![0.0; count * outputs]);
@@ -167,8 +168,8 @@ fn the_largest_codes_and_inputs_do_not_overflow() {
         for (byte, input) in [0x00, 0x7f, 0x80, 0xff].into_iter().zip([1.0, -1.0, -1.0, 1.0]) {
             let mut bytes = vec![byte; encoding.bytes(256)];
             for block in bytes.chunks_exact_mut(encoding.bytes(encoding.block_size())) {
-                let start =
-                    super::blocks::header(encoding, block).as_ptr().addr() - block.as_ptr().addr();
+                let start = crate::device::panels::blocks::header(encoding, block).as_ptr().addr()
+                    - block.as_ptr().addr();
                 block[start..].iter_mut().take(4).for_each(|byte| *byte = 0x30);
                 // A Q6_K block ends in its factors, which must not be zero.
                 if encoding == Encoding::Q6K {
@@ -177,7 +178,7 @@ fn the_largest_codes_and_inputs_do_not_overflow() {
             }
             let wanted = input * encoding.decode(&bytes).unwrap().iter().sum::<f32>();
             for isa in Isa::testable() {
-                let processor = Processor { isa, ..Processor::new(1).unwrap() };
+                let processor = Processor::on(isa, 1);
                 let (matrix, mut found) = (packed(encoding, &bytes, [1, 256], &processor), [0.0]);
                 matrix.apply_alone(&processor, &[input; 256], Write::Replace, &mut found);
                 assert_close(&found, &[wanted], 1e-4 * wanted.abs().max(1.0));
@@ -198,7 +199,7 @@ proptest! {
         let naive: Vec<f32> = rows.chunks(inputs).flat_map(|row| weights.chunks(inputs).map(move |weights| dot(row, weights))).collect();
 
         for isa in Isa::testable() {
-            let processor = Processor { isa, ..Processor::new(1).unwrap() };
+            let processor = Processor::on(isa, 1);
             let matrix = matrix(kind, &weights, outputs, &processor);
             let last: Vec<f32> = weights[(outputs - 1) * inputs..].iter().map(|&w| f32::from(w) / 128.0).collect();
             prop_assert_eq!(matrix.row(outputs - 1), last);
@@ -227,7 +228,7 @@ fn every_finite_f16_is_widened_exactly() {
     let halves: Vec<f16> =
         (0..=u16::MAX).map(f16::from_bits).filter(|half| half.is_finite()).collect();
     for isa in Isa::testable() {
-        let processor = Processor { isa, ..Processor::new(1).unwrap() };
+        let processor = Processor::on(isa, 1);
         let matrix =
             packed(Encoding::F16, bytemuck::cast_slice(&halves), [halves.len(), 1], &processor);
         let mut widened = vec![0.0; halves.len()];

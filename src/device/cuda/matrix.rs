@@ -1,12 +1,12 @@
-//! A weight matrix on the GPU, in the panels that the CPU packs.
+//! A weight matrix on the GPU, in the same panels as on the CPU.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::gpu::{Gpu, GpuBuffer, address_or_null};
 use super::launch::{Launch, Prepare, Product, WARP};
 use crate::base::error::Result;
-use crate::device::cpu::tiles::{Codes, Factors, TILE, Tiling};
-use crate::device::cpu::{Element, Layout, Matrix, Window};
+use crate::device::panels::tiles::{Codes, Factors, TILE, Tiling};
+use crate::device::panels::{Element, Layout, Matrix, Window};
 use crate::device::{Linear, Norm, Processor, Slice, SliceMut, Table, Write};
 use crate::weights::encoding::Encoding;
 

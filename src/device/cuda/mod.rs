@@ -21,7 +21,7 @@ pub use self::gpu::GpuBuffer;
 use self::launch::{Choice, Launch, Pick, SAMPLING_THREADS};
 pub use self::matrix::layout_of;
 use self::matrix::{GpuLinear, GpuMatrix, GpuTable, Workspace};
-use super::cpu::{Arena, Layout, Matrix};
+use super::panels::{Arena, Layout, Matrix};
 use super::{
     Attention, Buffer, CacheSize, Device, Draw, Linear, MAX_ROWS, Part, Processor, Slice, Table,
 };

@@ -7,9 +7,9 @@ use std::arch::x86_64::*;
 use super::RoundedRows;
 use super::rows::Inputs;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::{LANES, prefetch};
-use crate::device::cpu::tiles::{Codes, Factors, Field, STEPS};
+use crate::device::cpu::lanes::prefetch;
+use crate::device::panels::tiles::{Codes, Factors, Field, STEPS};
+use crate::device::panels::{GROUP, LANES};
 use crate::weights::iq4;
 
 /// A tile in registers, with unsigned codes. The second scale and offset are for a tile in two parts.

@@ -18,8 +18,8 @@ mod rows;
 mod tests;
 
 pub use self::rows::RoundedRows;
-use super::kernel::GROUP;
 use crate::base::isa::Level;
+use crate::device::panels::GROUP;
 
 impl RoundedRows {
     /// Adds the products of two panels with the rows from `first_row` on, as many as `sums` has.

@@ -1,9 +1,8 @@
 //! The integer kernel in plain loops, for any processor. The others are tested against it.
 
 use super::RoundedRows;
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::LANES;
-use crate::device::cpu::tiles::TILE;
+use crate::device::panels::tiles::TILE;
+use crate::device::panels::{GROUP, LANES};
 
 pub fn panel_pair(
     rows: &RoundedRows,

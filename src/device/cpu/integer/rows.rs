@@ -3,9 +3,9 @@
 use bytemuck::Zeroable;
 
 use crate::base::isa::Isa;
-use crate::device::cpu::Processor;
-use crate::device::cpu::disjoint::Disjoint;
-use crate::device::cpu::tiles::{STEPS, TILE, Tiling};
+use crate::device::Processor;
+use crate::device::panels::tiles::{STEPS, TILE, Tiling};
+use crate::device::threads::Disjoint;
 
 /// Under this many tiles, rounding is quicker than waking the other threads.
 const TILES_PER_TASK: usize = 256;
@@ -123,7 +123,7 @@ impl RoundedRows {
         let values = rows.as_chunks::<TILE>().0;
         let width = TILES_PER_TASK / count.clamp(1, ROWS_PER_TASK);
         let tasks_per_row = per_row.div_ceil(width);
-        processor.pool.run(count.div_ceil(ROWS_PER_TASK) * tasks_per_row, &|task| {
+        processor.run(count.div_ceil(ROWS_PER_TASK) * tasks_per_row, &|task| {
             let (first_row, first) =
                 (task / tasks_per_row * ROWS_PER_TASK, task % tasks_per_row * width);
             let columns = first..per_row.min(first + width);

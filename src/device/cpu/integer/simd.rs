@@ -1,7 +1,7 @@
 //! What the vector kernels share: one compiled instance for each tiling, and the way through a panel.
 
-use crate::device::cpu::lanes::LANES;
-use crate::device::cpu::tiles::{LINE, Tiling};
+use crate::device::panels::LANES;
+use crate::device::panels::tiles::{LINE, Tiling};
 use crate::weights::encoding::Encoding;
 
 /// The instance of a kernel that is compiled for a tiling.

@@ -2,9 +2,9 @@ use half::f16;
 
 use super::RoundedRows;
 use crate::base::isa::Isa;
-use crate::device::cpu::Processor;
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::tiles::Tiling;
+use crate::device::Processor;
+use crate::device::panels::GROUP;
+use crate::device::panels::tiles::Tiling;
 use crate::weights::encoding::Encoding;
 
 const INPUTS: usize = 512;
@@ -35,7 +35,7 @@ fn product(
     rows: &[f32],
     together: usize,
 ) -> Vec<f32> {
-    let processor = Processor { isa, ..Processor::new(1).unwrap() };
+    let processor = Processor::on(isa, 1);
     let rounded = RoundedRows::new(&processor, tiling, rows, INPUTS);
     let mut sums = vec![[0.0; GROUP]; ROWS];
     for (turn, sums) in sums.chunks_mut(together).enumerate() {

@@ -5,7 +5,7 @@ pub mod arm;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
-pub const LANES: usize = 16;
+use crate::device::panels::LANES;
 
 /// Asks for a cache line that will soon be needed. Any address will do, since this never faults.
 #[inline(always)]

@@ -1,4 +1,4 @@
-// Reading weights from the CPU's panels (`cpu/kernel.rs`, `cpu/tiles.rs`), and turning them into f16.
+// Reading weights from their panels (`device/panels`), and turning them into f16.
 //
 // A lane takes four outputs and eight inputs of a tile. Fetching is apart from unpacking, so that
 // the next tiles can be on their way while this one is multiplied. A format is known when the

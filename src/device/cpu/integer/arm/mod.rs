@@ -18,9 +18,9 @@ use self::weights::{Eight, HalfTile};
 use super::RoundedRows;
 use super::rows::Inputs;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::{LANES, prefetch};
-use crate::device::cpu::tiles::STEPS;
+use crate::device::cpu::lanes::prefetch;
+use crate::device::panels::tiles::STEPS;
+use crate::device::panels::{GROUP, LANES};
 
 /// Eight outputs of a tile, in registers.
 struct Unpacked<const TYPE: usize> {

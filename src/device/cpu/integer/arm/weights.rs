@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 
 use crate::device::cpu::integer::simd::{TILINGS, TileAddress};
 use crate::device::cpu::lanes::arm::{widen_f16, widen_i8};
-use crate::device::cpu::tiles::{Codes, Factors, Field};
+use crate::device::panels::tiles::{Codes, Factors, Field};
 use crate::weights::iq4;
 
 /// Eight outputs, as two vectors.

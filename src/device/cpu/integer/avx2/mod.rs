@@ -35,7 +35,7 @@ use self::pass::Pass;
 use self::weights::{Header, Stored, Unpacked};
 use super::RoundedRows;
 use super::simd::{PREFETCH_BYTES, TILINGS, TileAddress};
-use crate::device::cpu::kernel::GROUP;
+use crate::device::panels::GROUP;
 
 /// One row only waits for memory. On Zen 3, it reads about 5% faster at this distance than at the
 /// one that suits more rows.

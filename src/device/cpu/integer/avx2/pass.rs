@@ -7,9 +7,8 @@ use std::ops::Range;
 use super::weights::{EIGHT, Weights};
 use crate::device::cpu::integer::rows::{Inputs, RoundedRows, Words};
 use crate::device::cpu::integer::simd::TILINGS;
-use crate::device::cpu::kernel::GROUP;
-use crate::device::cpu::lanes::LANES;
-use crate::device::cpu::tiles::{Codes, LINE, STEPS};
+use crate::device::panels::tiles::{Codes, LINE, STEPS};
+use crate::device::panels::{GROUP, LANES};
 
 /// Many rows go this many at a time. Their sums take ten of the sixteen registers.
 const TURN: usize = 5;

@@ -3,8 +3,8 @@
 use std::arch::x86_64::*;
 
 use crate::device::cpu::integer::simd::{TILINGS, TileAddress};
-use crate::device::cpu::lanes::LANES;
-use crate::device::cpu::tiles::{Factors, Field, STEPS};
+use crate::device::panels::LANES;
+use crate::device::panels::tiles::{Factors, Field, STEPS};
 use crate::weights::iq4;
 
 /// The outputs in a vector.

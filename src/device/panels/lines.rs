@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use memmap2::{MmapMut, MmapRaw};
 
-use super::kernel::Line;
+use super::Line;
 use crate::base::error::{Error, Result};
 
 const ARENA_CHUNK_LINES: usize = (256 << 20) / size_of::<Line>();
@@ -55,7 +55,7 @@ impl Lines {
 }
 
 impl Arena {
-    pub(super) fn take(&self, count: usize) -> Result<Lines> {
+    pub fn take(&self, count: usize) -> Result<Lines> {
         let mut unused = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let has_room =
             |mapping: &Arc<MmapRaw>| count <= mapping.len() / size_of::<Line>() - unused.first;

@@ -11,8 +11,8 @@
 
 use half::f16;
 
+use super::LANES;
 use super::blocks::{self, Piece};
-use super::lanes::LANES;
 use crate::weights::encoding::Encoding;
 use crate::weights::iq4;
 

@@ -26,7 +26,7 @@ pub struct Window {
 impl Merge {
     /// The sums come by value, so that the compiler knows them to be apart from the results.
     #[inline(always)]
-    pub(super) fn combine<const N: usize>(self, results: &mut [f32], sums: [f32; N]) {
+    pub fn combine<const N: usize>(self, results: &mut [f32], sums: [f32; N]) {
         let pairs = results.iter_mut().zip(sums);
         match self {
             Self::Add => pairs.for_each(|(result, sum)| *result += sum),

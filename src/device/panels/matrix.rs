@@ -6,14 +6,12 @@ use std::sync::OnceLock;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::Processor;
-use super::disjoint::Disjoint;
-use super::kernel::{Element, GROUP, Line};
-use super::lanes::LANES;
 use super::lines::{Arena, Lines};
 use super::tiles::{TILE, Tiling};
+use super::{Element, GROUP, LANES, Line};
 use crate::base::error::Result;
 use crate::device::Part;
+use crate::device::threads::{Disjoint, Processor};
 use crate::weights::encoding::Encoding;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,7 +132,7 @@ impl Matrix {
         self.lines.get()
     }
 
-    pub(super) fn half(&self) -> usize {
+    pub fn half(&self) -> usize {
         self.outputs.div_ceil(2)
     }
 
@@ -144,7 +142,7 @@ impl Matrix {
     }
 
     /// The outputs in a panel: sixteen, or fewer at the end of a half.
-    pub(super) fn outputs_of(&self, panel: usize) -> Range<usize> {
+    pub fn outputs_of(&self, panel: usize) -> Range<usize> {
         let (half_start, group) = match panel.checked_sub(self.groups()) {
             None => (0, panel),
             Some(group) => (self.half(), group),
@@ -154,7 +152,7 @@ impl Matrix {
         start..end.min(start + LANES)
     }
 
-    pub(super) fn panel(&self, panel: usize) -> &[Line] {
+    pub fn panel(&self, panel: usize) -> &[Line] {
         &self.lines()[panel * self.lines_per_panel..][..self.lines_per_panel]
     }
 
@@ -168,7 +166,7 @@ impl Matrix {
         let (per_panel, failure) = (self.lines_per_panel, OnceLock::new());
         let panels: Vec<_> = (0..2 * self.groups()).map(|panel| self.outputs_of(panel)).collect();
         let lines = Disjoint::new(self.lines.get_mut());
-        processor.pool.run(panels.len(), &|panel| {
+        processor.run(panels.len(), &|panel| {
             // SAFETY: each task takes the lines of its own panel.
             let lines = unsafe { lines.part(panel * per_panel..(panel + 1) * per_panel) };
             let mut given =
@@ -213,7 +211,7 @@ impl Matrix {
         let per_panel = self.inputs.next_multiple_of(TILE) * LANES;
         let mut halves = vec![f16::ZERO; 2 * self.groups() * per_panel];
         let targets = Disjoint::new(&mut halves);
-        processor.pool.run(2 * self.groups(), &|panel| {
+        processor.run(2 * self.groups(), &|panel| {
             let bytes: &[u8] = bytemuck::cast_slice(self.panel(panel));
             let mut weights = match self.layout {
                 Layout::Plain(Element::Bf16) => Encoding::Bf16.widen(bytes),
