@@ -13,7 +13,6 @@ use super::shape::{Function, Shape};
 use crate::base::error::{Error, Result, refuse};
 use crate::sample::argmax;
 use crate::text::Tokenizer;
-use crate::text::chat::CALL_START;
 use crate::text::thinking::Thinking;
 
 /// llguidance's messages go on to quote the grammar.
@@ -35,6 +34,8 @@ struct Compiled {
     matcher: Mutex<Matcher>,
     tokens: TokEnv,
     thinking: Thinking,
+    /// The tag that starts a call, if there may be any.
+    call_tag: Option<&'static str>,
     distinct: Distinct,
 }
 
@@ -125,6 +126,7 @@ impl GrammarCompiler {
             matcher: matcher.into(),
             tokens,
             thinking,
+            call_tag: shape.calls.as_ref().map(|calls| calls.format.tag()),
             distinct,
         })))
     }
@@ -178,7 +180,7 @@ impl GrammarState {
 
     /// Whether a token that the mask allows would repeat an item of a set, or a counted key.
     pub fn would_repeat(&self, token: u32) -> bool {
-        let Compiled { tokens, thinking, distinct, .. } = &*self.grammar.0;
+        let Compiled { tokens, thinking, call_tag, distinct, .. } = &*self.grammar.0;
         if !distinct.is_needed() {
             return false;
         }
@@ -186,8 +188,10 @@ impl GrammarState {
         let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let answer_start = thinking.split_so_far(text).answer_start;
         let answer = &text[answer_start..];
+        let after_tag = call_tag.and_then(|tag| Some(answer.rfind(tag)? + tag.len()));
+        let starts_with_call = call_tag.is_some_and(|tag| answer.starts_with(tag));
         let json_start =
-            if answer.starts_with(['{', '[']) { Some(0) } else { answer.rfind(CALL_START) };
+            if answer.starts_with(['{', '[']) && !starts_with_call { Some(0) } else { after_tag };
         json_start.is_some_and(|start| distinct.is_broken_by(&bytes[answer_start + start..]))
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::distinct::Distinct;
 use super::schema::enforceable;
 use crate::base::error::{Result, refuse};
-use crate::text::chat::{CALL_END, CALL_START, CallFormat};
+use crate::text::calls::{CallFormat, Frame};
 use crate::text::thinking::{THINKING_END, THINKING_START, Thinking};
 
 /// For one schema, without whitespace. All of a request's together may have twice as much.
@@ -100,26 +100,31 @@ impl Shape {
 impl Calls {
     /// With `among_text`, the model is free until it begins a call.
     fn rule(&self, among_text: bool) -> String {
-        let tagged = format!("{} tagged_rest", literal(CALL_START));
+        let tag = literal(self.format.tag());
         match (self.format, among_text, self.may_be_several) {
             (CallFormat::Bare, false, _) => "call".to_owned(),
             (CallFormat::Bare, true, _) => "call | /[^{](?s:.*)/".to_owned(),
-            (CallFormat::Tagged, false, false) => tagged,
-            (CallFormat::Tagged, false, true) => format!(r#"{tagged} ("\n" {tagged})*"#),
-            (CallFormat::Tagged, true, false) => "until_call tagged_rest | ANY".to_owned(),
-            (CallFormat::Tagged, true, true) => "(until_call tagged_rest)* ANY".to_owned(),
+            (CallFormat::List(_), false, _) | (_, false, false) => format!("{tag} calls"),
+            (_, false, true) => {
+                format!("{tag} calls ({} {tag} calls)*", literal(self.format.frame().between))
+            }
+            (_, true, false) => "until_call calls | ANY".to_owned(),
+            (_, true, true) => "(until_call calls)* ANY".to_owned(),
         }
     }
 
     fn definitions(&self, distinct: &mut Distinct) -> Result<Vec<String>> {
+        let Frame { first, between, last, .. } = self.format.frame();
+        let may_go_on = self.may_be_several && matches!(self.format, CallFormat::List(_));
+        let more = if may_go_on { format!("({} call)*", literal(between)) } else { String::new() };
         let mut rules = vec![
-            format!("until_call[lazy]: ANY {}", literal(CALL_START)),
-            format!(r#"tagged_rest: "\n" call {}"#, literal(&format!("\n{CALL_END}"))),
+            format!("until_call[lazy]: ANY {}", literal(self.format.tag())),
+            format!("calls: {} call {more} {}", literal(first), literal(last)),
         ];
         let mut choices = Vec::new();
         for (index, Function { name, parameters, .. }) in self.functions.iter().enumerate() {
             let opening = literal(&self.format.opening(name));
-            choices.push(format!(r#"{opening} arguments_{index} "}}""#));
+            choices.push(format!("{opening} arguments_{index} {}", literal(self.format.closing())));
             rules.push(format!("arguments_{index}: {}", json_rule(parameters, distinct)?));
         }
         rules.push(format!("call: {}", choices.join(" | ")));
@@ -127,9 +132,9 @@ impl Calls {
     }
 }
 
-/// Lark's strings are JSON's.
+/// Lark's strings are JSON's, but none may be empty.
 fn literal(text: &str) -> String {
-    json!(text).to_string()
+    if text.is_empty() { String::new() } else { json!(text).to_string() }
 }
 
 /// The spacing is fixed, as Python writes it and so as models are used to it. That leaves the model

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::text::Tokenizer;
-use crate::text::thinking::{THINKING_END, Thinking, ThinkingParser};
+use crate::text::thinking::{Thinking, ThinkingParser};
 
 pub struct Thought {
     tokenizer: Arc<Tokenizer>,
@@ -36,7 +36,7 @@ impl Thought {
 
     pub fn forced_token(&mut self) -> Result<Option<u32>> {
         if self.budget == 0 && self.ending.is_empty() && self.parser.is_inside_thought() {
-            self.ending = self.tokenizer.encode(&format!("\n{THINKING_END}"), false)?.into();
+            self.ending = self.tokenizer.end_of_thinking()?.into();
         }
         Ok(self.ending.pop_front())
     }

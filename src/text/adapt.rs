@@ -4,11 +4,12 @@
 //! call and tool gets a label, and the labels are looked for in a trial rendering. Whatever is missing
 //! is put in a plainer form, until all of it is there or the chat is refused.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::chat::{CallFormat, Chat, ToolCall, Turn};
+use super::calls::CallFormat;
+use super::chat::{Chat, ToolCall, Turn};
 use super::prompts::{Message, Role};
 use super::python;
 use super::template::ChatTemplate;
@@ -37,7 +38,8 @@ const USER: Item = Item::Message(Role::User);
 const ASSISTANT: Item = Item::Message(Role::Assistant);
 
 /// From the least change to the most.
-const CHANGES: [Change; 8] = [
+const CHANGES: [Change; 9] = [
+    Change { apply: number_calls, mends: &[] },
     Change { apply: join_first_system_turns, mends: &[SYSTEM] },
     Change { apply: |chat, _| make_system_turns_the_users(chat, 1), mends: &[SYSTEM] },
     Change { apply: give_each_call_a_turn, mends: &[Item::Call, ASSISTANT] },
@@ -118,6 +120,17 @@ fn missing_items(chat: &Chat, template: &ChatTemplate) -> Result<Vec<Item>> {
 fn join(turn: &mut Turn, next: &Turn) {
     turn.message.content += "\n\n";
     turn.message.content += &next.message.content;
+}
+
+/// Mistral's templates refuse an id that is not nine letters or digits.
+fn number_calls(chat: &mut Chat, _: CallFormat) {
+    let mut numbers = HashMap::new();
+    for Turn { calls, call_id, .. } in &mut chat.turns {
+        for id in calls.iter_mut().map(|call| &mut call.id).chain(call_id) {
+            let next = numbers.len();
+            *id = format!("c{:08}", numbers.entry(id.clone()).or_insert(next));
+        }
+    }
 }
 
 fn join_first_system_turns(chat: &mut Chat, _: CallFormat) {

@@ -2,12 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
+use super::calls::CallFormat;
 use super::prompts::{Message, Role};
-use super::python;
 use crate::base::error::{Result, refuse};
 
-pub const CALL_START: &str = "<tool_call>";
-pub const CALL_END: &str = "</tool_call>";
 /// Put where an open turn's text ends, to find that place in the rendered chat.
 const CUT: &str = "\u{fdd1}";
 
@@ -50,32 +48,9 @@ pub enum Ending {
     Closed,
 }
 
-/// How a model writes a tool call.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum CallFormat {
-    /// A JSON object between tags, as Qwen and SmolLM3 write it.
-    #[default]
-    Tagged,
-    /// The whole turn is a JSON object, as Llama 3 writes it.
-    Bare,
-}
-
 impl From<Message> for Turn {
     fn from(message: Message) -> Self {
         Self { message, reasoning: None, calls: Vec::new(), call_id: None }
-    }
-}
-
-impl CallFormat {
-    /// A call's JSON up to its arguments.
-    pub fn opening(self, name: &str) -> String {
-        let key = if self == Self::Bare { "parameters" } else { "arguments" };
-        format!(r#"{{"name": {}, "{key}": "#, json!(name))
-    }
-
-    pub(super) fn write(self, name: &str, arguments: &Value) -> String {
-        let object = format!("{}{}}}", self.opening(name), python::json(arguments, None));
-        if self == Self::Bare { object } else { format!("{CALL_START}\n{object}\n{CALL_END}") }
     }
 }
 
@@ -142,6 +117,10 @@ impl Chat {
         variables["messages"] = messages.into();
         variables["add_generation_prompt"] = json!(self.ending == Ending::NewTurn);
         variables["enable_thinking"] = json!(self.thinking);
+        if self.thinking && !self.variables.contains_key("thinking") {
+            // Granite's name for the switch.
+            variables["thinking"] = json!(true);
+        }
         variables["tools"] = json!((!self.tools.is_empty()).then_some(&self.tools));
         variables
     }

@@ -5,7 +5,8 @@ use serde_json::json;
 use proptest::prelude::*;
 
 use super::adapt::adapt;
-use super::chat::{CallFormat, Chat, Ending, ToolCall, Turn};
+use super::calls::CallFormat;
+use super::chat::{Chat, Ending, ToolCall, Turn};
 use super::prompts::{Message, Role};
 use super::sources::in_place_of_ollamas;
 use super::template::ChatTemplate;
@@ -86,6 +87,37 @@ fn the_format_of_calls_is_read_from_the_template() {
         found.map(|support| support.call_format == CallFormat::Bare),
         [false, true, false, false]
     );
+}
+
+#[test]
+fn each_family_is_told_by_how_its_template_starts_a_call() {
+    let starts = [
+        ("<|tool_call|>", CallFormat::List("<|tool_call|>")),
+        ("[TOOL_CALLS][{NAME", CallFormat::List("[TOOL_CALLS]")),
+        ("[TOOL_CALLS]NAME", CallFormat::Mistral),
+        ("<tool_call>\n<function=NAME>", CallFormat::Qwen35),
+        ("<function name=\"NAME\"", CallFormat::MiniCpm),
+        ("<|tool_call>call:NAME", CallFormat::Gemma),
+    ];
+    for (start, format) in starts {
+        let call = start
+            .replace("NAME", "{{- messages[-1].tool_calls[0].function.name }}")
+            .replace("{{{", "{ {{");
+        let source =
+            format!("{{{{ tools }}}}{{% if messages[-1].tool_calls %}}{call}{{% endif %}}");
+        assert_eq!(template(&source).habits().call_format, format);
+    }
+}
+
+#[test]
+fn calls_get_short_ids_for_a_template_that_refuses_others() {
+    let source = "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.content }}\
+        {% for call in m.tool_calls or [] %}{{ raise_exception('Nine!') if call.id | length != 9 }}\
+        [{{ call.function.name }} {{ call.id }}]{% endfor %}{{ m.tool_call_id or '' }}{% endfor %}";
+    let mut chat = two_calls_and_a_result();
+    chat.turns[1].calls[1].id = "call_0123456789abcdef".into();
+    chat.turns[2].call_id = Some("call_0123456789abcdef".into());
+    assert_eq!(render(source, &chat), "addSum[add c00000000][add c00000001]3c00000001");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 
 use serde_json::json;
 
-use super::chat::{CallFormat, Chat, ToolCall, Turn};
+use super::calls::CallFormat;
+use super::chat::{Chat, ToolCall, Turn};
 use super::prompts::{Message, Role};
+use super::tags::with_usual_thinking_tags;
 use super::template::ChatTemplate;
 use super::thinking::{THINKING_END, THINKING_START, Thinking};
 
@@ -18,6 +20,8 @@ pub struct Habits {
     pub renders_calls: bool,
     pub call_format: CallFormat,
     pub has_thinking_switch: bool,
+    /// It is told to put its answer between tags, when it thinks.
+    pub wraps_answer: bool,
     /// The model thinks unless the prompt ends in a closed thought.
     thinks_unless_closed: bool,
 }
@@ -37,20 +41,27 @@ impl Habits {
             ToolCall { id: "call00001".into(), name: "called_tool".into(), arguments: json!({}) };
         chat.turns.push(Turn { calls: vec![call], ..Message::new(Role::Assistant, "").into() });
         let with_call = render(&chat);
-        let is_bare = lists_tools && with_call.contains(&CallFormat::Bare.opening("called_tool"));
         Self {
             lists_tools,
             renders_calls: with_call.contains("called_tool"),
-            call_format: if is_bare { CallFormat::Bare } else { CallFormat::Tagged },
+            call_format: if lists_tools {
+                CallFormat::of(&with_call, "called_tool")
+            } else {
+                CallFormat::Tagged
+            },
+            wraps_answer: thinking.contains("<response></response>"),
             has_thinking_switch: plain != thinking,
             thinks_unless_closed: [THINKING_END, R1_ASSISTANT]
                 .iter()
-                .any(|end| plain.trim_end().ends_with(end)),
+                .any(|end| with_usual_thinking_tags(&plain).trim_end().ends_with(end)),
         }
     }
 
-    /// `ending` is the end of the prompt that `chat` became.
-    pub fn thinking_after(self, chat: &Chat, ending: &str) -> Thinking {
+    /// `prompt` is what `chat` became.
+    pub fn thinking_after(self, chat: &Chat, prompt: &str) -> Thinking {
+        let ending = with_usual_thinking_tags(
+            &prompt[prompt.floor_char_boundary(prompt.len().saturating_sub(64))..],
+        );
         let ending = ending.trim_end();
         match chat.open_text() {
             Some(text) if text.rfind(THINKING_START) > text.rfind(THINKING_END) => Thinking::Begun,

@@ -1,6 +1,7 @@
 //! Between text and token ids.
 
 mod adapt;
+pub mod calls;
 pub mod chat;
 #[cfg(test)]
 mod chat_tests;
@@ -12,6 +13,7 @@ pub mod prompts;
 pub mod python;
 pub mod sources;
 pub mod stream;
+mod tags;
 pub mod template;
 #[cfg(test)]
 mod tests;
@@ -24,13 +26,14 @@ use self::chat::Chat;
 use self::habits::Habits;
 pub use self::sources::TextSettings;
 use self::template::ChatTemplate;
+use self::thinking::THINKING_END;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::files::{SETTINGS_LIMIT, read_text, refuse_placeholder};
 use crate::text::prompts::Message;
 use crate::weights::checkpoint::{Checkpoint, Headers};
 
 /// Tokens that end a turn, although some checkpoints' configs leave them out.
-const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
+const TURN_ENDS: [&str; 4] = ["<|eot_id|>", "<|im_end|>", "<turn|>", "<|tool_response>"];
 /// A GGUF file names one end token, and these are the others that its model's config would list.
 const TEXT_ENDS: [&str; 3] = ["<|end_of_text|>", "<|endoftext|>", "<|eom_id|>"];
 const COUNTED_PIECE: usize = 32 << 10;
@@ -45,6 +48,8 @@ pub struct Tokenizer {
     end_tokens: Vec<u32>,
     /// By id, their spellings.
     control_tokens: HashMap<u32, String>,
+    /// By id, what each token that is a tag is shown as.
+    tags: HashMap<u32, &'static str>,
     embedding_rows: usize,
     /// The bytes of the longest token's spelling: no token stands for more text.
     longest_token: usize,
@@ -91,9 +96,14 @@ impl Tokenizer {
         let mut end_tokens: Vec<u32> =
             named_ends.filter_map(|name| inner.token_to_id(name)).collect();
         end_tokens.extend(&config.end_tokens);
-        let added = inner.get_added_tokens_decoder().into_iter();
+        let added = inner.get_added_tokens_decoder();
+        let tag = |(&id, token): (&u32, &tokenizers::AddedToken)| {
+            tags::TAGS.iter().find(|(own, _)| *own == token.content).map(|&(_, shown)| (id, shown))
+        };
+        let tags: HashMap<u32, &str> = added.iter().filter_map(tag).collect();
         let control_tokens = added
-            .filter(|(_, token)| control::is_control(token))
+            .into_iter()
+            .filter(|(id, token)| control::is_control(token) && !tags.contains_key(id))
             .map(|(id, token)| (id, token.content));
         let spellings = (0..config.vocab_size as u32).filter_map(|id| inner.id_to_token(id));
         Ok(Self {
@@ -102,6 +112,7 @@ impl Tokenizer {
             tool_template: tool_template.map(parse),
             end_tokens,
             control_tokens: control_tokens.collect(),
+            tags,
             embedding_rows: config.vocab_size,
             longest_token: spellings.map(|spelling| spelling.len()).max().unwrap_or(1).max(1),
             inner,
@@ -207,7 +218,18 @@ impl Tokenizer {
 
     /// What one token on its own adds to a reply's text.
     pub fn shown(&self, token: u32) -> String {
-        self.inner.decode(&[token], true).unwrap_or_default()
+        match self.tags.get(&token) {
+            Some(tag) => tag.to_string(),
+            None => self.inner.decode(&[token], true).unwrap_or_default(),
+        }
+    }
+
+    /// The tokens that end the model's thinking.
+    pub fn end_of_thinking(&self) -> Result<Vec<u32>> {
+        match self.tags.iter().find(|(_, shown)| **shown == THINKING_END) {
+            Some((&tag, _)) => Ok([self.encode("\n", false)?, vec![tag]].concat()),
+            None => self.encode(&format!("\n{THINKING_END}"), false),
+        }
     }
 
     /// One token on its own, for showing a draft. Part of a character shows as U+FFFD.

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use super::tags::{Replacer, WITHOUT_ANSWER_TAGS, WITHOUT_CHANNEL_NAME};
 use super::thinking::{Thinking, ThinkingParser};
 use super::{Tokenizer, failed};
 use crate::base::error::Result;
@@ -14,6 +15,7 @@ pub struct TextStream<'a, T> {
     stop_texts: Vec<String>,
     /// The one that ended the text.
     pub found_stop_text: Option<String>,
+    replacer: Replacer,
     parser: ThinkingParser,
     /// How many bytes at the start of the held text come before the answer.
     held_thinking: usize,
@@ -41,8 +43,16 @@ impl<T> Held<T> {
 
 impl<'a, T> TextStream<'a, T> {
     pub fn new(tokenizer: &'a Tokenizer, thinking: Thinking) -> Self {
-        Self {
+        let wraps_answer =
+            tokenizer.template().is_some_and(|template| template.habits().wraps_answer);
+        let replacements: &[_] = match tokenizer.inner.token_to_id("<|channel>") {
+            Some(_) => &WITHOUT_CHANNEL_NAME,
+            None if wraps_answer && thinking.is_expected() => &WITHOUT_ANSWER_TAGS,
+            None => &[],
+        };
+        let mut stream = Self {
             tokenizer,
+            replacer: Replacer::new(replacements),
             stop_texts: Vec::new(),
             found_stop_text: None,
             parser: ThinkingParser::new(thinking),
@@ -52,7 +62,28 @@ impl<'a, T> TextStream<'a, T> {
             decoded_ids: 0,
             held: VecDeque::new(),
             incomplete: false,
+        };
+        // SentencePiece drops the space at the start of a text, but plain text goes on from its prompt.
+        if let Some(earlier) =
+            tokenizer.inner.token_to_id("a").filter(|_| thinking == Thinking::Off)
+        {
+            stream.decode(earlier).ok();
         }
+        stream
+    }
+
+    /// Absent for a special token, and while a character is incomplete.
+    fn decode(&mut self, token: u32) -> Result<Option<String>> {
+        let text = tokenizers::step_decode_stream(
+            &self.tokenizer.inner,
+            vec![token],
+            true,
+            &mut self.window,
+            &mut self.decoded,
+            &mut self.decoded_ids,
+        );
+        let tag = self.tokenizer.tags.get(&token).map(|tag| tag.to_string());
+        Ok(tag.or(text.map_err(failed)?))
     }
 
     /// They are looked for in the text that is still to come.
@@ -72,16 +103,8 @@ impl<'a, T> TextStream<'a, T> {
 
     /// Adds a token. Returns whether it completed a stop text, which is then cut off.
     pub fn push(&mut self, token: u32, item: T) -> Result<bool> {
-        let text = tokenizers::step_decode_stream(
-            &self.tokenizer.inner,
-            vec![token],
-            true,
-            &mut self.window,
-            &mut self.decoded,
-            &mut self.decoded_ids,
-        )
-        .map_err(failed)?;
-        self.incomplete = text.is_none();
+        let text = self.decode(token)?.map(|text| self.replacer.push(&text));
+        self.incomplete = text.is_none() || !self.replacer.held.is_empty();
         let is_in_a_stop_text =
             |spelling: &&String| self.stop_texts.iter().any(|stop| stop.contains(*spelling));
         let spelling = self
@@ -132,6 +155,7 @@ impl<'a, T> TextStream<'a, T> {
         if let (true, Some(Held { text: last, .. })) = (self.incomplete, self.held.back_mut()) {
             let text = self.tokenizer.inner.decode(&self.window, true).map_err(failed)?;
             let rest = text.strip_prefix(&self.decoded).unwrap_or_default();
+            last.push_str(&self.replacer.held);
             last.push_str(rest.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(rest));
         }
         self.cut_at_stop_text();

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::Tokenizer;
+use super::chat::Chat;
 use super::stream::TextStream;
 use super::template::ChatTemplate;
 use super::thinking::Thinking;
@@ -224,7 +225,78 @@ fn each_gguf_pre_tokenizer_splits_as_its_family_does() {
     assert_eq!(encode("llama-bpe", "ab1212<x><y>").unwrap(), "ab 12 1 2 <x> <y>");
     assert_eq!(encode("qwen2", "ab12<y>e\u{301}").unwrap(), "a b 1 2 <y> Ã ©");
     assert_eq!(encode("smollm", "ab12<x>").unwrap(), "a b 1 2 <x>");
-    assert!(encode("tekken", "").unwrap_err().contains("tekken"));
+    assert_eq!(encode("minicpm5", "ab1212").unwrap(), "ab 12 1 2");
+    assert_eq!(encode("tekken", "ab12").unwrap(), "ab 1 2");
+    assert!(encode("poro-chat", "").unwrap_err().contains("poro-chat"));
+}
+
+/// The tiny Llama with another vocabulary.
+fn with_vocabulary(keys: serde_json::Value) -> Tokenizer {
+    let mut checkpoint = Checkpoint::open(&fixture("gguf/tiny-qwen3.gguf")).unwrap();
+    for (key, value) in keys.as_object().unwrap() {
+        checkpoint
+            .headers
+            .gguf
+            .as_mut()
+            .unwrap()
+            .insert(format!("tokenizer.ggml.{key}"), value.clone());
+    }
+    Tokenizer::load(&checkpoint).unwrap()
+}
+
+fn streamed(tokenizer: &Tokenizer, thinking: Thinking, tokens: &[u32]) -> String {
+    let mut stream = TextStream::new(tokenizer, thinking);
+    tokens.iter().for_each(|&token| assert!(!stream.push(token, ()).unwrap()));
+    stream.finish().unwrap().into_iter().map(|((), text)| text).collect()
+}
+
+#[test]
+fn sentencepiece_merges_by_score_and_falls_back_on_bytes() {
+    let tokenizer = with_vocabulary(json!({
+        "model": "llama", "bos_token_id": 0,
+        "tokens": ["<s>", "<0xC3>", "<0xA9>", "▁", "a", "b", "c", "ab", "bc", "▁a"],
+        "token_type": [3, 6, 6, 1, 1, 1, 1, 1, 1, 1],
+        "scores": [0.0, 0.0, 0.0, -9.0, -9.0, -9.0, -9.0, -2.0, -1.0, -3.0],
+    }));
+    let ids = tokenizer.encode_raw("abc ab é").unwrap();
+    assert_eq!(ids, [0, 9, 8, 3, 7, 3, 1, 2]);
+    // An answer starts without its space, and plain text goes on with it.
+    assert_eq!(streamed(&tokenizer, Thinking::Possible, &ids[1..]), "abc ab é");
+    assert_eq!(streamed(&tokenizer, Thinking::Off, &ids[1..]), " abc ab é");
+}
+
+#[test]
+fn gemmas_channel_is_shown_as_thinking_and_its_calls_are_not_hidden() {
+    let tokenizer = with_vocabulary(json!({
+        "model": "gemma4", "merges": [],
+        "tokens": ["<turn|>", "<|channel>", "<channel|>", "<|tool_call>", "thought", "\n", "a"],
+        "token_type": [3, 3, 4, 3, 1, 1, 1],
+    }));
+    let text = streamed(&tokenizer, Thinking::Expected, &[1, 4, 5, 6, 2, 4, 3, 0]);
+    assert_eq!(text, "<think>\na</think>thought<|tool_call>");
+    assert_eq!(streamed(&tokenizer, Thinking::Expected, &[1]), "<think>");
+    assert_eq!(tokenizer.end_of_thinking().unwrap(), [5, 2]);
+    assert_eq!(tokenizer.vocabulary().bytes(2), b"</think>");
+    let after =
+        |prompt| tokenizer.habits(&Chat::default()).thinking_after(&Chat::default(), prompt);
+    assert_eq!(
+        ["<|channel>thought\n", "<|channel>thought\n<channel|>"].map(after),
+        [Thinking::Begun, Thinking::Possible]
+    );
+}
+
+#[test]
+fn granite_thinks_by_its_own_switch_and_its_answer_loses_its_tags() {
+    let folder = copy_of("tiny-qwen3");
+    let template =
+        "{% if thinking %}Use <response></response>.{% endif %}{{ messages[0].content }}";
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    let tokenizer = tokenizer(folder.path());
+    assert!(tokenizer.habits(&Chat::default()).has_thinking_switch);
+    let reply = "<think>Hm.</think><response>1 <2</response></res";
+    let ids = tokenizer.encode(reply, false).unwrap();
+    assert_eq!(streamed(&tokenizer, Thinking::Expected, &ids), "<think>Hm.</think>1 <2</res");
+    assert_eq!(streamed(&tokenizer, Thinking::Possible, &ids), reply);
 }
 
 #[test]
@@ -239,7 +311,7 @@ fn a_pre_tokenizer_is_known_by_its_other_names_and_refused_from_the_header_alone
     };
     assert_eq!(named("smaug-bpe").unwrap(), named("llama-bpe").unwrap());
     assert_eq!(named("deepseek-r1-qwen").unwrap(), named("qwen2").unwrap());
-    assert_refused(named("tekken"), &["`tekken`", "safetensors"]);
+    assert_refused(named("poro-chat"), &["`poro-chat`", "safetensors"]);
 }
 
 proptest! {

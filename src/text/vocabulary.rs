@@ -34,6 +34,9 @@ impl Tokenizer {
         let bytes_of = |id: u32| -> Option<Vec<u8>> {
             let spelling =
                 self.inner.id_to_token(id).filter(|_| !self.control_tokens.contains_key(&id))?;
+            if let Some(tag) = self.tags.get(&id) {
+                return Some(tag.as_bytes().to_vec());
+            }
             if added.contains_key(&id) {
                 return Some(spelling.into_bytes());
             }

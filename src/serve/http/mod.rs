@@ -17,6 +17,7 @@ mod json;
 mod logprobs;
 mod memory;
 mod metrics;
+mod native_calls;
 mod prepare;
 mod protocol;
 mod query;

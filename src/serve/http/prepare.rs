@@ -8,7 +8,8 @@ use super::splitter::{CallReading, Splitter};
 use crate::base::error::Error;
 use crate::engine::request::Request;
 use crate::logits::shape::Shape;
-use crate::text::chat::{CallFormat, Chat, Ending};
+use crate::text::calls::CallFormat;
+use crate::text::chat::{Chat, Ending};
 use crate::text::prompts::EncodedPrompt;
 
 /// For `n` times the number of prompts.
@@ -79,7 +80,7 @@ impl Reader<'_> {
 
         let calls = CallReading {
             format: call_format,
-            names: tools.names(),
+            functions: tools.callable(),
             may_be_several: tools.may_be_several,
         };
         let shape = tools.shape(schema, thinking, call_format);

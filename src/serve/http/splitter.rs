@@ -2,14 +2,18 @@
 //!
 //! Text is held back only while it may turn out to be part of a tag or a call, so the parts are the
 //! same however the text was cut into tokens. A call begins once its name is known, and its arguments
-//! are passed on as they are written.
+//! are passed on as they are written. One that is not a JSON object is passed on once it is whole.
+
+use std::sync::Arc;
 
 use super::call_syntax::{Cursor, Mismatch, Nesting, WholeCall};
 use super::events::Event;
-use crate::text::chat::{CALL_END, CALL_START, CallFormat};
+use crate::logits::shape::Function;
+use crate::text::calls::CallFormat;
 use crate::text::thinking::{Parts, Thinking, ThinkingParser, begun_tag};
 
 const FENCE: &str = "```";
+const AFTER_CALL: [&str; 6] = ["}", "</tool_call>", "</function>", "<tool_call|>", ";", ","];
 
 #[derive(Clone)]
 pub struct Splitter {
@@ -26,7 +30,7 @@ pub struct Splitter {
 pub struct CallReading {
     pub format: CallFormat,
     /// With none, nothing is read as a call.
-    pub names: Vec<String>,
+    pub functions: Arc<[Function]>,
     pub may_be_several: bool,
 }
 
@@ -40,6 +44,12 @@ enum State {
     Arguments(Nesting),
     /// What closes a call, and parts it from the next, is still to be passed over.
     AfterCall,
+}
+
+impl CallReading {
+    fn has(&self, name: &str) -> bool {
+        self.functions.iter().any(|function| function.name == name)
+    }
 }
 
 impl Splitter {
@@ -99,7 +109,7 @@ impl Splitter {
 
     /// Gives out what is certain, and returns the next state if this one is over.
     fn step(&mut self) -> Option<State> {
-        if self.calls.names.is_empty() {
+        if self.calls.functions.is_empty() {
             self.release(self.held.len(), Event::Text);
             return None;
         }
@@ -107,8 +117,9 @@ impl Splitter {
             State::Untagged => self.start_untagged(),
             State::Text => {
                 // Whitespace in front of the tag stays with it.
-                let found = self.held.find(CALL_START);
-                let end = found.unwrap_or(self.held.len() - begun_tag(&self.held, CALL_START));
+                let tag = self.calls.format.tag();
+                let found = self.held.find(tag);
+                let end = found.unwrap_or(self.held.len() - begun_tag(&self.held, tag));
                 self.release(self.held[..end].trim_end().len(), Event::Text);
                 found.map(|_| State::Tagged)
             }
@@ -121,7 +132,7 @@ impl Splitter {
             }
             State::AfterCall => {
                 let mut cursor = Cursor(&self.held);
-                let next = match cursor.take(&["}", CALL_END, ";", ","]) {
+                let next = match cursor.take(&AFTER_CALL) {
                     Ok(()) => State::AfterCall,
                     Err(Mismatch::SoFar) => return None,
                     Err(Mismatch::Never) => State::Untagged,
@@ -145,7 +156,7 @@ impl Splitter {
         }
         let mut other_order = Cursor(cursor.0);
         let name = match cursor.name() {
-            Ok(name) if self.calls.names.contains(&name) => name,
+            Ok(name) if self.calls.has(&name) => name,
             Ok(_) => return Some(State::Text),
             Err(Mismatch::SoFar) => return None,
             Err(Mismatch::Never) => {
@@ -163,20 +174,23 @@ impl Splitter {
     }
 
     fn start_tagged(&mut self) -> Option<State> {
-        let inside = &self.held.trim_start()[CALL_START.len()..];
+        let format = self.calls.format;
+        let inside = &self.held.trim_start()[format.tag().len()..];
         let (mut streamed, mut whole) = (Cursor(inside), Cursor(inside));
-        match streamed.name().and_then(|name| streamed.up_to_arguments().map(|()| name)) {
-            Ok(name) => {
-                self.keep_last(streamed.0.len());
-                return Some(self.begin_call(name));
+        if matches!(format, CallFormat::Tagged | CallFormat::Bare) {
+            match streamed.name().and_then(|name| streamed.up_to_arguments().map(|()| name)) {
+                Ok(name) => {
+                    self.keep_last(streamed.0.len());
+                    return Some(self.begin_call(name));
+                }
+                Err(Mismatch::SoFar) => return None,
+                Err(Mismatch::Never) => {}
             }
-            Err(Mismatch::SoFar) => return None,
-            Err(Mismatch::Never) => {}
         }
-        match whole.whole_call() {
-            Ok(call) => {
+        match whole.native_calls(format, &self.calls.functions) {
+            Ok(calls) => {
                 self.keep_last(whole.0.len());
-                self.add_whole_call(call);
+                calls.into_iter().for_each(|call| self.add_whole_call(call));
                 Some(State::AfterCall)
             }
             Err(Mismatch::SoFar) => None,
@@ -195,9 +209,7 @@ impl Splitter {
             Cursor(fenced.map_or(text, |inside| inside.trim_start().trim_start_matches("json")));
         let mut calls = Vec::new();
         while calls.is_empty() || !cursor.0.trim().is_empty() {
-            calls.push(
-                cursor.whole_call().ok().filter(|call| self.calls.names.contains(&call.name))?,
-            );
+            calls.push(cursor.whole_call().ok().filter(|call| self.calls.has(&call.name))?);
             cursor.take(&[";", ","]).ok();
         }
         Some(calls)

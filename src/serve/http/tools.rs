@@ -1,11 +1,14 @@
 //! What gives a reply its structure: tools and schemas.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::fault::Fault;
 use super::fields::Fields;
 use crate::logits::shape::{Calls, Content, Function, Shape};
-use crate::text::chat::{CallFormat, Chat};
+use crate::text::calls::CallFormat;
+use crate::text::chat::Chat;
 use crate::text::python;
 use crate::text::thinking::Thinking;
 
@@ -132,8 +135,8 @@ impl Tools {
         }
     }
 
-    pub fn names(&self) -> Vec<String> {
-        self.callable.iter().map(|function| function.name.clone()).collect()
+    pub fn callable(&self) -> Arc<[Function]> {
+        self.callable.as_slice().into()
     }
 
     /// With the field to blame if it cannot be enforced. Absent if the reply is free, as it is where the

@@ -3,11 +3,12 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use crate::logits::shape::Function;
 use crate::serve::http::blocks::{Block, Blocks, Kind};
 use crate::serve::http::events::Event;
 use crate::serve::http::splitter::{CallReading, Splitter};
-use crate::testing::seeded;
-use crate::text::chat::CallFormat;
+use crate::testing::{damage, seeded};
+use crate::text::calls::CallFormat;
 use crate::text::thinking::Thinking;
 
 const ARGUMENTS: &str = r#"{"a": "}\"</tool_call>", "b": {"c": 89014103211118510720}}"#;
@@ -17,10 +18,11 @@ fn call() -> String {
 }
 
 fn splitter(format: CallFormat) -> Splitter {
-    Splitter::new(
-        Thinking::Possible,
-        CallReading { format, names: vec!["add".into()], may_be_several: true },
-    )
+    let parameters = json!({"properties": {
+        "a": {"type": "string"}, "zip": {"type": "string"}, "maybe": {"type": ["string", "null"]},
+    }});
+    let functions = [Function { name: "add".into(), parameters, is_strict: false }].into();
+    Splitter::new(Thinking::Possible, CallReading { format, functions, may_be_several: true })
 }
 
 /// Each block as its kind and its text.
@@ -92,8 +94,75 @@ fn json_without_tags_is_a_call_only_if_it_is_the_whole_reply_and_names_a_tool() 
     }
 }
 
+const NATIVE_CALLS: [(CallFormat, &str); 6] = [
+    (
+        CallFormat::List("<|tool_call|>"),
+        r#"<|tool_call|>[{"name": "add", "arguments": ARGUMENTS, "id": "1"}]"#,
+    ),
+    (CallFormat::Mistral, "[TOOL_CALLS]add[ARGS]ARGUMENTS"),
+    (CallFormat::Mistral, "[TOOL_CALLS]add[CALL_ID]c00000001[ARGS]ARGUMENTS"),
+    (
+        CallFormat::Qwen35,
+        "<tool_call>\n<function=add>\n<parameter=a>\n x\n<\n</parameter>\n<parameter=zip>\n12\n</parameter>\n\
+         <parameter=maybe>\nNone\n</parameter>\n<parameter=b>\n{\"c\": [89014103211118510720, true]}\n</parameter>\n\
+         </function>\n</tool_call>",
+    ),
+    (
+        CallFormat::MiniCpm,
+        "<function name=\"add\"><param name=\"a\"><![CDATA[ x\n<]]></param><param name=\"zip\">12</param>\
+         <param name=\"maybe\">None</param><param name=\"b\">{'c': [89014103211118510720, True]}</param></function>",
+    ),
+    (
+        CallFormat::Gemma,
+        "<|tool_call>call:add{a:<|\"|> x\n<<|\"|>,zip:<|\"|>12<|\"|>,maybe:None,b:{c:[89014103211118510720,true]}}<tool_call|>",
+    ),
+];
+
+#[test]
+fn each_familys_own_calls_become_json_however_the_text_was_cut() {
+    let arguments =
+        r#"{"a": " x\n<", "zip": "12", "maybe": null, "b": {"c": [89014103211118510720, true]}}"#;
+    let added = json!({"add": arguments});
+    for (format, own) in NATIVE_CALLS {
+        // A grammar has the model write JSON in its own frame.
+        let frame = format.frame();
+        let forced = [
+            frame.start,
+            frame.first,
+            &format.opening("add"),
+            arguments,
+            format.closing(),
+            frame.last,
+        ];
+        let own = own.replace("ARGUMENTS", arguments);
+        for text in [format!("Wait.\n{own}\n{}", forced.concat()), format!("Wait.{own}{own}")] {
+            assert_eq!(split(format, [text.as_str()]), json!(["Wait.", added, added]), "{text}");
+            assert_eq!(
+                split(format, text.split_inclusive(|_| true)),
+                json!(["Wait.", added, added])
+            );
+        }
+        let cut = &own[..own.len() / 2];
+        assert_eq!(split(format, [cut]), json!([cut]));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn a_damaged_call_gives_the_same_parts_in_any_pieces_and_valid_arguments(
+        (format, call) in prop::sample::select(NATIVE_CALLS.to_vec()),
+        edits in prop::collection::vec((0..300usize, prop::sample::select(b"{}[]<>\"',: \n".to_vec())), 1..3),
+    ) {
+        let text = String::from_utf8(damage(call.replace("ARGUMENTS", ARGUMENTS).as_bytes(), &edits)).unwrap();
+        let whole = split(format, [text.as_str()]);
+        prop_assert_eq!(&split(format, text.split_inclusive(|_| true)), &whole);
+        let calls = whole.as_array().unwrap().iter().filter_map(Value::as_object).flatten();
+        for (_, arguments) in calls {
+            prop_assert!(serde_json::from_str::<Value>(arguments.as_str().unwrap()).is_ok());
+        }
+    }
 
     #[test]
     fn the_parts_do_not_depend_on_how_the_text_was_cut(

@@ -54,7 +54,22 @@ fn a_schema_that_cannot_be_enforced_refuses_only_a_strict_tool() {
 fn a_named_tool_is_called_with_valid_arguments_and_its_result_is_taken() {
     let bare = "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.content }}\
         {% for call in m.tool_calls or [] %}{\"name\": \"{{ call.function.name }}\", \"parameters\": {}}{% endfor %}{% endfor %}";
-    for template in [TAGGED_TOOLS_TEMPLATE, bare] {
+    let starts = [
+        "<|tool_call|>",
+        "[TOOL_CALLS][",
+        "[TOOL_CALLS]NAME",
+        "<tool_call>\n<function=NAME>",
+        "<function name=\"NAME\"",
+        "<|tool_call>call:NAME",
+    ];
+    let writing = |start: &str| {
+        let call =
+            start.replace("NAME", "{{ call.function.name }}") + "{{ ' ' + call.function.name }}";
+        bare.replace(r#"{"name": "{{ call.function.name }}", "parameters": {}}"#, &call)
+    };
+    for template in
+        starts.map(writing).iter().map(String::as_str).chain([TAGGED_TOOLS_TEMPLATE, bare])
+    {
         serving_tools(template, |client| {
             let choice = json!({"type": "function", "function": {"name": "paint"}});
             let (_, reply) =

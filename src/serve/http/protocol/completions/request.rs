@@ -55,7 +55,7 @@ pub fn read_prompts(reader: &Reader, body: &mut Fields) -> Result<Query, Fault> 
         RawPrompts::Many(prompts) => prompts,
     };
     let mut query = read_the_rest(reader, body, Input::Prompts(prompts))?;
-    if !query.tools.names().is_empty() {
+    if !query.tools.callable().is_empty() {
         return Err(body.fault("tools", "tools need a chat. Use /v1/chat/completions."));
     }
     query.form.echo = match (body.flag("echo")?, query.controls.request.max_tokens) {
