@@ -20,8 +20,20 @@ use crate::text::prompts::Prompt;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];
 /// Those, and one model for each way in which their relatives differ.
-pub const ALL_MODELS: [&str; 5] =
-    ["tiny-llama3", "tiny-qwen3", "tiny-smollm3", "tiny-qwen2", "tiny-qwen3-yarn"];
+pub fn all_models() -> impl Iterator<Item = &'static str> {
+    MODELS.into_iter().chain(["tiny-smollm3", "tiny-qwen2", "tiny-qwen3-yarn"]).chain(FAMILIES)
+}
+/// The models whose layers are not a Llama's.
+pub const FAMILIES: [&str; 8] = [
+    "tiny-granite",
+    "tiny-granite-moe",
+    "tiny-qwen3-moe",
+    "tiny-qwen3.5",
+    "tiny-qwen3.5-moe",
+    "tiny-gemma4",
+    "tiny-gemma4-moe",
+    "tiny-mistral",
+];
 /// The cache is f16 where the oracles' is f32.
 pub const LOGIT_TOLERANCE: f32 = 0.04;
 pub const AUTO: Drafting = Drafting::AUTO;
@@ -149,9 +161,11 @@ pub fn assert_follows_transformers(
     case: &Expected,
     drafting: Option<Drafting>,
 ) -> Reply {
-    // transformers was not told to switch thinking off.
+    // transformers was told to switch thinking off only for the families.
+    let is_family =
+        FAMILIES.iter().any(|name| engine.identity().name.trim_end_matches(".gguf") == *name);
     let messages = Prompt::from_text(&case.prompt).messages;
-    let prompt = engine.encode(&messages, Framing::Chat { thinking: true }).unwrap();
+    let prompt = engine.encode(&messages, Framing::Chat { thinking: !is_family }).unwrap();
     assert_eq!(prompt.tokens, case.prompt_ids);
     assert_reply_follows(engine, case, drafting)
 }
@@ -183,7 +197,7 @@ pub fn ids(reply: &Reply) -> Vec<u32> {
 }
 
 pub fn first_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
-    let row = engine.parts().model.prefill(0, prompt, 0, &Watch::default()).unwrap();
+    let row = engine.parts().model.prefill(0, prompt, &Watch::default()).unwrap();
     engine.parts().model.logits(&[row]).unwrap().to_vec()
 }
 

@@ -26,6 +26,45 @@ pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Silu,
+    /// In its approximation by tanh.
+    Gelu,
+    Sigmoid,
+}
+
+impl Activation {
+    /// Multiplies each gate's activation by its value, and leaves that in place of the gate.
+    #[inline(always)]
+    pub fn gate(self, gates: &mut [f32], values: &[f32]) {
+        let pairs = gates.iter_mut().zip(values);
+        match self {
+            Self::Silu => pairs.for_each(|(gate, value)| *gate = silu(*gate) * value),
+            Self::Gelu => pairs.for_each(|(gate, value)| *gate = gelu(*gate) * value),
+            Self::Sigmoid => pairs.for_each(|(gate, value)| *gate = sigmoid(*gate) * value),
+        }
+    }
+}
+
+#[inline(always)]
+pub fn silu(x: f32) -> f32 {
+    x * sigmoid(x)
+}
+
+/// `(1 + tanh(y)) / 2` is `sigmoid(2 y)`.
+#[inline(always)]
+fn gelu(x: f32) -> f32 {
+    const TWICE_ROOT_OF_2_OVER_PI: f32 = 1.595_769;
+    x * sigmoid(TWICE_ROOT_OF_2_OVER_PI * (x + 0.044_715 * x * x * x))
+}
+
+/// `cap * tanh(x / cap)`
+#[inline(always)]
+pub fn soft_cap(x: f32, cap: f32) -> f32 {
+    cap * (2.0 * sigmoid(2.0 / cap * x) - 1.0)
+}
+
 /// Folds every sixteenth value into one lane, then the lanes together.
 #[inline(always)]
 fn reduce(values: &[f32], start: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
@@ -82,7 +121,7 @@ pub fn entropy_and_top_probability(logits: &[f32]) -> (f32, f32) {
 }
 
 #[inline(always)]
-fn inverse_rms(values: &[f32], eps: f32) -> f32 {
+pub fn inverse_rms(values: &[f32], eps: f32) -> f32 {
     (dot(values, values) / values.len() as f32 + eps).sqrt().recip()
 }
 

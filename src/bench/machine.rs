@@ -48,11 +48,10 @@ pub fn measure(
     if !(1..=engine.context()).contains(&position) {
         refuse!("position {position} is outside the context. Use 1 to {}.", engine.context());
     }
-    let config = engine.model().config().clone();
-    let step_bytes =
-        (engine.plan().step_bytes.iter().sum::<u64>() + config.cache_bytes(position)) as f64;
-    let filler: Vec<u32> = (0..position).map(|index| (index % config.vocab_size) as u32).collect();
-    engine.parts().model.prefill(0, &filler, 0, watch)?;
+    let vocab_size = engine.model().config().vocab_size;
+    let step_bytes = engine.plan().step_bytes_at(position) as f64;
+    let filler: Vec<u32> = (0..position).map(|index| (index % vocab_size) as u32).collect();
+    engine.parts().model.prefill(0, &filler, watch)?;
 
     let mut trials = Vec::new();
     for repeat in 0..repeats {

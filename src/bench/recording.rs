@@ -50,7 +50,7 @@ impl Recording {
             model: engine.identity().name.clone(),
             processor: hardware::processor_name(),
             prompt: case.text.clone(),
-            layers: engine.model().config().layers,
+            layers: engine.model().layers(),
         })
     }
 
@@ -70,7 +70,7 @@ impl Recording {
             take.reply.heads.len() <= recording.layers
                 && take.events.iter().all(|(seconds, _)| (0.0..1e7).contains(seconds))
         };
-        if recording.layers > crate::weights::config::MOST_LAYERS
+        if recording.layers > crate::weights::settings::MOST_LAYERS
             || !recording.takes.iter().all(is_possible)
         {
             let problem = "this recording holds a number that no run gives. Make it again.";

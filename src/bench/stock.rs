@@ -15,12 +15,36 @@ use crate::sample::Sampler;
 use crate::weights::architecture::{LLAMA, QWEN3};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::config::Config;
-use crate::weights::rope::RopeScaling;
+use crate::weights::layer_spec::{AttentionSpec, FeedForwardSpec};
+use crate::weights::rope::{RopeScaling, RopeSpec};
 
 pub enum Stock {
     /// The model, its cache, and an empty cache to start again from.
     Llama(Box<llama::Llama>, Box<[llama::Cache; 2]>),
     Qwen3(Box<qwen3::ModelForCausalLM>),
+}
+
+/// What every layer of such a model has.
+struct PlainLayer<'a> {
+    attention: &'a AttentionSpec,
+    rope: &'a RopeSpec,
+    width: usize,
+}
+
+impl<'a> PlainLayer<'a> {
+    /// Absent for a model that candle's own code would run wrongly.
+    fn of(config: &'a Config) -> Option<Self> {
+        let attention = config.layers[0].attention().filter(|own| !own.has_qkv_biases)?;
+        let rope = attention.rope.as_ref()?;
+        let FeedForwardSpec::Mlp { width } = config.layers[0].feed_forward else { return None };
+        let is_plain = match rope.scaling {
+            None => [LLAMA, QWEN3].contains(config.architecture),
+            Some(scaling) => {
+                *config.architecture == LLAMA && matches!(scaling, RopeScaling::Llama3(_))
+            }
+        };
+        is_plain.then_some(Self { attention, rope, width })
+    }
 }
 
 impl Stock {
@@ -32,33 +56,25 @@ impl Stock {
                 Remedy::SkipStock => "stock candle is timed on safetensors only, and this is a GGUF file."
             );
         }
-        let is_plain = match config.rope_scaling {
-            None => config.architecture == LLAMA || config.architecture == QWEN3,
-            Some(scaling) => {
-                config.architecture == LLAMA && matches!(scaling, RopeScaling::Llama3(_))
-            }
+        let Some(layer) = PlainLayer::of(config) else {
+            refuse!(Remedy::SkipStock => "stock candle is timed on plain Llama and Qwen3 models only.");
         };
-        if !is_plain || config.has_qkv_biases {
-            refuse!(
-                Remedy::SkipStock => "stock candle is timed on plain Llama and Qwen3 models only."
-            );
-        }
         let checkpoint = Checkpoint::open(folder)?;
         let paths: Vec<&Path> = checkpoint.shard_paths().collect();
         // SAFETY: the files are mapped only until the model below has copied them.
         let weights =
             unsafe { VarBuilder::from_mmaped_safetensors(&paths, DType::F32, &Device::Cpu) }?;
-        Ok(match config.architecture {
-            LLAMA => {
-                let config = llama_config(config, context);
+        Ok(match *config.architecture == LLAMA {
+            true => {
+                let config = llama_config(config, &layer, context);
                 let cache = llama::Cache::new(true, DType::F32, &config, &Device::Cpu)?;
                 Self::Llama(
                     Box::new(llama::Llama::load(weights, &config)?),
                     Box::new([cache.clone(), cache]),
                 )
             }
-            _ => Self::Qwen3(Box::new(qwen3::ModelForCausalLM::new(
-                &qwen3_config(config, context),
+            false => Self::Qwen3(Box::new(qwen3::ModelForCausalLM::new(
+                &qwen3_config(config, &layer, context),
                 weights,
             )?)),
         })
@@ -103,21 +119,21 @@ impl Stock {
     }
 }
 
-fn llama_config(config: &Config, context: usize) -> llama::Config {
-    let scaling = match config.rope_scaling {
+fn llama_config(config: &Config, layer: &PlainLayer, context: usize) -> llama::Config {
+    let scaling = match layer.rope.scaling {
         Some(RopeScaling::Llama3(scaling)) => Some(scaling),
         _ => None,
     };
     llama::Config {
         hidden_size: config.hidden_size,
-        intermediate_size: config.intermediate_size,
+        intermediate_size: layer.width,
         vocab_size: config.vocab_size,
-        num_hidden_layers: config.layers,
-        num_attention_heads: config.query_heads,
-        num_key_value_heads: config.kv_heads,
+        num_hidden_layers: config.layers.len(),
+        num_attention_heads: layer.attention.query_heads,
+        num_key_value_heads: layer.attention.kv_heads,
         use_flash_attn: false,
         rms_norm_eps: config.norm_eps.into(),
-        rope_theta: config.rope_theta as f32,
+        rope_theta: layer.rope.theta as f32,
         bos_token_id: None,
         eos_token_id: None,
         rope_scaling: scaling.map(|scaling| llama::Llama3RopeConfig {
@@ -132,21 +148,21 @@ fn llama_config(config: &Config, context: usize) -> llama::Config {
     }
 }
 
-fn qwen3_config(config: &Config, context: usize) -> qwen3::Config {
+fn qwen3_config(config: &Config, layer: &PlainLayer, context: usize) -> qwen3::Config {
     qwen3::Config {
         vocab_size: config.vocab_size,
         hidden_size: config.hidden_size,
-        intermediate_size: config.intermediate_size,
-        num_hidden_layers: config.layers,
-        num_attention_heads: config.query_heads,
-        head_dim: config.head_dim,
+        intermediate_size: layer.width,
+        num_hidden_layers: config.layers.len(),
+        num_attention_heads: layer.attention.query_heads,
+        head_dim: layer.attention.head_dim,
         attention_bias: false,
-        num_key_value_heads: config.kv_heads,
+        num_key_value_heads: layer.attention.kv_heads,
         max_position_embeddings: context,
         sliding_window: None,
-        max_window_layers: config.layers,
+        max_window_layers: config.layers.len(),
         tie_word_embeddings: config.tied_embeddings,
-        rope_theta: config.rope_theta,
+        rope_theta: layer.rope.theta,
         rms_norm_eps: config.norm_eps.into(),
         use_sliding_window: false,
         hidden_act: Activation::Silu,

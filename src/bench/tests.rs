@@ -196,10 +196,7 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
     let inspect = || machine.inspect(&options, &offline_hub(), &Watch::default()).unwrap();
     let shape = synthetic::Shape {
         architecture: "llama",
-        layers: 2,
-        hidden: 256,
-        inner: 512,
-        heads: [4, 2, 64],
+        keys: synthetic::shapes::usual_keys(2, 256, 512, [4, 2, 64]),
         vocab: 300,
         is_tied: false,
     };
@@ -222,10 +219,12 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
     bytes[at + 17 + 20] = 16;
     std::fs::write(&path, bytes).unwrap();
     assert!(inspect().unsupported.unwrap().contains("IQ2_XXS. Use a model in F32"));
-    synthetic::Shape { architecture: "gemma3", ..shape }
-        .write(&path, &mixed, &Watch::default())
-        .unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    while let Some(at) = bytes[..at].windows(5).position(|name| name == b"llama") {
+        bytes[at..at + 5].copy_from_slice(b"mamba");
+    }
+    std::fs::write(&path, bytes).unwrap();
     assert!(
-        inspect().unsupported.unwrap().contains("gemma3") && inspect().architecture["layers"] == 2
+        inspect().unsupported.unwrap().contains("mamba") && inspect().architecture["layers"] == 2
     );
 }

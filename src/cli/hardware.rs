@@ -47,8 +47,9 @@ pub fn synthetic(args: &SyntheticArgs, context: &Context) -> Result<()> {
             args.out.display()
         );
     }
-    let encoding = |tensor: &str, layer| args.mix.encoding(tensor, layer);
-    args.shape.shape().write(&args.out, &encoding, &context.terminal.watch)?;
+    let shape = args.shape.shape();
+    let encoding = |name: &str, layer| args.mix.encoding(&shape, name, layer);
+    shape.write(&args.out, &encoding, &context.terminal.watch)?;
     if context.json {
         print_json(&json!({"path": args.out.to_string_lossy()}))
     } else {

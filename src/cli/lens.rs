@@ -28,7 +28,7 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
             &json!({"text": reply.text, "prompt_ids": prompt.tokens, "tokens": tokens, "seed": reply.seed, "device": reply.device}),
         );
     }
-    let layers = engine.model().config().layers.max(6);
+    let layers = engine.model().layers().max(6);
     let heads: String = engine
         .heads()
         .depths()

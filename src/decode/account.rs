@@ -6,7 +6,7 @@
 
 use super::ledger::Ledger;
 use crate::base::recent::Recent;
-use crate::draft::{ExitPoint, Source};
+use crate::draft::{ExitPoint, Kind};
 
 /// How many of the latest probes tell what the next will cost.
 const TIMED_PROBES: usize = 16;
@@ -54,10 +54,10 @@ pub struct Account {
 
 impl Account {
     pub(super) fn new(exit: ExitPoint, has_level: bool) -> Self {
-        let budget = match exit.source {
-            Source::Head(_) if has_level => LEVEL_BUDGET,
-            Source::Head(_) => AUTO_BUDGET,
-            _ => DRAFT_MODEL_BUDGET,
+        let budget = match exit.kind {
+            Kind::Head if has_level => LEVEL_BUDGET,
+            Kind::Head => AUTO_BUDGET,
+            Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
         };
         Self {
             exit,

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use crate::base::math::{dot, sigmoid};
-use crate::draft::{Candidate, Guess, Source};
+use crate::draft::{Candidate, Guess, Kind, Source};
 
 pub const FEATURES: usize = 16;
 
@@ -35,6 +35,7 @@ pub struct Unit {
 /// What one drafter said of a row.
 pub struct Opinion {
     pub source: Source,
+    pub kind: Kind,
     pub guess: Guess,
     /// What its probabilities are multiplied by, given its record in this reply.
     pub trust: f32,
@@ -83,7 +84,7 @@ fn pooled(networks: &[&Opinion], token: u32) -> f32 {
 /// The chance that the full model's token is this one, and the evidence if the network weighed it.
 pub fn chance(opinions: &[&Opinion], token: u32, noise: Noise) -> (f32, Option<Evidence>) {
     let (counts, networks): (Vec<&Opinion>, Vec<&Opinion>) =
-        opinions.iter().partition(|opinion| opinion.source == Source::Lookup);
+        opinions.iter().partition(|opinion| opinion.kind == Kind::Counts);
     let belief = pooled(&networks, token);
     let Some(counts) = counts.first() else { return (belief, None) };
 
@@ -101,13 +102,12 @@ pub fn chance(opinions: &[&Opinion], token: u32, noise: Noise) -> (f32, Option<E
     };
     let formula = formula.clamp(0.002, 0.998);
     let log = |count: usize| (count as f32).ln_1p() / 3.0;
-    let has = |wanted: fn(Source) -> bool| {
-        f32::from(networks.iter().any(|opinion| wanted(opinion.source)))
-    };
+    let has =
+        |wanted: fn(Kind) -> bool| f32::from(networks.iter().any(|opinion| wanted(opinion.kind)));
     let evidence = Evidence([
         (formula / (1.0 - formula)).ln(),
-        has(|source| source.head().is_some()),
-        has(|source| source.head().is_none()),
+        has(|kind| kind == Kind::Head),
+        has(|kind| kind != Kind::Head),
         belief,
         (belief * 500.0).ln_1p() / 6.0,
         rival_belief,

@@ -35,8 +35,8 @@ pub trait Target {
     /// The full model's tokens, from `position` on, for rows that have run every layer. A row
     /// whose logits are not numbers has none. Rows after a wrong draft may be left out.
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>>;
-    /// Makes `row` the last one kept, leaving `length` positions in the cache.
-    fn keep(&mut self, row: usize, length: usize) -> Result<()>;
+    /// Keeps these rows and drops any after them, leaving `length` positions in the cache.
+    fn keep(&mut self, rows: Range<usize>, length: usize) -> Result<()>;
     /// What work costs at this position.
     fn costs(&mut self, position: usize) -> Costs;
 }

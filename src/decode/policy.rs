@@ -10,7 +10,7 @@ use super::worth::{Pace, USUAL_WORTH};
 use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Probe, Source};
 use crate::base::error::Result;
 use crate::draft::lookup::SURE_MATCH;
-use crate::draft::{ExitPoint, Guess};
+use crate::draft::{ExitPoint, Guess, Kind};
 use crate::sample::Sampler;
 
 /// The paper's round holds at most five tokens.
@@ -74,6 +74,14 @@ struct Offer {
     chance: f32,
 }
 
+/// Where several drafters name one token, the first in this order gets the credit.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    SureMatch,
+    Network,
+    WeakMatch,
+}
+
 impl Policy {
     pub fn new(rule: Rule, exits: &[ExitPoint], sampler: Sampler) -> Self {
         // A kept draft saves a whole step at most, and exactly that if no round would have had others.
@@ -133,7 +141,7 @@ impl Policy {
         let earlier = self.rows[row].opinions.len();
         let mut asked = Vec::new();
         for exit in 0..self.accounts.len() {
-            let ExitPoint { source, depth: own, .. } = self.accounts[exit].exit;
+            let ExitPoint { source, depth: own, kind, .. } = self.accounts[exit].exit;
             if own != depth {
                 continue;
             }
@@ -149,8 +157,8 @@ impl Policy {
             let Some(guess) = guess else { continue };
             let claim = guess.best.probability.max(f32::MIN_POSITIVE);
             let chance = account.claims.chance(claim);
-            self.rows[row].opinions.push(Opinion { source, guess, trust: chance / claim });
-            if source.is_given() && chance >= SURE_ENOUGH {
+            self.rows[row].opinions.push(Opinion { source, kind, guess, trust: chance / claim });
+            if kind == Kind::Given && chance >= SURE_ENOUGH {
                 break;
             }
         }
@@ -177,11 +185,11 @@ impl Policy {
         let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
         let row_cost = self.costs.of_draft(row, depth);
         for &exit in asked {
-            let source = self.accounts[exit].exit.source;
+            let ExitPoint { source, kind, .. } = self.accounts[exit].exit;
             let own = chosen.filter(|offer| offer.exit.source == source);
-            let by_lookup = chosen.filter(|offer| offer.exit.source == Source::Lookup);
+            let by_lookup = chosen.filter(|offer| self.kind_of(offer.exit.source) == Kind::Counts);
             // When lookup drafts, a head's probe is free: its prediction lets heads read the next row.
-            if source == Source::Lookup || source.head().is_some() && by_lookup.is_some() {
+            if kind == Kind::Counts || kind == Kind::Head && by_lookup.is_some() {
                 continue;
             }
             self.accounts[exit].pay_for_probe(self.costs.probes[exit]);
@@ -207,16 +215,11 @@ impl Policy {
     fn best_offer(&mut self, row: usize, depth: usize, earlier: usize) -> Option<Offer> {
         let mut exits: Vec<Exit> = Vec::new();
         let mut fresh: Vec<&Opinion> = self.rows[row].opinions[earlier..].iter().collect();
-        let leads = |opinion: &Opinion| match opinion.source {
-            Source::Lookup => {
-                let alone = self.chance_by_lookup(row, opinion.guess.best.token);
-                if alone > 0.5 && self.gain(alone, row, depth) > 0.0 { 2.0 } else { -1.0 }
-            }
-            _ => opinion.guess.best.probability * opinion.trust,
-        };
-        fresh.sort_by(|a, b| leads(b).total_cmp(&leads(a)));
+        let belief = |opinion: &Opinion| opinion.guess.best.probability * opinion.trust;
+        fresh.sort_by(|a, b| belief(b).total_cmp(&belief(a)));
+        fresh.sort_by_key(|opinion| self.claim_to_credit(opinion, row, depth));
         for opinion in fresh.iter().filter(|opinion| self.passes_threshold(opinion)) {
-            let count = if opinion.source == Source::Lookup { 3 } else { 1 };
+            let count = if opinion.kind == Kind::Counts { 3 } else { 1 };
             for (rank, candidate) in opinion.guess.candidates().take(count).enumerate() {
                 let is_anothers =
                     rank > 0 && fresh.iter().any(|other| other.guess.best.token == candidate.token);
@@ -240,9 +243,20 @@ impl Policy {
         offers.into_iter().max_by(|a, b| a.chance.total_cmp(&b.chance))
     }
 
+    fn claim_to_credit(&self, opinion: &Opinion, row: usize, depth: usize) -> Claim {
+        if opinion.kind != Kind::Counts {
+            return Claim::Network;
+        }
+        let alone = self.chance_by_lookup(row, opinion.guess.best.token);
+        if alone > 0.5 && self.gain(alone, row, depth) > 0.0 {
+            Claim::SureMatch
+        } else {
+            Claim::WeakMatch
+        }
+    }
+
     fn chance_by_lookup(&self, row: usize, token: u32) -> f32 {
-        let counts =
-            self.rows[row].opinions.iter().find(|opinion| opinion.source == Source::Lookup);
+        let counts = self.rows[row].opinions.iter().find(|opinion| opinion.kind == Kind::Counts);
         counts.map_or(0.0, |counts| mixer::chance(&[counts], token, self.noise(row, token)).0)
     }
 
@@ -259,15 +273,16 @@ impl Policy {
     }
 
     fn reason_not_to_probe(&mut self, exit: usize, row: usize) -> Option<Outcome> {
-        let ExitPoint { source, depth, .. } = self.accounts[exit].exit;
-        if !self.weighs_costs() || source == Source::Lookup || source.is_given() {
+        if !self.weighs_costs() {
             return None;
         }
-        let worth_beside = |known| match source {
-            Source::Head(_) => self.gain(1.0, row, depth),
-            _ => self.worth_of_another_opinion(row, depth, known),
+        let ExitPoint { kind, depth, .. } = self.accounts[exit].exit;
+        let [worth, at_best] = match kind {
+            Kind::Given | Kind::Counts => return None,
+            Kind::Head => [self.gain(1.0, row, depth); 2],
+            Kind::Model => [self.best_known_chance(row), 0.0]
+                .map(|known| self.worth_of_another_opinion(row, depth, known)),
         };
-        let (worth, at_best) = (worth_beside(self.best_known_chance(row)), worth_beside(0.0));
         let account = &mut self.accounts[exit];
         let cost = account.probe_cost(self.costs.probes[exit]);
         // Row 0 has the best odds, so a drafter that is hopeless there is paused outright.
@@ -293,7 +308,7 @@ impl Policy {
     }
 
     fn ungated(&self, opinion: &Opinion, depth: usize) -> Option<Exit> {
-        let is_sure = opinion.source != Source::Lookup || opinion.guess.best.matched >= SURE_MATCH;
+        let is_sure = opinion.kind != Kind::Counts || opinion.guess.best.matched >= SURE_MATCH;
         (is_sure && self.passes_threshold(opinion)).then(|| exit_of(opinion, depth))
     }
 
@@ -312,11 +327,11 @@ impl Policy {
     fn look(&self, head: usize, row: usize, draft: Option<Exit>) -> Look {
         let opinion =
             self.rows[row].opinions.iter().find(|opinion| opinion.source == Source::Head(head));
-        let outcome = match (opinion, draft.map(|draft| draft.source)) {
+        let outcome = match (opinion, draft.map(|draft| self.kind_of(draft.source))) {
             (None, _) => Outcome::NoGuess,
-            (_, Some(Source::Head(_))) => Outcome::Drafted,
-            (_, Some(Source::DraftModel)) => Outcome::DraftModelFirst,
-            (_, Some(_)) => Outcome::LookupFirst,
+            (_, Some(Kind::Head)) => Outcome::Drafted,
+            (_, Some(Kind::Model)) => Outcome::DraftModelFirst,
+            (_, Some(Kind::Counts | Kind::Given)) => Outcome::LookupFirst,
             (Some(opinion), None) if self.passes_threshold(opinion) => Outcome::TooUnlikely,
             _ => Outcome::OverThreshold,
         };
@@ -336,6 +351,10 @@ impl Policy {
 
     pub fn looks_at(&self, row: usize) -> &[Look] {
         self.rows.get(row).map_or(&[], |row| &row.looks)
+    }
+
+    fn kind_of(&self, source: Source) -> Kind {
+        self.account(source).exit.kind
     }
 
     fn account(&self, source: Source) -> &Account {

@@ -35,7 +35,7 @@ impl Decoder {
     ) -> Result<Option<StopReason>> {
         let drafts = self.draft(target, target.layers(), MAX_ROUND - 1, listener)?;
         let drawn = target.draw(0..drafts.len() + 1, self.tokens.len())?;
-        self.commit(target, 0, &drafts, &drawn, listener)
+        self.commit(target, &drafts, &drawn, listener)
     }
 
     /// Runs the last committed token up to the depth `until`, with a new row for each draft made on
@@ -94,7 +94,6 @@ impl Decoder {
     pub fn commit(
         &mut self,
         target: &mut impl Target,
-        first_row: usize,
         drafts: &[Exit],
         drawn: &[Option<u32>],
         listener: Listener,
@@ -130,6 +129,6 @@ impl Decoder {
                 break;
             }
         }
-        target.keep(first_row + last_kept, self.tokens.len() - 1).map(|()| None)
+        target.keep(0..last_kept + 1, self.tokens.len() - 1).map(|()| None)
     }
 }

@@ -10,7 +10,7 @@ use super::round::{Decoder, Limit};
 use super::{Costs, Exit, MAX_ROUND, Probe, Source, Step, StopReason, Target};
 use crate::base::error::Result;
 use crate::draft::lookup::lookup;
-use crate::draft::{Candidate, ExitPoint, Guess};
+use crate::draft::{Candidate, ExitPoint, Guess, Kind};
 use crate::sample::Sampler;
 use crate::testing::seeded;
 
@@ -58,15 +58,23 @@ enum Guesser {
 }
 
 fn heads_at(depths: &[usize]) -> Vec<ExitPoint> {
-    let exit = |(head, &depth)| ExitPoint { source: Source::Head(head), depth, probe_bytes: 0 };
+    let exit = |(head, &depth)| ExitPoint {
+        source: Source::Head(head),
+        depth,
+        probe_bytes: 0,
+        kind: Kind::Head,
+    };
     depths.iter().enumerate().map(exit).collect()
 }
 
 impl Scripted {
     /// A draft model guesses as the heads do.
     fn with(mut self, source: Source, probe_cost: f32) -> Self {
-        let at = if source == Source::Lookup { 0 } else { self.exits.len() };
-        self.exits.insert(at, ExitPoint { source, depth: 0, probe_bytes: 0 });
+        let (at, kind) = match source {
+            Source::Lookup => (0, Kind::Counts),
+            _ => (self.exits.len(), Kind::Model),
+        };
+        self.exits.insert(at, ExitPoint { source, depth: 0, probe_bytes: 0, kind });
         self.costs.probes.insert(at, probe_cost);
         self
     }
@@ -173,8 +181,8 @@ impl Target for Scripted {
         Ok(self.rows[rows].iter().zip(first..).map(pick).collect())
     }
 
-    fn keep(&mut self, row: usize, length: usize) -> Result<()> {
-        assert_eq!(self.rows[row].1 + 1, length);
+    fn keep(&mut self, rows: Range<usize>, length: usize) -> Result<()> {
+        assert_eq!(self.rows[rows.end - 1].1 + 1, length);
         self.cache.iter_mut().for_each(|cache| cache.truncate(length));
         Ok(())
     }
@@ -215,6 +223,7 @@ fn decode(
     }
     (0..).zip(PROMPT).for_each(|(row, token)| model.start_row(row, token, row).unwrap());
     (0..LAYERS).for_each(|layer| model.run_layer(layer, 0..PROMPT.len()).unwrap());
+    model.rows.swap(0, PROMPT.len() - 1);
     let mut decoder = Decoder {
         policy: Policy::new(rule, &model.exits, model.sampler),
         end_tokens: vec![END],
@@ -233,9 +242,8 @@ fn decode(
         }
         Ok(None)
     };
-    let drawn = model.draw(PROMPT.len() - 1..PROMPT.len(), PROMPT.len()).unwrap();
-    let mut stopped =
-        decoder.commit(&mut model, PROMPT.len() - 1, &[], &drawn, &mut listener).unwrap();
+    let drawn = model.draw(0..1, PROMPT.len()).unwrap();
+    let mut stopped = decoder.commit(&mut model, &[], &drawn, &mut listener).unwrap();
     while stopped.is_none() {
         stopped = decoder.round(&mut model, &mut listener).unwrap();
     }

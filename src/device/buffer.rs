@@ -72,6 +72,21 @@ impl<'a> From<&'a [f32]> for Slice<'a> {
     }
 }
 
+impl<'a> From<&'a mut [f32]> for SliceMut<'a> {
+    fn from(floats: &'a mut [f32]) -> Self {
+        Self(Span::Host(floats))
+    }
+}
+
+impl<'a> From<SliceMut<'a>> for Slice<'a> {
+    fn from(slice: SliceMut<'a>) -> Self {
+        Self(match slice.0 {
+            Span::Host(floats) => Span::Host(floats),
+            Span::Gpu(floats, range) => Span::Gpu(floats, range),
+        })
+    }
+}
+
 impl<'a> Slice<'a> {
     pub fn read(self) -> Result<Cow<'a, [f32]>> {
         match self.0 {
@@ -99,6 +114,13 @@ impl<'a> Slice<'a> {
 }
 
 impl<'a> SliceMut<'a> {
+    pub fn reborrow(&mut self) -> SliceMut<'_> {
+        SliceMut(match &mut self.0 {
+            Span::Host(floats) => Span::Host(floats),
+            Span::Gpu(floats, range) => Span::Gpu(floats, range.clone()),
+        })
+    }
+
     pub fn copy_from(self, source: Slice) -> Result<()> {
         assert_eq!(self.len(), source.len());
         match (self.0, &source.0) {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::candle::Candle;
-use super::cpu::Cpu;
+use super::cpu::{Cpu, cache_element_of};
 use super::cuda::{self, Cuda};
 use super::panels::Layout;
 use super::{Device, Processor};
 use crate::base::error::{Error, Result};
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
+use crate::weights::layer_spec::AttentionSpec;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum DeviceChoice {
@@ -95,8 +96,12 @@ impl Footprint {
         bytes as u64
     }
 
-    /// candle caches f32, where the others cache f16.
-    pub fn cache_bytes(self, config: &Config, positions: usize) -> u64 {
-        config.cache_bytes(positions) * if self == Self::Candle { 2 } else { 1 }
+    /// Of each number in a KV cache.
+    pub fn kv_bytes(self, spec: &AttentionSpec) -> usize {
+        match self {
+            Self::Cpu => cache_element_of(spec).bytes(),
+            Self::Candle => size_of::<f32>(),
+            Self::Gpu => size_of::<half::f16>(),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Buffer, Slice, SliceMut};
 use crate::base::error::Result;
+use crate::base::math::Activation;
 use crate::weights::encoding::Encoding;
 
 pub trait Linear: Send + Sync {
@@ -27,8 +28,24 @@ pub struct Norm<'a> {
 pub enum Write {
     Replace,
     Add,
-    /// The first half of the outputs gates the second: `silu(first) * second`, half as wide.
-    Gated,
+    /// The first half of the outputs gates the second: `activation(first) * second`, half as wide.
+    Gated(Activation),
+    /// The outputs gate what is there: `activation(outputs) * results`.
+    Gate(Activation),
+}
+
+/// Which of the file's rows each output is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowOrder {
+    AsStored,
+    /// Each head has its rotary pairs side by side, and they must be parted.
+    PairsAdjoin {
+        head_dim: usize,
+    },
+    /// A head's worth of other rows follows each head.
+    EveryOtherHead {
+        head_dim: usize,
+    },
 }
 
 /// A row-major matrix as its file has it, which becomes some of a linear map's outputs.
@@ -40,24 +57,37 @@ pub struct Part<'a> {
     pub stored: Encoding,
     /// The type that it is converted to as it loads.
     pub held: Encoding,
-    /// A factor for each output, for [`Encoding::I8`] only.
+    /// A factor on each output's weights, or none.
     pub scales: &'a [f32],
-    /// One for each output, or none.
+    /// One for each of the file's rows, or none.
     pub biases: &'a [f32],
-    /// The size of a head whose rotary pairs adjoin in the file, and must be parted.
-    pub paired_head: Option<usize>,
+    pub order: RowOrder,
 }
 
 impl<'a> Part<'a> {
     pub fn new(bytes: &'a [u8], encoding: Encoding, outputs: usize, inputs: usize) -> Self {
         let (stored, held) = (encoding, encoding);
-        Self { bytes, outputs, inputs, stored, held, scales: &[], biases: &[], paired_head: None }
+        Self {
+            bytes,
+            outputs,
+            inputs,
+            stored,
+            held,
+            scales: &[],
+            biases: &[],
+            order: RowOrder::AsStored,
+        }
     }
 
     fn stored_index(&self, output: usize) -> usize {
-        let Some(head) = self.paired_head else { return output };
-        let within = output % head;
-        output - within + within % (head / 2) * 2 + within / (head / 2)
+        match self.order {
+            RowOrder::AsStored => output,
+            RowOrder::PairsAdjoin { head_dim } => {
+                let within = output % head_dim;
+                output - within + within % (head_dim / 2) * 2 + within / (head_dim / 2)
+            }
+            RowOrder::EveryOtherHead { head_dim } => output + output / head_dim * head_dim,
+        }
     }
 
     /// One output's weights, in the type that is held.
@@ -67,6 +97,7 @@ impl<'a> Part<'a> {
     }
 
     pub(super) fn biases_in_order(&self) -> impl Iterator<Item = f32> {
-        (0..self.biases.len()).map(|output| self.biases[self.stored_index(output)])
+        let outputs = if self.biases.is_empty() { 0 } else { self.outputs };
+        (0..outputs).map(|output| self.biases[self.stored_index(output)])
     }
 }

@@ -8,24 +8,31 @@ mod candle;
 mod choice;
 mod cpu;
 mod cuda;
+mod experts;
 mod linear;
+mod mixers;
 mod panels;
 mod threads;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::buffer::{Buffer, Slice, SliceMut};
 pub use self::choice::{DeviceChoice, Footprint, GpuSearch};
 pub use self::cpu::SEGMENT;
 pub use self::cuda::GpuInfo;
-pub use self::linear::{Linear, Norm, Part, Table, Write};
+pub use self::experts::{Experts, ExpertsStep, Route, route};
+pub use self::linear::{Linear, Norm, Part, RowOrder, Table, Write};
+pub use self::mixers::{
+    AttentionStep, CacheSize, DeltaNetStep, DeltaNetWeights, KvCache, Place, delta_net_state_length,
+};
 pub use self::threads::Processor;
 use crate::base::error::Result;
+use crate::base::math::Activation;
 use crate::sample::Sampler;
 use crate::weights::config::Config;
+use crate::weights::layer_spec::{AttentionSpec, ExpertsSpec};
 
-/// How many tokens can be in flight at once, and so the size of a prefill chunk.
+/// The most rows in a step. Only a prompt that has a mixture of experts to itself gets more.
 pub const MAX_ROWS: usize = 120;
 
 /// Well past any processor's caches.
@@ -60,8 +67,19 @@ pub trait Device: Send + Sync {
     /// A linear map whose rows can also be read back, as an embedding's are.
     fn table(&self, part: Part) -> Result<Arc<dyn Table>>;
 
-    /// Attention over an empty KV cache.
-    fn attention(&self, config: &Config, size: CacheSize) -> Result<Box<dyn Attention>>;
+    /// A layer's experts, which are still to be added.
+    fn experts(&self, spec: ExpertsSpec, activation: Activation) -> Box<dyn Experts>;
+
+    /// An empty cache for one layer.
+    fn kv_cache(&self, spec: &AttentionSpec, size: CacheSize) -> Result<Box<dyn KvCache>>;
+
+    /// `results` is `[rows, value heads, value_dim]`, for as many of the step's last rows as it holds.
+    fn delta_net(&self, step: &DeltaNetStep, state: SliceMut, results: SliceMut) -> Result<()>;
+
+    fn add(&self, rows: Slice, addition: Addition, results: SliceMut) -> Result<()>;
+
+    /// Turns each logit into `cap * tanh(logit / cap)`.
+    fn soft_cap(&self, logits: SliceMut, cap: f32) -> Result<()>;
 
     /// One token for each row of `logits`, or `None` where no logit is a number.
     fn draw(&self, logits: Slice, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
@@ -86,42 +104,19 @@ pub trait Device: Send + Sync {
     fn read_bandwidth(&self, bytes: usize) -> Result<f64>;
 }
 
-/// Owns a KV cache.
-pub trait Attention: Send + Sync {
-    /// Norms and rotates the heads, adds the keys and values to the cache, and attends causally.
-    /// `qkv` is `[rows, query heads + 2 * kv heads, head_dim]`, and is used up. `mixed` is
-    /// `[rows, query heads, head_dim]`.
-    fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()>;
+/// How rows join the results: `results = factor * (results + norm(rows))`.
+#[derive(Clone, Copy)]
+pub struct Addition<'a> {
+    pub norm: Option<Norm<'a>>,
+    /// The results count as zeros.
+    pub replaces: bool,
+    pub factor: f32,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct CacheSize {
-    pub layers: usize,
-    pub sequences: usize,
-    pub positions: usize,
-}
-
-pub struct AttentionStep<'a> {
-    /// Counted from the cache's first layer.
-    pub layer: usize,
-    pub rows: Range<usize>,
-    /// Of all [`MAX_ROWS`] rows.
-    pub places: &'a [Place],
-    pub head_norms: Option<&'a HeadNorms>,
-    pub uses_rope: bool,
-}
-
-/// The weights of an RMS norm on each query head and on each key head.
-pub struct HeadNorms {
-    pub q_norm: Buffer,
-    pub k_norm: Buffer,
-}
-
-/// Where a row's token stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Place {
-    pub sequence: usize,
-    pub position: usize,
+impl<'a> Addition<'a> {
+    pub fn through(norm: Option<Norm<'a>>) -> Self {
+        Self { norm, replaces: false, factor: 1.0 }
+    }
 }
 
 /// A token to be chosen from a row's logits, to stand at `position`.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::calibration::Calibration;
 use super::store::HeadsSet;
-use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, KeptRows, Kind, Seen, Source, Taps};
 use crate::base::error::Result;
 use crate::base::isa::Isa;
 use crate::base::math;
@@ -20,7 +20,7 @@ pub(in crate::draft) trait HeadNetworks: Send + Sync {
 
     fn probe_bytes(&self, head: usize) -> u64;
 
-    /// Whether they read the last verified position's states, through [`Drafter::restart`].
+    /// Whether they read the last verified position's states, through [`Heads::restart`].
     fn read_verified_states(&self) -> bool {
         false
     }
@@ -111,6 +111,19 @@ impl Heads {
         }))
     }
 
+    /// The inner depths that they read of the last verified position, if they read it at all.
+    pub fn verified_taps(&self) -> Option<Vec<usize>> {
+        let reads = self.networks.as_ref().is_some_and(|networks| networks.read_verified_states());
+        reads.then(|| self.inner_depths())
+    }
+
+    /// Takes the [`Model::states`] of a sequence's last verified position, at those taps.
+    pub fn restart(&mut self, sequence: usize, states: &[f32]) {
+        if let Some(networks) = &mut self.networks {
+            networks.restart(sequence, states);
+        }
+    }
+
     pub fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
         self.networks.as_mut().map_or(Ok(None), |networks| networks.score(head, seen))
     }
@@ -123,19 +136,20 @@ impl Drafter for Heads {
             source: Source::Head(head),
             depth,
             probe_bytes: networks.probe_bytes(head),
+            kind: Kind::Head,
         };
         self.depths.iter().enumerate().map(exit).collect()
     }
 
-    fn taps(&self) -> Option<Vec<usize>> {
-        let reads = self.networks.as_ref().is_some_and(|networks| networks.read_verified_states());
-        reads.then(|| self.inner_depths())
+    fn taps(&self) -> Taps {
+        Taps { depths: self.verified_taps().unwrap_or_default(), of_whole_prompt: false }
     }
 
-    fn restart(&mut self, sequence: usize, states: &[f32]) {
-        if let Some(networks) = &mut self.networks {
-            networks.restart(sequence, states);
+    fn observe(&mut self, kept: &KeptRows) -> Result<()> {
+        if let Some(taps) = self.verified_taps().filter(|_| !kept.is_mid_prompt) {
+            self.restart(kept.sequence, &kept.model.states(kept.rows.end - 1, &taps)?);
         }
+        Ok(())
     }
 
     /// A head that cannot read the state, or whose logits are not numbers, has no guess.

@@ -11,6 +11,8 @@ mod source;
 pub mod store;
 pub mod walk;
 
+use std::ops::Range;
+
 pub use self::heads::{Heads, Scores};
 use self::lookup::Lookup;
 use self::prediction::Predictions;
@@ -30,13 +32,15 @@ pub trait Drafter: Send + Sync {
     /// Absent if it has no guess here.
     fn probe(&mut self, source: Source, seen: &Seen) -> Result<Option<Guess>>;
 
-    /// The inner depths whose states it wants from each verified position, if it wants any states.
-    fn taps(&self) -> Option<Vec<usize>> {
-        None
+    /// Which hidden states it reads when it is shown rows.
+    fn taps(&self) -> Taps {
+        Taps::default()
     }
 
-    /// Takes the [`Model::states`] of a sequence's last verified position, at its own taps.
-    fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
+    /// Shows it the rows that a step has added to a sequence for good, a prompt's as well as a reply's.
+    fn observe(&mut self, _kept: &KeptRows) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes room for this many sequences at once.
     fn resize(&mut self, _sequences: usize) {}
@@ -62,6 +66,37 @@ pub struct ExitPoint {
     pub depth: usize,
     /// About how many bytes a probe reads, which is the first estimate of its cost.
     pub probe_bytes: u64,
+    pub kind: Kind,
+}
+
+/// What a drafter's guesses rest on. This is all that the policy knows of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// They come with the request, so they cost nothing, and a sure one needs no second opinion.
+    Given,
+    /// Counts of matches in the text, which cost nothing and back several candidates.
+    Counts,
+    /// A small network that reads the model's states. It has a threshold for each accuracy level.
+    Head,
+    /// A network with a context of its own, which is asked only where its opinion could add enough.
+    Model,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Taps {
+    /// The inner depths. The final state is always there.
+    pub depths: Vec<usize>,
+    /// Without this, only the last row of a prompt has its states, which makes prefill cheaper.
+    pub of_whole_prompt: bool,
+}
+
+pub struct KeptRows<'a> {
+    pub model: &'a Model,
+    pub sequence: usize,
+    /// The model's rows, in order, which follow those that it was last shown or that were reused.
+    pub rows: Range<usize>,
+    /// Whether more of the prompt is to come.
+    pub is_mid_prompt: bool,
 }
 
 /// What a drafter may look at.

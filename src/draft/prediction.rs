@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, Kind, Seen, Source};
 use crate::base::error::Result;
 use crate::text::prompts::EncodedPrompt;
 
@@ -48,7 +48,7 @@ impl Prediction {
 
 impl Drafter for Predictions {
     fn exits(&self) -> Vec<ExitPoint> {
-        vec![ExitPoint { source: Source::Prediction, depth: 0, probe_bytes: 0 }]
+        vec![ExitPoint { source: Source::Prediction, depth: 0, probe_bytes: 0, kind: Kind::Given }]
     }
 
     fn resize(&mut self, sequences: usize) {

@@ -50,11 +50,6 @@ impl Source {
         }
     }
 
-    /// Whether its drafts come with the request, and so cost nothing to ask for.
-    pub fn is_given(self) -> bool {
-        matches!(self, Self::Grammar | Self::Prediction)
-    }
-
     pub fn head(self) -> Option<usize> {
         if let Self::Head(head) = self { Some(head) } else { None }
     }

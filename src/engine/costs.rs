@@ -1,7 +1,8 @@
 //! What rows cost on this machine, learned from the steps that run anyway.
 //!
 //! A step reads the weights once, and does arithmetic for each row. The two overlap, so the time of
-//! `r` rows follows `cbrt(1 + (a * r)^3)`, where `a` is one row's arithmetic over the reading.
+//! `r` rows follows `cbrt(1 + (a * r)^3)`, where `a` is one row's arithmetic over the reading. With
+//! experts, more rows also read more weights, so the 1 grows with them.
 //!
 //! Two steps in a row, with different counts of rows, give one measurement of `a`. The machine's
 //! load is about the same for both, so it cancels, and the median drops the pairs where it was not.
@@ -12,9 +13,11 @@ use std::time::Instant;
 use super::Engine;
 use crate::base::error::{Result, refuse};
 use crate::base::recent::Recent;
+use crate::base::watch::Watch;
 use crate::decode::Costs;
 use crate::device::{Draw, Place};
-use crate::model::Model;
+use crate::model::placement::Plan;
+use crate::model::{Model, Wanted};
 use crate::sample::Sampler;
 
 /// `a` before anything is measured. Processors have given 0.1 to 0.5.
@@ -29,6 +32,9 @@ const STEPS_UNTIL_FADING: usize = 12;
 
 pub struct LearnedCosts {
     arithmetic: Recent,
+    reading: Reading,
+    /// What one token reads of each layer, over the mean.
+    relative_sizes: Vec<f32>,
     /// One layer for one row, in plain steps.
     layer: f32,
     /// What a plain step would have taken in place of the latest step.
@@ -37,6 +43,15 @@ pub struct LearnedCosts {
     unmeasured_steps: usize,
     /// Those of the step under way.
     passes: Vec<Pass>,
+}
+
+/// How the weights that a step reads grow with its rows.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    /// Of what one token reads.
+    share_in_experts: f32,
+    /// The chance that a token does not use a given expert.
+    chance_unused: f32,
 }
 
 /// One layer, run for some rows.
@@ -67,16 +82,29 @@ impl SharedStep {
 }
 
 impl LearnedCosts {
-    pub fn of(model: &Model) -> Self {
-        let config = model.config();
+    pub fn of(model: &Model, plan: &Plan) -> Self {
         let prior = if model.host_layers() == 0 { GPU_ARITHMETIC } else { CPU_ARITHMETIC };
-        Self::new(prior, (config.layers as f32 + config.output_size_in_layers()).recip())
+        let layers: Vec<u64> = plan.layer_sizes.iter().map(|layer| layer.read_by_token()).collect();
+        let step_bytes = plan.step_bytes_at(0).max(layers.iter().sum());
+        let mut costs = Self::new(prior, &layers, step_bytes);
+        if let Some(experts) = model.config().layers.iter().find_map(|layer| layer.experts()) {
+            let in_experts: u64 = plan.layer_sizes.iter().map(|layer| layer.used_experts).sum();
+            costs.reading = Reading {
+                share_in_experts: in_experts as f32 / step_bytes as f32,
+                chance_unused: 1.0 - experts.used as f32 / experts.count as f32,
+            };
+        }
+        costs
     }
 
-    fn new(prior: f32, layer: f32) -> Self {
+    /// `layers` and `step_bytes` are what one token reads.
+    fn new(prior: f32, layers: &[u64], step_bytes: u64) -> Self {
+        let mean = layers.iter().sum::<u64>() as f32 / layers.len() as f32;
         Self {
             arithmetic: Recent::new(prior, MEASUREMENTS),
-            layer,
+            reading: Reading::default(),
+            relative_sizes: layers.iter().map(|&bytes| bytes as f32 / mean).collect(),
+            layer: mean / step_bytes as f32,
             step_seconds: None,
             previous: None,
             unmeasured_steps: 0,
@@ -92,13 +120,20 @@ impl LearnedCosts {
         self.passes.push(pass);
     }
 
-    /// Learns from a whole step through `layers` layers, on which the model spent `seconds`. Returns
+    pub fn relative_size(&self, layer: usize) -> f32 {
+        self.relative_sizes[layer]
+    }
+
+    /// Learns from a whole step, on which the model spent `seconds`. Returns
     /// what a plain step would have taken in its place.
-    pub fn end_step(&mut self, layers: usize, seconds: f32) -> f32 {
+    pub fn end_step(&mut self, seconds: f32) -> f32 {
+        let (layers, reading) = (self.relative_sizes.len(), self.reading);
         self.unmeasured_steps += 1;
         for timing in self.timings(seconds) {
             let previous = self.previous.replace(timing);
-            if let Some(measured) = previous.and_then(|previous| arithmetic_of(previous, timing)) {
+            if let Some(measured) =
+                previous.and_then(|previous| reading.arithmetic_of(previous, timing))
+            {
                 self.arithmetic.push(measured);
                 self.unmeasured_steps = 0;
             }
@@ -109,8 +144,9 @@ impl LearnedCosts {
             self.unmeasured_steps = 0;
         }
         let arithmetic = self.arithmetic.median();
-        let in_layers: f32 = self.passes.iter().map(|pass| step_cost(arithmetic, pass.rows)).sum();
-        let output = (1.0 - layers as f32 * self.layer) * step_cost(arithmetic, rows);
+        let in_layers: f32 =
+            self.passes.iter().map(|pass| reading.step_cost(arithmetic, pass.rows)).sum();
+        let output = (1.0 - layers as f32 * self.layer) * reading.step_cost(arithmetic, rows);
         *self.step_seconds.insert(seconds / (self.layer * in_layers + output))
     }
 
@@ -137,7 +173,7 @@ impl LearnedCosts {
     /// and leaves fewer free rows, so the gate drafts less as the batch grows.
     pub fn costs(&self, probes: Vec<f32>, shared: SharedStep) -> Costs {
         let (arithmetic, token) = (self.arithmetic.median(), self.token_cost(shared));
-        let with_drafts = |drafts| step_cost(arithmetic, shared.rows + drafts);
+        let with_drafts = |drafts| self.reading.step_cost(arithmetic, shared.rows + drafts);
         Costs {
             rows: std::array::from_fn(|drafts| {
                 1.0 + (with_drafts(drafts) - with_drafts(0)) / token
@@ -153,28 +189,37 @@ impl LearnedCosts {
     }
 
     fn token_cost(&self, shared: SharedStep) -> f32 {
-        step_cost(self.arithmetic.median(), shared.sequences) / shared.sequences as f32
+        self.reading.step_cost(self.arithmetic.median(), shared.sequences) / shared.sequences as f32
     }
 }
 
-/// In plain steps.
-fn step_cost(arithmetic: f32, rows: usize) -> f32 {
-    let cubed = |rows: usize| 1.0 + (arithmetic * rows as f32).powi(3);
-    (cubed(rows) / cubed(1)).cbrt()
-}
+impl Reading {
+    /// Over what one row reads, if rows pick their experts independently.
+    fn of(self, rows: usize) -> f32 {
+        let experts: f32 = (0..rows as i32).map(|earlier| self.chance_unused.powi(earlier)).sum();
+        1.0 + self.share_in_experts * (experts - 1.0)
+    }
 
-/// The `a` at which [`step_cost`] gives the ratio of these two times, or the nearest that it can.
-fn arithmetic_of(one: Timing, other: Timing) -> Option<f32> {
-    let (few, many) = if one.rows < other.rows { (one, other) } else { (other, one) };
-    if few.rows == many.rows || few.seconds <= 0.0 {
-        return None;
+    /// In plain steps.
+    fn step_cost(self, arithmetic: f32, rows: usize) -> f32 {
+        let cubed = |rows: usize| self.of(rows).powi(3) + (arithmetic * rows as f32).powi(3);
+        (cubed(rows) / cubed(1)).cbrt()
     }
-    let ratio = (many.seconds / few.seconds).max(1.0);
-    let room = (many.rows as f32).powi(3) - (ratio * few.rows as f32).powi(3);
-    if room <= 0.0 {
-        return Some(MOST_ARITHMETIC);
+
+    /// The `a` at which [`Reading::step_cost`] gives the ratio of these two times, or the nearest that it can.
+    fn arithmetic_of(self, one: Timing, other: Timing) -> Option<f32> {
+        let (few, many) = if one.rows < other.rows { (one, other) } else { (other, one) };
+        if few.rows == many.rows || few.seconds <= 0.0 {
+            return None;
+        }
+        let ratio = many.seconds / few.seconds;
+        let room = (many.rows as f32).powi(3) - (ratio * few.rows as f32).powi(3);
+        if room <= 0.0 {
+            return Some(MOST_ARITHMETIC);
+        }
+        let beyond_reading = (ratio * self.of(few.rows)).powi(3) - self.of(many.rows).powi(3);
+        Some((beyond_reading.max(0.0) / room).cbrt().min(MOST_ARITHMETIC))
     }
-    Some(((ratio.powi(3) - 1.0) / room).cbrt().min(MOST_ARITHMETIC))
 }
 
 impl Engine {
@@ -192,13 +237,17 @@ impl Engine {
     pub fn time_step(&mut self, position: usize, rows: usize, sampler: Sampler) -> Result<f64> {
         let model = &mut self.model;
         let draws: Vec<Draw> = (0..rows).map(|row| Draw { row, position, sampler }).collect();
-        model.set_length(0, position);
+        model.drop_drafts(0, position);
         let start = Instant::now();
-        model.start_rows(0, &vec![0; rows], Place { sequence: 0, position })?;
-        model.forward(0..model.config().layers, 0..rows, &[])?;
+        for row in 0..rows {
+            // Rows with one token would all pick the same experts.
+            let token = (row * 97 % model.config().vocab_size) as u32;
+            model.start_draft(row, token, Place { sequence: 0, position: position + row })?;
+        }
+        model.forward(0..rows, Wanted::all(&[]), &Watch::default())?;
         let drawn = model.draw(&draws)?;
         let seconds = start.elapsed().as_secs_f64();
-        model.set_length(0, position);
+        model.drop_drafts(0, position);
         if drawn.contains(&None) {
             refuse!(
                 "the model's logits are not numbers, so its times mean nothing. Check its weights and the device."
@@ -216,7 +265,11 @@ mod tests {
     const LAYERS: usize = 20;
 
     fn costs() -> LearnedCosts {
-        LearnedCosts::new(CPU_ARITHMETIC, 1.0 / LAYERS as f32)
+        LearnedCosts::new(CPU_ARITHMETIC, &[1; LAYERS], LAYERS as u64)
+    }
+
+    fn step_cost(arithmetic: f32, rows: usize) -> f32 {
+        Reading::default().step_cost(arithmetic, rows)
     }
 
     /// Runs a step on a machine with this `a`, where a plain step takes a second. `load` multiplies
@@ -225,7 +278,7 @@ mod tests {
         let times = [(); LAYERS].map(|()| load() * step_cost(a, rows) / LAYERS as f32);
         costs.start_step();
         times.iter().for_each(|&time| costs.add_pass(Pass { rows, seconds: Some(time) }));
-        costs.end_step(LAYERS, times.iter().sum())
+        costs.end_step(times.iter().sum())
     }
 
     fn cost_of_four_rows(costs: &LearnedCosts) -> f32 {
@@ -270,12 +323,20 @@ mod tests {
     }
 
     #[test]
+    fn rows_that_share_few_experts_are_dear_however_quick_the_arithmetic() {
+        let reading = Reading { share_in_experts: 0.6, chance_unused: 1.0 - 8.0 / 128.0 };
+        assert_close(&[1, 2, 4].map(|rows| reading.step_cost(0.0, rows)), &[1.0, 1.56, 2.58], 0.01);
+        let timing = |rows| Timing { rows, seconds: reading.step_cost(0.4, rows) };
+        assert_close(&[reading.arithmetic_of(timing(1), timing(4)).unwrap()], &[0.4], 0.01);
+    }
+
+    #[test]
     fn a_gpus_whole_steps_are_enough_to_learn_from() {
         let mut costs = costs();
         for rows in [1, 8].repeat(5) {
             costs.start_step();
             (0..LAYERS).for_each(|_| costs.add_pass(Pass { rows, seconds: None }));
-            costs.end_step(LAYERS, step_cost(0.08, rows));
+            costs.end_step(step_cost(0.08, rows));
         }
         assert_close(&[cost_of_four_rows(&costs)], &[step_cost(0.08, 4)], 1e-3);
     }

@@ -1,6 +1,7 @@
 //! A GPU is used only if it is faster and right, and under `auto` it can never cost a reply.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
@@ -33,7 +34,11 @@ pub fn note_of_fallback(problem: &str) -> String {
 }
 
 /// Some cards pass for modern but have no tensor cores, and a tiny model gains from none.
-pub fn expect_faster(gpu: &dyn Device, reference: &Reference, choice: DeviceChoice) -> Result<()> {
+pub fn expect_faster(
+    gpu: &Arc<dyn Device>,
+    reference: &Reference,
+    choice: DeviceChoice,
+) -> Result<()> {
     match reference.gpu_speedup(gpu)? {
         speedup if speedup < 1.0 && choice == DeviceChoice::Auto => Err(Error::Gpu(format!(
             "the CPU runs this model's layers {:.1} times as fast",

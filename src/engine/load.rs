@@ -118,7 +118,7 @@ impl Engine {
         if let Some((gpu, _)) = &devices.gpu {
             // Timing a layer also has the driver compile the kernels, before the long load.
             watch.report("Compiling the GPU's kernels", 0, 0, Unit::Steps)?;
-            gpu::expect_faster(&**gpu, &reference, options.device)?;
+            gpu::expect_faster(gpu, &reference, options.device)?;
         }
         let mut model =
             Model::load(&checkpoint, &blueprint, &devices, plan.context + SPARE_POSITIONS, watch)?;
@@ -126,7 +126,7 @@ impl Engine {
             gpu::verify_once(&mut model, &identity, &reference, hub.data_home.as_deref(), watch)?;
         }
         let mut engine = Self {
-            costs: LearnedCosts::of(&model),
+            costs: LearnedCosts::of(&model, &plan),
             identity,
             path: checkpoint.path.clone(),
             tokenizer,

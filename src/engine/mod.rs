@@ -18,6 +18,7 @@ pub mod reuse;
 mod scheduler;
 mod sequence;
 mod session;
+mod step;
 #[cfg(test)]
 mod tests;
 mod transcript;

@@ -64,6 +64,29 @@ impl Owner {
     }
 }
 
+/// The lengths of this prompt that a later one is likely to share, the likeliest first.
+///
+/// A chat's next turn, and this one asked again, share all its messages. An edit of the last message shares
+/// those before it, and a new chat shares the first.
+pub fn likely_rewinds(prompt: &[u32], end_tokens: &[u32]) -> Vec<usize> {
+    let mut ends: Vec<usize> =
+        (1..prompt.len()).filter(|&length| end_tokens.contains(&prompt[length - 1])).collect();
+    // Plain text has no messages, and the start of a reply can be long.
+    if ends.last().is_none_or(|last| prompt.len() - last > BLOCK) {
+        ends.push(prompt.len() - 1);
+    }
+    let mut lengths: Vec<usize> = ends.iter().rev().take(2).chain(ends.first()).copied().collect();
+    lengths.dedup();
+    lengths
+}
+
+#[test]
+fn a_prompt_is_likely_to_be_taken_back_to_the_ends_of_its_messages() {
+    assert_eq!(likely_rewinds(&[5, 0, 5, 0, 5, 0, 5, 0, 5, 5], &[0]), [8, 6, 2]);
+    assert_eq!(likely_rewinds(&[5, 0, 5, 5], &[0]), [2]);
+    assert_eq!(likely_rewinds(&[5, 5, 5, 5], &[0]), [3]);
+}
+
 #[test]
 fn without_a_salt_reuse_ends_at_a_message_a_prompt_or_a_block() {
     const CONTROL: u32 = 10;

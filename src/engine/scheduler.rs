@@ -55,9 +55,10 @@ pub fn choose_sequence(vacancies: &[Vacancy]) -> Option<usize> {
 
 /// How many of each prompt's `unread` tokens the next step reads, beside `decoding` replies. The
 /// oldest prompt is sure of a quarter of the rows, so it cannot starve. Then the shortest go first.
-pub fn share_prompt_rows(unread: &[usize], decoding: usize) -> Vec<usize> {
+/// A prompt that has the model to itself gets up to `rows_alone`.
+pub fn share_prompt_rows(unread: &[usize], decoding: usize, rows_alone: usize) -> Vec<usize> {
     if let ([only], 0) = (unread, decoding) {
-        return vec![even_chunk(*only)];
+        return vec![even_chunk(*only, rows_alone)];
     }
     let mut rows =
         if decoding == 0 { MAX_ROWS } else { PROMPT_ROWS_BESIDE_REPLIES.min(MAX_ROWS - decoding) };
@@ -104,9 +105,10 @@ mod tests {
 
     #[test]
     fn a_long_prompt_neither_blocks_short_ones_nor_starves() {
-        assert_eq!(share_prompt_rows(&[6000, 50, 10], 0), [60, 50, 10]);
-        assert_eq!(share_prompt_rows(&[6000, 50, 10], 3), [8, 14, 10]);
-        assert_eq!(share_prompt_rows(&[5], 63), [5]);
-        assert!(share_prompt_rows(&[], 4).is_empty());
+        assert_eq!(share_prompt_rows(&[6000, 50, 10], 0, 480), [60, 50, 10]);
+        assert_eq!(share_prompt_rows(&[6000, 50, 10], 3, 480), [8, 14, 10]);
+        assert_eq!(share_prompt_rows(&[5], 63, 480), [5]);
+        assert_eq!(share_prompt_rows(&[600], 0, 480), [300]);
+        assert!(share_prompt_rows(&[], 4, 480).is_empty());
     }
 }

@@ -15,10 +15,10 @@ use crate::decode::policy::{Policy, Rule};
 use crate::decode::round::{Decoder, Limit};
 use crate::decode::{Costs, Probe, Source, StopReason, Target};
 use crate::device::Place;
-use crate::draft::{Candidate, Drafters, ExitPoint, Guess, Seen};
+use crate::draft::{Candidate, Drafters, ExitPoint, Guess, KeptRows, Kind, Seen, Taps};
 use crate::logits::LogitProcessor;
-use crate::model::BorrowedCache;
 use crate::model::placement::Plan;
+use crate::model::{BorrowedCache, Wanted};
 use crate::sample::Sampler;
 use crate::text::Tokenizer;
 use crate::text::prompts::EncodedPrompt;
@@ -54,12 +54,12 @@ pub struct Slot {
     /// Kept so that drafters can begin again on another device.
     prompt: EncodedPrompt,
     exits: Vec<ExitPoint>,
-    taps: Vec<usize>,
+    pub taps: Taps,
 }
 
 impl Slot {
     pub fn has_draft_model(&self) -> bool {
-        self.exits.iter().any(|exit| exit.source == Source::DraftModel)
+        self.exits.iter().any(|exit| exit.kind == Kind::Model)
     }
 
     pub fn thinking(&self) -> Thinking {
@@ -112,17 +112,22 @@ impl<'a> Runner<'a> {
         let mut exits = self.drafters.exits();
         exits.retain(|exit| exit.source != Source::Prediction || !prompt.prediction.is_empty());
         if request.rules.grammar.is_some() {
-            exits.insert(0, ExitPoint { source: Source::Grammar, depth: 0, probe_bytes: 0 });
+            exits.insert(
+                0,
+                ExitPoint { source: Source::Grammar, depth: 0, probe_bytes: 0, kind: Kind::Given },
+            );
         }
         exits.retain(|exit| {
-            request.drafting.is_some_and(|drafting| self.is_wanted(exit.source, drafting))
+            request.drafting.is_some_and(|drafting| self.is_wanted(exit.kind, drafting))
         });
         let (rule, accuracy) = self.rule(request.drafting, &exits);
         let mut policy = Policy::new(rule, &exits, request.sampler);
         policy.examples = request.keep_examples.then(Vec::new);
-        let taps =
-            self.drafters.behind(&exits).filter_map(|drafter| drafter.taps()).flatten().collect();
+        let mut taps = Taps::default();
         for drafter in self.drafters.behind(&exits) {
+            let own = drafter.taps();
+            taps.depths.extend(own.depths);
+            taps.of_whole_prompt |= own.of_whole_prompt;
             drafter.begin(sequence, &prompt, request.reuse_cache);
         }
         let limit = match prompt.tokens.len().saturating_add(request.max_tokens) {
@@ -146,21 +151,21 @@ impl<'a> Runner<'a> {
         (slot, Decoder { policy, end_tokens, tokens, limit })
     }
 
-    fn is_wanted(&self, source: Source, drafting: Drafting) -> bool {
-        match source {
-            Source::Head(_) => !drafting.without_heads,
-            Source::DraftModel => drafting.uses_draft_model(matches!(
+    fn is_wanted(&self, kind: Kind, drafting: Drafting) -> bool {
+        match kind {
+            Kind::Head => !drafting.without_heads,
+            Kind::Model => drafting.uses_draft_model(matches!(
                 self.draft_model,
                 DraftModelState::Loaded { is_named: true, .. }
             )),
-            _ => drafting.lookup,
+            Kind::Counts | Kind::Given => drafting.lookup,
         }
     }
 
     /// The rule, and the calibrated level that it follows.
     fn rule(&self, drafting: Option<Drafting>, exits: &[ExitPoint]) -> (Rule, Option<f32>) {
         let Some(Drafting { accuracy, ungated, .. }) = drafting else { return (Rule::Never, None) };
-        let has_heads = exits.iter().any(|exit| exit.source.head().is_some());
+        let has_heads = exits.iter().any(|exit| exit.kind == Kind::Head);
         let level = match accuracy {
             Accuracy::Level(accuracy) if has_heads => {
                 self.drafters.heads.calibration().nearest(accuracy)
@@ -178,17 +183,16 @@ impl<'a> Runner<'a> {
 
     /// Every depth whose states some reply's drafters read.
     pub fn taps<'s>(&self, slots: impl Iterator<Item = &'s Slot>) -> Vec<usize> {
-        slots.flat_map(|slot| &slot.taps).copied().collect()
+        slots.flat_map(|slot| &slot.taps.depths).copied().collect()
     }
 
     /// Runs one layer, and times it for [`LearnedCosts`].
     pub fn run_layer(&mut self, layer: usize, rows: Range<usize>, taps: &[usize]) -> Result<()> {
         self.watch.check()?;
         let start = Instant::now();
-        self.model.forward(layer..layer + 1, rows.clone(), taps)?;
+        self.model.run_layer(layer, rows.clone(), Wanted::all(taps))?;
         // The layers of one file can differ in type, and so in size.
-        let sizes = &self.plan.layer_bytes;
-        let size = sizes[layer] as f32 * sizes.len() as f32 / sizes.iter().sum::<u64>() as f32;
+        let size = self.costs.relative_size(layer);
         let seconds =
             (layer < self.model.host_layers()).then(|| start.elapsed().as_secs_f32() / size);
         self.costs.add_pass(Pass { rows: rows.len(), seconds });
@@ -206,19 +210,21 @@ impl<'a> Runner<'a> {
         for drafter in self.drafters.behind(&slot.exits) {
             drafter.begin(slot.sequence, &slot.prompt, false);
         }
-        let Some((&last, earlier)) = tokens.split_last() else { return Ok(()) };
-        if !earlier.is_empty() {
-            self.model.prefill(slot.sequence, earlier, 0, self.watch)?;
+        let mut position = 0;
+        while position < tokens.len() {
+            let chunk = &tokens[position..tokens.len().min(position + self.model.prefill_rows())];
+            self.model.start_rows(0, chunk, Place { sequence: slot.sequence, position })?;
+            position += chunk.len();
+            self.model.forward(0..chunk.len(), Wanted::all(&slot.taps.depths), self.watch)?;
+            self.show(slot, 0..chunk.len(), position < tokens.len())?;
         }
-        // The last token runs with the taps that heads start from.
-        let layers = self.model.config().layers;
-        self.model.start_row(
-            0,
-            last,
-            Place { sequence: slot.sequence, position: earlier.len() },
-        )?;
-        self.model.forward(0..layers, 0..1, &slot.taps)?;
-        self.session(slot, 0, SharedStep::ALONE).keep(0, tokens.len())
+        Ok(())
+    }
+
+    /// Shows a reply's drafters the rows that its sequence has gained.
+    pub fn show(&mut self, slot: &Slot, rows: Range<usize>, is_mid_prompt: bool) -> Result<()> {
+        let kept = KeptRows { model: &self.model, sequence: slot.sequence, rows, is_mid_prompt };
+        self.drafters.behind(&slot.exits).try_for_each(|drafter| drafter.observe(&kept))
     }
 
     pub fn session<'b>(
@@ -233,24 +239,22 @@ impl<'a> Runner<'a> {
 
 impl Target for Session<'_, '_> {
     fn layers(&self) -> usize {
-        self.runner.model.config().layers
+        self.runner.model.layers()
     }
 
     fn start_row(&mut self, row: usize, token: u32, position: usize) -> Result<()> {
-        match row {
-            0 => self.slot.drafts.clear(),
-            _ => self.slot.drafts.push(token),
+        let place = Place { sequence: self.slot.sequence, position };
+        if row == 0 {
+            self.slot.drafts.clear();
+            return self.runner.model.start_rows(self.first_row, &[token], place);
         }
-        self.runner.model.start_row(
-            self.first_row + row,
-            token,
-            Place { sequence: self.slot.sequence, position },
-        )
+        self.slot.drafts.push(token);
+        self.runner.model.start_draft(self.first_row + row, token, place)
     }
 
     fn run_layer(&mut self, layer: usize, rows: Range<usize>) -> Result<()> {
         let rows = self.first_row + rows.start..self.first_row + rows.end;
-        self.runner.run_layer(layer, rows, &self.slot.taps)
+        self.runner.run_layer(layer, rows, &self.slot.taps.depths)
     }
 
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
@@ -281,15 +285,9 @@ impl Target for Session<'_, '_> {
         draw(self.runner, &mut [own])?.remove(0)
     }
 
-    fn keep(&mut self, row: usize, length: usize) -> Result<()> {
-        let Runner { model, drafters, .. } = &mut *self.runner;
-        model.set_length(self.slot.sequence, length);
-        for drafter in drafters.behind(&self.slot.exits) {
-            if let Some(taps) = drafter.taps() {
-                drafter.restart(self.slot.sequence, &model.states(self.first_row + row, &taps)?);
-            }
-        }
-        Ok(())
+    fn keep(&mut self, rows: Range<usize>, length: usize) -> Result<()> {
+        self.runner.model.drop_drafts(self.slot.sequence, length);
+        self.runner.show(self.slot, self.first_row + rows.start..self.first_row + rows.end, false)
     }
 
     fn costs(&mut self, position: usize) -> Costs {

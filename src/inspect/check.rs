@@ -1,7 +1,9 @@
 //! A GPU's kernels against plain loops and the CPU, on odd shapes and every weight type.
 
 use serde::Serialize;
+use serde_json::json;
 
+use super::synthetic::shapes::{usual_keys, with};
 use super::synthetic::{Shape, random_rows};
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
@@ -12,28 +14,67 @@ use crate::draft::calibration::{Calibration, Level};
 use crate::engine::request::{Accuracy, Drafting, Request};
 use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
-use crate::model::Model;
+use crate::model::{Model, Wanted};
 use crate::sample::Sampler;
 use crate::weights::encoding::Encoding;
 
-const ODD: Shape = Shape {
-    architecture: "qwen3",
-    layers: 2,
-    hidden: 51,
-    inner: 77,
-    heads: [3, 1, 10],
-    vocab: 301,
-    is_tied: true,
-};
-const BLOCKED: Shape = Shape {
-    architecture: "llama",
-    layers: 2,
-    hidden: 256,
-    inner: 256,
-    heads: [2, 2, 128],
-    vocab: 290,
-    is_tied: false,
-};
+/// A tiny model of random weights.
+struct Trial {
+    name: &'static str,
+    shape: Shape,
+    /// Neighbouring tensors take these in turn, so that every way of stacking them is used.
+    encodings: &'static [Encoding],
+    tokens: u32,
+    tolerance: f32,
+}
+
+fn trials() -> [Trial; 5] {
+    let shape = |architecture, keys| Shape { architecture, keys, vocab: 301, is_tied: true };
+    let in_floats = |name, shape, tokens| Trial {
+        name,
+        shape,
+        encodings: &Encoding::ALL[..3],
+        tokens,
+        tolerance: 0.005,
+    };
+    let experts =
+        json!({"expert_count": 5, "expert_used_count": 2, "expert_feed_forward_length": 21});
+    let recurrent = json!({
+        "full_attention_interval": 2, "rope.dimension_count": 4, "ssm.conv_kernel": 4, "ssm.state_size": 19,
+        "ssm.group_count": 2, "ssm.time_step_rank": 4, "ssm.inner_size": 140,
+    });
+    let windows = json!({
+        "attention.sliding_window_pattern": [true, false, true, false], "attention.sliding_window": 9,
+        "attention.shared_kv_layers": 2, "attention.key_length_swa": 10, "embedding_length_per_layer_input": 7,
+        "final_logit_softcapping": 3.0,
+    });
+    let odd = || usual_keys(2, 51, 77, [3, 1, 10]);
+    [
+        in_floats("odd shapes", shape("qwen3", odd()), 270),
+        in_floats("experts", shape("qwen3moe", with(odd(), experts)), 40),
+        in_floats("recurrent layers", shape("qwen35", with(odd(), recurrent)), 30),
+        Trial {
+            tolerance: 0.03,
+            ..in_floats(
+                "windows and wide heads",
+                shape("gemma4", with(usual_keys(4, 51, 77, [2, 1, 260]), windows)),
+                30,
+            )
+        },
+        // Against quantised weights the CPU rounds its inputs to 8 bits, which alone moves logits by about 3%.
+        Trial {
+            name: "mixed types",
+            shape: Shape {
+                vocab: 290,
+                is_tied: false,
+                ..shape("llama", usual_keys(2, 256, 256, [2, 2, 128]))
+            },
+            encodings: &Encoding::ALL[3..],
+            tokens: 30,
+            tolerance: 0.06,
+        },
+    ]
+}
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -67,13 +108,7 @@ pub fn check(options: &LoadOptions, watch: &Watch) -> Result<Vec<Finding>> {
         findings.extend(products(&**gpu, encoding)?);
     }
     let folder = tempfile::tempdir().writing(&std::env::temp_dir())?;
-    // Neighbouring tensors differ in type, so that every way of stacking them is used. Against
-    // quantised weights the CPU rounds its inputs to 8 bits, which alone moves logits by about 3%.
-    let models = [
-        ("odd shapes", ODD, &Encoding::ALL[..3], 270, 0.005),
-        ("mixed types", BLOCKED, &Encoding::ALL[3..], 30, 0.06),
-    ];
-    for (name, shape, encodings, length, tolerance) in models {
+    for Trial { name, shape, encodings, tokens: length, tolerance } in trials() {
         watch.report(&format!("Checking a model of {name}"), 0, 0, Unit::Steps)?;
         let path = folder.path().join(format!("{}.gguf", shape.architecture));
         shape.write(
@@ -168,11 +203,11 @@ fn products(gpu: &dyn Device, encoding: Encoding) -> Result<[Finding; 2]> {
 /// The logits after each of the last 22 tokens, which are run `chunk` at a time.
 fn last_logits(model: &mut Model, tokens: &[u32], chunk: usize) -> Result<Vec<f32>> {
     let (prompt, rest) = tokens.split_at(tokens.len() - 22);
-    model.prefill(0, prompt, 0, &Watch::default())?;
+    model.prefill(0, prompt, &Watch::default())?;
     let mut logits = Vec::new();
     for (position, tokens) in (prompt.len()..).step_by(chunk).zip(rest.chunks(chunk)) {
         model.start_rows(0, tokens, Place { sequence: 0, position })?;
-        model.forward(0..model.config().layers, 0..chunk, &[])?;
+        model.forward(0..chunk, Wanted::all(&[]), &Watch::default())?;
         logits.extend_from_slice(&model.logits(&(0..chunk).collect::<Vec<_>>())?);
     }
     Ok(logits)

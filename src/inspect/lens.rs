@@ -7,10 +7,11 @@ use serde::Serialize;
 use crate::base::error::Result;
 use crate::base::math::{entropy_and_top_probability, exponentiate};
 use crate::base::watch::{Unit, Watch};
-use crate::device::{MAX_ROWS, Place};
-use crate::draft::{Drafter, Scores, Seen};
+use crate::device::Route;
+use crate::draft::{Scores, Seen};
 use crate::engine::reply::Token;
 use crate::engine::{Engine, Parts};
+use crate::model::Chunk;
 use crate::sample::{Sampler, top};
 use crate::text::Tokenizer;
 
@@ -23,6 +24,9 @@ pub struct TokenLens {
     /// One for each layer's output.
     pub layers: Vec<Reading>,
     pub heads: Vec<HeadReading>,
+    /// For each layer, the experts that decided it, the best first. Empty for a model with none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub experts: Vec<Vec<Route>>,
 }
 
 /// `rank` and `probability` are those of the token that the reply has. The best rank is 1.
@@ -110,34 +114,37 @@ pub fn read(
     // A token is decided at the position before it, and a head also reads the one before that.
     let deciding = prompt.len() + wanted.start - 1..prompt.len() + wanted.end - 1;
     let start = deciding.start.saturating_sub(1);
-    let cached = model.keep_shared(0, &text[..start]);
-    if cached < start {
-        model.prefill(0, &text[..start], cached, watch)?;
-    }
-    let (layers, vocab) = (model.config().layers, model.config().vocab_size);
-    let (depths, taps) = (heads.depths().to_vec(), heads.taps());
+    let (layers, vocab) = (model.layers(), model.config().vocab_size);
+    let (depths, taps) = (heads.depths().to_vec(), heads.verified_taps());
     let blank = |token: &Token| TokenLens {
         id: token.id,
         text: token.text.clone(),
         layers: Vec::new(),
         heads: Vec::new(),
+        experts: Vec::new(),
     };
     let mut lenses: Vec<TokenLens> = reply[wanted].iter().map(blank).collect();
+    let has_experts = model.config().layers.iter().any(|layer| layer.experts().is_some());
 
-    for first in (start..deciding.end).step_by(MAX_ROWS) {
-        let chunk = &text[first..deciding.end.min(first + MAX_ROWS)];
-        let rows: Vec<usize> =
-            (0..chunk.len()).filter(|row| deciding.contains(&(first + row))).collect();
-        model.start_rows(0, chunk, Place { sequence: 0, position: first })?;
-        for layer in 0..layers {
-            let done = (first - start) * layers + layer * chunk.len();
+    model.read(
+        &text[..deciding.end],
+        start,
+        &depths,
+        watch,
+        |model, Chunk { positions, depth }| {
+            let done = positions.start - start + positions.len() * depth / layers;
             watch.report(
                 "Reading the layers",
-                (done / layers) as u64,
+                done as u64,
                 (deciding.end - start) as u64,
                 Unit::Steps,
             )?;
-            model.forward(layer..layer + 1, 0..chunk.len(), &depths)?;
+            let first = positions.start;
+            let rows: Vec<usize> =
+                (0..positions.len()).filter(|row| deciding.contains(&(first + row))).collect();
+            for &row in rows.iter().filter(|_| has_experts) {
+                lenses[first + row - deciding.start].experts.push(model.routes(depth - 1, row)?);
+            }
             for (row, logits) in rows.iter().zip(model.logits(&rows)?.chunks_exact(vocab)) {
                 let lens = &mut lenses[first + row - deciding.start];
                 let read = || {
@@ -150,30 +157,36 @@ pub fn read(
                 };
                 lens.layers.push(isa.vectorise(read));
             }
-        }
-        for (row, position) in (first..).take(chunk.len()).enumerate() {
-            let can_read = deciding.contains(&position);
-            for (head, &depth) in depths.iter().enumerate().filter(|_| can_read) {
-                let lens = &mut lenses[position - deciding.start];
-                let state = if depth > 0 { model.state_at(depth, row)? } else { Vec::new().into() };
-                let (context, sampler) = (&text[..=position], &Sampler::GREEDY);
-                let seen = Seen {
-                    model,
-                    sequence: 0,
-                    drafts: 0,
-                    context,
-                    state: &state,
-                    sampler,
-                    may_shortlist: false,
-                };
-                let scores = heads.score(head, &seen)?.filter(|_| position > 0 || taps.is_none());
-                lens.heads.push(HeadReading::new(depth, scores, lens.id, tokenizer));
+            if depth < layers {
+                return Ok(());
             }
-            if let Some(taps) = &taps {
-                heads.restart(0, &model.states(row, taps)?);
+            for (row, position) in positions.enumerate() {
+                let can_read = deciding.contains(&position);
+                for (head, &depth) in depths.iter().enumerate().filter(|_| can_read) {
+                    let lens = &mut lenses[position - deciding.start];
+                    let state =
+                        if depth > 0 { model.state_at(depth, row)? } else { Vec::new().into() };
+                    let (context, sampler) = (&text[..=position], &Sampler::GREEDY);
+                    let seen = Seen {
+                        model,
+                        sequence: 0,
+                        drafts: 0,
+                        context,
+                        state: &state,
+                        sampler,
+                        may_shortlist: false,
+                    };
+                    let scores =
+                        heads.score(head, &seen)?.filter(|_| position > 0 || taps.is_none());
+                    lens.heads.push(HeadReading::new(depth, scores, lens.id, tokenizer));
+                }
+                if let Some(taps) = &taps {
+                    heads.restart(0, &model.states(row, taps)?);
+                }
             }
-        }
-    }
+            Ok(())
+        },
+    )?;
     Ok(lenses)
 }
 

@@ -4,9 +4,9 @@ use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
 use crate::decode::policy::UNGATED_DRAFTS;
 use crate::decode::{Costs, Source};
-use crate::device::{MAX_ROWS, Place};
 use crate::draft::walk::{Position, Readings, Walk};
 use crate::engine::{Engine, Parts};
+use crate::model::Chunk;
 use crate::sample::Sampler;
 
 /// What the heads make of a reply. It is read once, and then serves every level.
@@ -42,22 +42,16 @@ impl Preview {
         let Parts { model, heads, .. } = engine.parts();
         let (text, taps) = ([prompt, reply].concat(), heads.inner_depths());
         let positions = prompt.len() - 1..text.len() - 1;
-        let cached = model.keep_shared(0, &text[..positions.start]);
-        if cached < positions.start {
-            model.prefill(0, &text[..positions.start], cached, watch)?;
-        }
         let mut walk: Option<Walk> = None;
         let mut readings = Vec::new();
-        for first in positions.clone().step_by(MAX_ROWS) {
-            let chunk = first..positions.end.min(first + MAX_ROWS);
-            model.start_rows(0, &text[chunk.clone()], Place { sequence: 0, position: first })?;
-            let layers = model.config().layers;
-            for layer in 0..layers {
-                let done = first - positions.start + chunk.len() * layer / layers;
-                watch.report("Reading the reply", done as u64, reply.len() as u64, Unit::Steps)?;
-                model.forward(layer..layer + 1, 0..chunk.len(), &taps)?;
+        model.read(&text[..positions.end], positions.start, &taps, watch, |model, chunk| {
+            let Chunk { positions: own, depth } = chunk;
+            let done = own.start - positions.start + own.len() * depth / model.layers();
+            watch.report("Reading the reply", done as u64, reply.len() as u64, Unit::Steps)?;
+            if depth < model.layers() {
+                return Ok(());
             }
-            for (row, position) in chunk.enumerate() {
+            for (row, position) in own.enumerate() {
                 let (states, next) = (model.states(row, &taps)?, text[position + 1]);
                 match &mut walk {
                     None => walk = Some(Walk::new(states, sampler)),
@@ -68,7 +62,8 @@ impl Preview {
                     }
                 }
             }
-        }
+            Ok(())
+        })?;
         Ok(Self { tokens: reply.to_vec(), readings, depths: heads.depths().to_vec(), costs })
     }
 

@@ -15,12 +15,13 @@ use crate::draft::store::{HeadsSet, Identity, published_bytes};
 use crate::engine::LoadOptions;
 use crate::hub::catalogue::KnownHeads;
 use crate::hub::{Found, Hub, Peek};
+use crate::model::LayerSize;
 use crate::model::blueprint::Blueprint;
-
 use crate::model::placement::{BUDGET_RULE, Estimate, Needs, Plan, Room};
 use crate::text::{TextSettings, check_tokenizer};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::config::Config;
+use crate::weights::layer_spec::LayerSpec;
 
 /// Longer lists and texts are described, not repeated.
 const LONGEST_LIST: usize = 16;
@@ -209,9 +210,11 @@ impl Machine {
                     Needs::new(&config, &blueprint, options.device.host_footprint(), heads);
                 needs.draft_model = options.draft_model_bytes(&blueprint, hub, watch)?;
                 let plan = needs.plan(options.context_for(&config)?, self.room);
-                report.architecture.insert("head_dim".into(), config.head_dim.into());
-                report.bytes_per_layer =
-                    Some(plan.layer_bytes.iter().sum::<u64>() / config.layers as u64);
+                report.architecture.extend(layer_facts(&config));
+                report.bytes_per_layer = Some(
+                    plan.layer_sizes.iter().map(LayerSize::weights).sum::<u64>()
+                        / config.layers.len() as u64,
+                );
                 report.most_tokens_per_second = self.most_tokens_per_second(&plan);
                 (report.estimate, report.plan, report.needs) =
                     (Some(plan.estimate), Some(plan), Some(needs));
@@ -268,6 +271,7 @@ fn architecture(metadata: &Map<String, Value>, peek: &Peek) -> Map<String, Value
             metadata
                 .get(&format!("{name}.{gguf}"))
                 .or(metadata.get(hub))
+                .or(metadata.get("text_config").and_then(|text| text.get(hub)))
                 .cloned()
                 .map_or(Value::Null, abridge),
         )
@@ -278,6 +282,28 @@ fn architecture(metadata: &Map<String, Value>, peek: &Peek) -> Map<String, Value
         ("vocab_size", json!(vocab_size)),
     ];
     totals.into_iter().chain(sizes).map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// Those that do not apply to the model are left out.
+fn layer_facts(config: &Config) -> Map<String, Value> {
+    let count = |is_one: fn(&LayerSpec) -> bool| {
+        Some(config.layers.iter().filter(|layer| is_one(layer)).count()).filter(|&count| count > 0)
+    };
+    let attention = config.layers.iter().find_map(LayerSpec::attention);
+    let experts = config.layers.iter().find_map(LayerSpec::experts);
+    let facts = [
+        ("layers", Some(config.layers.len())),
+        ("head_dim", attention.map(|own| own.head_dim)),
+        ("recurrent_layers", count(|layer| layer.attention().is_none())),
+        (
+            "sliding_layers",
+            count(|layer| layer.attention().is_some_and(|own| own.window.is_some())),
+        ),
+        ("layers_sharing_kv", count(|layer| layer.state_source().is_some())),
+        ("experts", experts.map(|own| own.count)),
+        ("experts_per_token", experts.map(|own| own.used)),
+    ];
+    facts.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into()))).collect()
 }
 
 fn tokenizer(metadata: &Map<String, Value>, text: TextSettings) -> Map<String, Value> {

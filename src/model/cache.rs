@@ -1,14 +1,18 @@
-//! What the KV cache holds. Rolling back only lowers a length, so it is free.
+//! Which tokens the mixers' states hold, and going back in them.
 
 use std::ops::{Deref, DerefMut};
 
 use super::Model;
+use super::mixer::{MOST_SNAPSHOTS, Promises};
+use super::stage::Stage;
 use crate::base::error::Result;
-use crate::device::Place;
+use crate::device::{CacheSize, Place};
 
 /// The tokens behind the cache's entries.
 pub(super) struct CacheIndex {
-    pub positions: usize,
+    pub size: CacheSize,
+    /// For each sequence.
+    pub promises: Vec<Promises>,
     /// `[sequence][layer]`: how many positions are cached. Parked drafts make layers differ.
     lengths: Vec<Vec<usize>>,
     /// For each sequence, the token last started at each position.
@@ -25,14 +29,15 @@ pub struct BorrowedCache<'a> {
 impl CacheIndex {
     pub fn new(layers: usize, sequences: usize, positions: usize) -> Self {
         Self {
-            positions,
+            size: CacheSize { sequences, positions },
+            promises: vec![Promises::default(); sequences],
             lengths: vec![vec![0; layers]; sequences],
             tokens: vec![Vec::new(); sequences],
         }
     }
 
-    pub fn sequences(&self) -> usize {
-        self.tokens.len()
+    pub fn token_at(&self, place: Place) -> u32 {
+        self.tokens[place.sequence][place.position]
     }
 
     pub fn start(&mut self, place: Place, token: u32) {
@@ -51,12 +56,51 @@ impl CacheIndex {
 impl Model {
     /// How many positions each sequence has room for.
     pub fn context(&self) -> usize {
-        self.index.positions
+        self.index.size.positions
     }
 
-    /// Declares how many positions of a sequence are cached, in every layer.
-    pub fn set_length(&mut self, sequence: usize, length: usize) {
-        self.index.lengths[sequence].fill(length);
+    /// Takes a sequence back to at most `length` positions, and returns the length that it reached. That is
+    /// `length` if only drafts are taken back, or if the model has no recurrent layers.
+    #[must_use]
+    pub fn rewind(&mut self, sequence: usize, length: usize) -> usize {
+        let mut reached = length.min(self.cached(sequence).len());
+        // A step that was cut short can leave layers with different snapshots.
+        while let Some(shorter) = self.reach(sequence, reached).filter(|&own| own < reached) {
+            reached = shorter;
+        }
+        for layer in self.stages.iter_mut().flat_map(|stage| &mut stage.layers) {
+            layer.mixer.rewind(sequence, reached);
+        }
+        self.index.lengths[sequence].fill(reached);
+        let promises = &mut self.index.promises[sequence];
+        promises.committed = promises.committed.min(reached);
+        reached
+    }
+
+    fn reach(&self, sequence: usize, length: usize) -> Option<usize> {
+        let layers = self.stages.iter().flat_map(|stage| &stage.layers);
+        layers.map(|layer| layer.mixer.reach(sequence, length)).min()
+    }
+
+    /// Takes back the drafts after `length`.
+    pub fn drop_drafts(&mut self, sequence: usize, length: usize) {
+        assert_eq!(self.rewind(sequence, length), length, "a committed token was taken back");
+    }
+
+    pub fn clear(&mut self, sequence: usize) {
+        self.drop_drafts(sequence, 0);
+    }
+
+    /// Says that a sequence's first `length` positions are no drafts, which spares recurrent layers a replay.
+    pub fn commit(&mut self, sequence: usize, length: usize) {
+        self.index.promises[sequence].committed = length;
+    }
+
+    /// Names the lengths that a sequence is likely to be taken back to, the likeliest first. Recurrent
+    /// layers keep their state at the first few, as they pass them.
+    pub fn expect_rewinds(&mut self, sequence: usize, lengths: &[usize]) {
+        self.index.promises[sequence].snapshots =
+            lengths.iter().copied().take(MOST_SNAPSHOTS).collect();
     }
 
     /// The tokens that a sequence holds in every layer.
@@ -65,12 +109,11 @@ impl Model {
         &tokens[..lengths.iter().copied().fold(tokens.len(), usize::min)]
     }
 
-    /// Keeps what a sequence's cache shares with `prefix`, and returns how many positions that is.
+    /// Keeps what it can of what a sequence shares with `prefix`, and returns how many positions that is.
     /// A row's result depends on nothing but its context, so reuse never changes a reply.
     pub fn keep_shared(&mut self, sequence: usize, prefix: &[u32]) -> usize {
         let shared = shared_length(self.cached(sequence), prefix);
-        self.set_length(sequence, shared);
-        shared
+        self.rewind(sequence, shared)
     }
 
     /// A cache that has this size already keeps what it holds. One on a GPU is allocated by the first
@@ -81,7 +124,7 @@ impl Model {
         positions: usize,
     ) -> Result<BorrowedCache<'_>> {
         let mut borrowed = BorrowedCache {
-            sequences: self.index.sequences(),
+            sequences: self.index.size.sequences,
             positions: self.context(),
             model: self,
         };
@@ -94,24 +137,21 @@ impl Model {
 
     /// Frees the memory. The next layer that runs allocates it again, so this cannot fail.
     pub fn resize_cache(&mut self, sequences: usize, positions: usize) {
-        if (sequences, positions) != (self.index.sequences(), self.context()) {
-            self.index = CacheIndex::new(self.config.layers, sequences, positions);
-            self.stages.iter_mut().for_each(|stage| stage.cache = None);
+        if (sequences, positions) != (self.index.size.sequences, self.context()) {
+            self.index = CacheIndex::new(self.layers(), sequences, positions);
+            self.stages.iter_mut().for_each(Stage::free);
         }
     }
 
     pub(super) fn allocate_cache(&mut self) -> Result<()> {
-        for stage in self.stages.iter_mut().filter(|stage| !stage.layers.is_empty()) {
-            stage.ensure_cache(&self.config, &self.index)?;
-        }
-        Ok(())
+        self.stages.iter_mut().try_for_each(|stage| stage.allocate(self.index.size))
     }
 }
 
 impl BorrowedCache<'_> {
     /// Puts another model in this one's place, with an empty cache of the same size.
     pub fn replace(&mut self, mut other: Model) {
-        other.resize_cache(self.index.sequences(), self.context());
+        other.resize_cache(self.index.size.sequences, self.context());
         *self.model = other;
     }
 }

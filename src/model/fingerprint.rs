@@ -9,11 +9,11 @@ use crate::weights::checkpoint::Checkpoint;
 /// because conversion to another type or to a quantised file leaves those as they are.
 pub fn of_family(checkpoint: &Checkpoint) -> Result<String> {
     let config = &checkpoint.config;
-    let layers =
-        (0..config.layers).map(|layer| format!("model.layers.{layer}.input_layernorm.weight"));
+    let layers = (0..config.layers.len())
+        .map(|layer| format!("model.layers.{layer}.input_layernorm.weight"));
     let mut hash = Sha256::new();
     for name in layers.chain(["model.norm.weight".to_owned()]) {
-        for weight in checkpoint.vector(&name, config.hidden_size)? {
+        for weight in checkpoint.norm(&name, config.hidden_size)? {
             hash.update(half::bf16::from_f32(weight).to_le_bytes());
         }
     }

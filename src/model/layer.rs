@@ -1,139 +1,204 @@
-//! The transformer layer, written once over a device's operations.
+//! The layer, written once over a device's operations: a token mixer, then a feed-forward, and in some
+//! models the token's embedding for this layer. Each is a branch that adds to the hidden state.
 
-use std::ops::Range;
-
-use super::blueprint::{LayerPlan, LinearPlan};
+use super::activations::Activations;
+use super::feed_forward::{FeedForward, FeedForwardPlan};
+use super::mixer::{self, Mixer, MixerPlan, Pass, StateSize};
+use super::per_layer::{PerLayerBranch, PerLayerPlan};
+use super::planner::{LinearPlan, Planner, VectorPlan};
+use super::tensor_loader::TensorLoader;
 use crate::base::error::Result;
-use crate::device::{
-    Attention, AttentionStep, Buffer, Device, HeadNorms, Linear, MAX_ROWS, Norm, Place, Slice,
-    SliceMut, Write,
-};
-use crate::weights::checkpoint::Checkpoint;
-use crate::weights::config::Config;
+use crate::device::{Addition, Buffer, Device, Footprint, Linear, Norm, Slice, SliceMut, Write};
+use crate::weights::layer_spec::LayerSpec;
+use crate::weights::precision::Role;
 
-/// Fields are named as in the checkpoint. Any biases are inside the linear maps.
+pub struct LayerPlan {
+    index: usize,
+    spec: LayerSpec,
+    input_norm: VectorPlan,
+    mixer: Box<dyn MixerPlan>,
+    mixer_output: OutputPlan,
+    feed_forward: FeedForwardPlan,
+    per_layer: Option<PerLayerPlan>,
+    scalar: Option<VectorPlan>,
+    /// Those that every token goes through.
+    linears: Vec<LinearPlan>,
+}
+
+/// A layer's bytes on one kind of device.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LayerSize {
+    /// The weights that every token goes through.
+    pub dense: u64,
+    /// All its experts, and those that one token goes through.
+    pub experts: u64,
+    pub used_experts: u64,
+    pub state: StateSize,
+}
+
 pub struct Layer {
-    input_layernorm: Buffer,
-    qkv_proj: Box<dyn Linear>,
-    head_norms: Option<HeadNorms>,
-    uses_rope: bool,
-    o_proj: Box<dyn Linear>,
-    post_attention_layernorm: Buffer,
-    gate_up_proj: Box<dyn Linear>,
-    down_proj: Box<dyn Linear>,
-    norm_eps: f32,
+    pub index: usize,
+    /// The earlier layer whose state its mixer reads.
+    pub state_source: Option<usize>,
+    pub mixer: Box<dyn Mixer>,
+    pub per_layer: Option<PerLayerBranch>,
+    input_norm: Buffer,
+    mixer_output: Output,
+    pub feed_forward: FeedForward,
+    /// What the hidden state is multiplied by at the end.
+    scalar: f32,
 }
 
-/// Room for [`MAX_ROWS`] vectors of one width.
-pub struct Rows {
-    buffer: Buffer,
-    width: usize,
+/// How a branch ends: a projection, and in some models a norm.
+pub struct OutputPlan {
+    pub projection: LinearPlan,
+    pub norm: Option<VectorPlan>,
 }
 
-/// `hidden` is indexed by row. The others are scratch, indexed from a call's first row.
-pub struct Activations {
-    pub hidden: Rows,
-    qkv: Rows,
-    mixed: Rows,
-    gated: Rows,
+pub struct Output {
+    projection: Box<dyn Linear>,
+    norm: Option<Buffer>,
 }
 
-impl Rows {
-    pub fn new(device: &dyn Device, width: usize) -> Result<Self> {
-        Ok(Self { buffer: device.zeros(MAX_ROWS * width)?, width })
-    }
+/// What every part of a layer runs with.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub device: &'a dyn Device,
+    pub norm_eps: f32,
+}
 
-    pub fn get(&self, rows: &Range<usize>) -> Slice<'_> {
-        self.buffer.slice(rows.start * self.width..rows.end * self.width)
-    }
-
-    pub fn get_mut(&mut self, rows: &Range<usize>) -> SliceMut<'_> {
-        self.buffer.slice_mut(rows.start * self.width..rows.end * self.width)
+impl Context<'_> {
+    pub fn norm<'w>(&self, weight: &'w Buffer) -> Norm<'w> {
+        Norm { weight, eps: self.norm_eps }
     }
 }
 
-impl Activations {
-    pub fn new(device: &dyn Device, config: &Config) -> Result<Self> {
-        let Config { query_heads, kv_heads, head_dim, .. } = *config;
+impl LayerSize {
+    pub fn weights(&self) -> u64 {
+        self.dense + self.experts
+    }
+
+    pub fn read_by_token(&self) -> u64 {
+        self.dense + self.used_experts
+    }
+}
+
+impl LayerPlan {
+    pub fn new(planner: &mut Planner, index: usize) -> Result<Self> {
+        let (spec, hidden) = (&planner.config.layers[index], planner.config.hidden_size);
+        planner.set_prefix(format!("model.layers.{index}."));
+        planner.sensitive_role = Role::of_values_and_down(index, planner.config.layers.len());
+        let input_norm = planner.norm("input_layernorm", hidden)?;
+        let mixer = mixer::plan(&spec.mixer, planner)?;
+        let mixer_output = OutputPlan {
+            projection: planner
+                .linear([mixer.output_projection().clone().times(spec.residual_scale)]),
+            norm: planner.optional_norm("post_attention_layernorm", hidden, spec.has_post_norms)?,
+        };
+        let has_scalar = spec.has_post_norms && planner.has("layer_scalar");
         Ok(Self {
-            hidden: Rows::new(device, config.hidden_size)?,
-            qkv: Rows::new(device, (query_heads + 2 * kv_heads) * head_dim)?,
-            mixed: Rows::new(device, query_heads * head_dim)?,
-            gated: Rows::new(device, config.intermediate_size)?,
+            index,
+            spec: spec.clone(),
+            input_norm,
+            mixer,
+            mixer_output,
+            feed_forward: FeedForwardPlan::new(spec, planner)?,
+            per_layer: PerLayerPlan::new(planner, index)?,
+            scalar: has_scalar.then(|| planner.vector("layer_scalar", &[1])).transpose()?,
+            linears: std::mem::take(&mut planner.linears),
+        })
+    }
+
+    pub fn linears(&self) -> impl Iterator<Item = &LinearPlan> {
+        self.linears.iter().chain(self.feed_forward.of_experts())
+    }
+
+    pub fn size(&self, footprint: Footprint) -> LayerSize {
+        let experts = self.feed_forward.of_experts().map(|linear| linear.bytes(footprint)).sum();
+        LayerSize {
+            dense: self.linears.iter().map(|linear| linear.bytes(footprint)).sum(),
+            experts,
+            used_experts: self
+                .spec
+                .experts()
+                .map_or(0, |own| experts / own.count as u64 * own.used as u64),
+            state: self.mixer.state_size(footprint),
+        }
+    }
+
+    pub fn mixer(&self) -> &dyn MixerPlan {
+        &*self.mixer
+    }
+
+    pub fn load(&self, loader: TensorLoader) -> Result<Layer> {
+        Ok(Layer {
+            index: self.index,
+            state_source: self.spec.state_source(),
+            input_norm: loader.vector(&self.input_norm)?,
+            mixer: self.mixer.load(loader)?,
+            mixer_output: self.mixer_output.load(loader)?,
+            feed_forward: self.feed_forward.load(loader)?,
+            per_layer: self.per_layer.as_ref().map(|plan| plan.load(loader)).transpose()?,
+            scalar: self
+                .scalar
+                .as_ref()
+                .map_or(Ok(1.0), |plan| loader.floats(plan).map(|own| own[0]))?,
         })
     }
 }
 
 impl Layer {
-    pub fn load(
-        checkpoint: &Checkpoint,
-        index: usize,
-        plan: &LayerPlan,
-        device: &dyn Device,
-    ) -> Result<Self> {
-        let config = &checkpoint.config;
-        let norm = |name: &str, size: usize| {
-            device.upload(&checkpoint.vector(&format!("model.layers.{index}.{name}.weight"), size)?)
-        };
-        let linear = |plan: &LinearPlan| plan.load(checkpoint, |parts| device.linear(parts));
-        let mut head_norms = None;
-        if config.architecture.has_head_norms {
-            let q_norm = norm("self_attn.q_norm", config.head_dim)?;
-            head_norms =
-                Some(HeadNorms { q_norm, k_norm: norm("self_attn.k_norm", config.head_dim)? });
+    /// `source` is the mixer of its [`Layer::state_source`].
+    pub fn run(
+        &mut self,
+        context: Context,
+        pass: &Pass,
+        activations: &mut Activations,
+        source: Option<&mut dyn Mixer>,
+    ) -> Result<()> {
+        self.mixer.mix(context, pass, context.norm(&self.input_norm), activations, source)?;
+        let rows = &pass.wanted;
+        if rows.is_empty() {
+            return Ok(());
         }
-        Ok(Self {
-            input_layernorm: norm("input_layernorm", config.hidden_size)?,
-            qkv_proj: linear(&plan.qkv_proj)?,
-            head_norms,
-            uses_rope: config.uses_rope[index],
-            o_proj: linear(&plan.o_proj)?,
-            post_attention_layernorm: norm("post_attention_layernorm", config.hidden_size)?,
-            gate_up_proj: linear(&plan.gate_up_proj)?,
-            down_proj: linear(&plan.down_proj)?,
-            norm_eps: config.norm_eps,
+        let Activations { hidden, mixed, branch, .. } = activations;
+        let (mixed, branch) =
+            (mixed.get(&pass.wanted_in_scratch()), branch.get_mut(&(0..rows.len())));
+        self.mixer_output.add(context, mixed, branch, 1.0, hidden.get_mut(rows))?;
+        match &mut self.per_layer {
+            None => self.feed_forward.add(context, rows, activations, self.scalar),
+            Some(per_layer) => {
+                self.feed_forward.add(context, rows, activations, 1.0)?;
+                per_layer.add(context, rows, activations, self.scalar)
+            }
+        }
+    }
+}
+
+impl OutputPlan {
+    pub fn load(&self, loader: TensorLoader) -> Result<Output> {
+        Ok(Output {
+            projection: loader.linear(&self.projection)?,
+            norm: loader.optional_vector(&self.norm)?,
         })
     }
+}
 
-    /// Adds self-attention to the rows' hidden states. `layer` is this one's place in `cache`. Rows
-    /// before `first_wanted` only add their keys and values to the cache.
-    pub fn attend(
+impl Output {
+    /// `hidden = factor * (hidden + norm(projection(inputs)))`, by way of `scratch`.
+    pub fn add(
         &self,
-        activations: &mut Activations,
-        rows: &Range<usize>,
-        first_wanted: usize,
-        places: &[Place],
-        cache: &mut dyn Attention,
-        layer: usize,
+        context: Context,
+        inputs: Slice,
+        mut scratch: SliceMut,
+        factor: f32,
+        hidden: SliceMut,
     ) -> Result<()> {
-        let Activations { hidden, qkv, mixed, .. } = activations;
-        let scratch = &(0..rows.len());
-        let norm = Norm { weight: &self.input_layernorm, eps: self.norm_eps };
-        self.qkv_proj.apply(hidden.get(rows), Some(norm), Write::Replace, qkv.get_mut(scratch))?;
-        let step = AttentionStep {
-            layer,
-            rows: rows.clone(),
-            places,
-            head_norms: self.head_norms.as_ref(),
-            uses_rope: self.uses_rope,
-        };
-        cache.attend(&step, qkv.get_mut(scratch), mixed.get_mut(scratch))?;
-        let (wanted, of_wanted) =
-            (&(first_wanted..rows.end), &(first_wanted - rows.start..rows.len()));
-        self.o_proj.apply(mixed.get(of_wanted), None, Write::Add, hidden.get_mut(wanted))
-    }
-
-    /// Adds the gated MLP to the rows' hidden states.
-    pub fn feed_forward(&self, activations: &mut Activations, rows: &Range<usize>) -> Result<()> {
-        let Activations { hidden, gated, .. } = activations;
-        let scratch = &(0..rows.len());
-        let norm = Norm { weight: &self.post_attention_layernorm, eps: self.norm_eps };
-        self.gate_up_proj.apply(
-            hidden.get(rows),
-            Some(norm),
-            Write::Gated,
-            gated.get_mut(scratch),
-        )?;
-        self.down_proj.apply(gated.get(scratch), None, Write::Add, hidden.get_mut(rows))
+        if self.norm.is_none() && factor == 1.0 {
+            return self.projection.apply(inputs, None, Write::Add, hidden);
+        }
+        self.projection.apply(inputs, None, Write::Replace, scratch.reborrow())?;
+        let norm = self.norm.as_ref().map(|weight| context.norm(weight));
+        context.device.add(scratch.into(), Addition { factor, ..Addition::through(norm) }, hidden)
     }
 }

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Model;
 use super::blueprint::Blueprint;
 use super::cache::CacheIndex;
-use super::layer::{Activations, Layer, Rows};
-use super::{Model, Output, Stage};
+use super::forward::prefill_rows;
+use super::output::OutputHead;
+use super::stage::Stage;
+use super::tensor_loader::TensorLoader;
 use crate::base::error::Result;
 use crate::base::watch::{Unit, Watch};
-use crate::device::{Device, MAX_ROWS, Place};
+use crate::device::{Device, Place};
 use crate::weights::checkpoint::Checkpoint;
 
 /// Where a model's layers go.
@@ -31,51 +34,42 @@ impl Model {
         watch: &Watch,
     ) -> Result<Self> {
         let config = &checkpoint.config;
+        let layers = config.layers.len();
         let report = |layer: usize| {
-            watch.report("Loading the model", layer as u64, config.layers as u64, Unit::Steps)
+            watch.report("Loading the model", layer as u64, layers as u64, Unit::Steps)
         };
-        let stage = |device: &Arc<dyn Device>, layers: Range<usize>| -> Result<Stage> {
+        let stage = |device: &Arc<dyn Device>, own: Range<usize>| {
             let load = |index: usize| {
                 report(index)?;
-                Layer::load(checkpoint, index, &blueprint.layers[index], &**device)
+                blueprint.layers[index].load(TensorLoader { checkpoint, device })
             };
-            Ok(Stage {
-                device: Arc::clone(device),
-                first_layer: layers.start,
-                layers: layers.map(load).collect::<Result<_>>()?,
-                activations: Activations::new(&**device, config)?,
-                cache: None,
-            })
+            Stage::new(device, config, own.map(load).collect::<Result<_>>()?)
         };
 
         // The largest tensors go first, while there is the most room for their copy in the file.
         report(0)?;
         let top = devices.gpu.as_ref().map_or(&devices.host, |(gpu, _)| gpu);
-        let lm_head = blueprint.lm_head.load(checkpoint, |parts| top.table(parts[0]))?;
+        let output = OutputHead::load(blueprint, TensorLoader { checkpoint, device: top })?;
         let embed_tokens = match &blueprint.embed_tokens {
-            Some(plan) => plan.load(checkpoint, |parts| devices.host.table(parts[0]))?,
-            None => Arc::clone(&lm_head),
+            Some(plan) => TensorLoader { checkpoint, device: &devices.host }.table(plan)?,
+            None => Arc::clone(output.matrix()),
         };
-        let host_layers = config.layers - devices.gpu.as_ref().map_or(0, |(_, layers)| *layers);
+        let host_layers = layers - devices.gpu.as_ref().map_or(0, |(_, layers)| *layers);
         let mut stages = vec![stage(&devices.host, 0..host_layers)?];
         if devices.gpu.is_some() {
-            stages.push(stage(top, host_layers..config.layers)?);
+            stages.push(stage(top, host_layers..layers)?);
         }
-        let norm_weight = checkpoint.vector("model.norm.weight", config.hidden_size)?;
+        let per_layer = blueprint.embed_tokens_per_layer.as_ref();
         let mut model = Self {
             config: config.clone(),
+            layers_with_state: config.layers_with_state(),
             embed_tokens,
+            embed_tokens_per_layer: per_layer.map(|plan| plan.open(checkpoint)).transpose()?,
             stages,
-            output: Output {
-                norm: top.upload(&norm_weight)?,
-                norm_weight,
-                lm_head,
-                gathered: Rows::new(&**top, config.hidden_size)?,
-                logits: Rows::new(&**top, config.vocab_size)?,
-            },
-            index: CacheIndex::new(config.layers, 1, positions),
-            places: vec![Place::default(); MAX_ROWS],
-            stage_of_row: vec![0; MAX_ROWS],
+            output,
+            index: CacheIndex::new(layers, 1, positions),
+            places: vec![Place::default(); prefill_rows(config)],
+            stage_of_row: vec![0; prefill_rows(config)],
             tapped: HashMap::new(),
         };
         model.allocate_cache().map(|()| model)

@@ -5,9 +5,12 @@
 use serde::Serialize;
 
 use super::blueprint::Blueprint;
+use super::forward::prefill_rows;
+use super::layer::LayerSize;
 use crate::base::hardware::describe_size;
-use crate::device::{Footprint, MAX_ROWS, SEGMENT};
+use crate::device::{Footprint, SEGMENT};
 use crate::weights::config::Config;
+use crate::weights::layer_spec::{FeedForwardSpec, LayerSpec};
 
 /// A share of free VRAM is left to the display and to other programs.
 const VRAM_SHARE: f64 = 0.9;
@@ -31,8 +34,9 @@ pub struct Room {
 /// The sizes that a plan is made from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Needs {
-    config: Config,
-    footprint: Footprint,
+    scratch: Scratch,
+    /// The counts of last layers that a GPU can take: none that reads a state which the host has.
+    gpu_layer_counts: Vec<usize>,
     on_host: Sizes,
     on_gpu: Sizes,
     /// 0 if it is tied to the output matrix.
@@ -52,8 +56,15 @@ pub struct DraftModelBytes {
 /// The weights, as one kind of device holds them.
 #[derive(Clone, Debug, PartialEq)]
 struct Sizes {
-    layers: Vec<u64>,
+    layers: Vec<LayerSize>,
     output: u64,
+}
+
+/// The program, its tokenizer, a whole prefill chunk's activations and a round's logits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Scratch {
+    fixed: u64,
+    per_segment: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -83,23 +94,73 @@ pub struct Plan {
     /// What a step reads on the CPU and on the GPU, with an empty cache.
     #[serde(skip)]
     pub step_bytes: [u64; 2],
-    /// Of each layer's weights.
+    /// As the host holds them.
     #[serde(skip)]
-    pub layer_bytes: Vec<u64>,
+    pub layer_sizes: Vec<LayerSize>,
     #[serde(skip)]
     pub room: Room,
-    #[serde(skip)]
-    config: Config,
-    #[serde(skip)]
-    footprint: Footprint,
     #[serde(skip)]
     draft_cache_bytes: u64,
 }
 
-/// A cache is allocated in whole segments.
-fn layer_cache_bytes(config: &Config, footprint: Footprint, context: usize) -> u64 {
-    footprint.cache_bytes(config, (context + SPARE_POSITIONS).next_multiple_of(SEGMENT))
-        / config.layers as u64
+/// Of one sequence. A KV cache is allocated in whole segments.
+fn cache_bytes(layers: &[LayerSize], context: usize) -> u64 {
+    let positions = (context + SPARE_POSITIONS).next_multiple_of(SEGMENT) as u64;
+    layers.iter().map(|layer| layer.state.fixed + layer.state.per_position * positions).sum()
+}
+
+fn weights_of(layers: &[LayerSize]) -> u64 {
+    layers.iter().map(LayerSize::weights).sum()
+}
+
+fn gpu_layer_counts(layers: &[LayerSpec]) -> Vec<usize> {
+    let is_whole = |&count: &usize| {
+        let first = layers.len() - count;
+        layers[first..].iter().filter_map(LayerSpec::state_source).all(|source| source >= first)
+    };
+    (1..=layers.len()).filter(is_whole).collect()
+}
+
+impl Scratch {
+    fn of(config: &Config, blueprint: &Blueprint) -> Self {
+        let (rows, hidden) = (prefill_rows(config), config.hidden_size);
+        // A product's inputs are held again, rounded.
+        let of_feed_forward = |layer: &LayerSpec| {
+            let of_experts = layer.experts().map_or(0, |own| {
+                own.used * 2 * (hidden + own.width) + hidden + 2 * own.shared_width.unwrap_or(0)
+            });
+            match layer.feed_forward {
+                FeedForwardSpec::Mlp { width } | FeedForwardSpec::Both { width, .. } => {
+                    2 * width + of_experts
+                }
+                FeedForwardSpec::Experts(_) => of_experts,
+            }
+        };
+        let of_mixers = |context: usize| {
+            blueprint
+                .layers
+                .iter()
+                .map(|layer| layer.mixer().scratch_floats(rows, context))
+                .max()
+                .unwrap_or(0)
+        };
+        let embeddings: usize =
+            config.layers.iter().filter_map(|layer| layer.embedding_width).sum();
+        let per_row = 5 * hidden
+            + 2 * embeddings
+            + config.layers.iter().map(of_feed_forward).max().unwrap_or(0);
+        let floats = rows * per_row + of_mixers(0) + SPARE_POSITIONS * config.vocab_size;
+        // The mixer that needs the most at first may not be the one whose needs grow.
+        let growth = blueprint.layers.iter().map(|layer| {
+            layer.mixer().scratch_floats(rows, SEGMENT) - layer.mixer().scratch_floats(rows, 0)
+        });
+        Self {
+            fixed: PROGRAM_BYTES
+                + TOKENIZER_BYTES_PER_TOKEN * config.vocab_size as u64
+                + 4 * floats as u64,
+            per_segment: 4 * growth.max().unwrap_or(0) as u64,
+        }
+    }
 }
 
 fn vram_budget(free: u64) -> u64 {
@@ -110,12 +171,12 @@ impl Needs {
     /// `footprint` is the host's.
     pub fn new(config: &Config, blueprint: &Blueprint, footprint: Footprint, heads: u64) -> Self {
         let sizes = |footprint| Sizes {
-            layers: blueprint.layers.iter().map(|layer| layer.bytes(footprint)).collect(),
+            layers: blueprint.layers.iter().map(|layer| layer.size(footprint)).collect(),
             output: blueprint.lm_head.bytes(footprint),
         };
         Self {
-            config: config.clone(),
-            footprint,
+            scratch: Scratch::of(config, blueprint),
+            gpu_layer_counts: gpu_layer_counts(&config.layers),
             on_host: sizes(footprint),
             on_gpu: sizes(Footprint::Gpu),
             embedding: blueprint.embed_tokens.as_ref().map_or(0, |table| table.bytes(footprint)),
@@ -132,35 +193,44 @@ impl Needs {
 
     pub fn plan(&self, context: usize, room: Room) -> Plan {
         let layers = self.on_host.layers.len();
-        let cache = layer_cache_bytes(&self.config, self.footprint, context);
         let budget = room.vram.map_or(0, vram_budget);
         // Heads in 8 bits are held in 16 on a GPU.
         let top_bytes = |count: usize| {
-            let weights: u64 = self.on_gpu.layers[layers - count..].iter().sum();
+            let own = &self.on_gpu.layers[layers - count..];
             self.on_gpu.output
                 + 2 * self.heads
                 + self.draft_model.total
-                + weights
-                + count as u64 * cache
+                + weights_of(own)
+                + cache_bytes(own, context)
         };
-        let gpu_layers = (1..=layers).take_while(|&count| top_bytes(count) <= budget).count();
+        let gpu_layers = self
+            .gpu_layer_counts
+            .iter()
+            .copied()
+            .rfind(|&count| top_bytes(count) <= budget)
+            .unwrap_or(0);
         let cpu_layers = layers - gpu_layers;
-        let cpu_weights: u64 = self.on_host.layers[..cpu_layers].iter().sum();
-        let gpu_weights: u64 = self.on_gpu.layers[cpu_layers..].iter().sum();
-        let (tables, scratch) = (self.on_host.output + self.embedding, self.scratch_bytes(context));
-        let (weights_bytes, kv_bytes) = (tables + cpu_weights + gpu_weights, layers as u64 * cache);
+        let on_cpu = &self.on_host.layers[..cpu_layers];
+        let on_gpu = &self.on_gpu.layers[cpu_layers..];
+        let tables = self.on_host.output + self.embedding;
+        let scratch =
+            self.scratch.fixed + self.scratch.per_segment * context.div_ceil(SEGMENT) as u64;
+        let weights_bytes = tables + weights_of(on_cpu) + weights_of(on_gpu);
+        let kv_bytes = cache_bytes(on_cpu, context) + cache_bytes(on_gpu, context);
+        let read = |own: &[LayerSize]| own.iter().map(LayerSize::read_by_token).sum::<u64>();
         // The tables and the drafters are counted in RAM wherever the layers are.
         let ram_bytes = tables
             + self.heads
             + self.draft_model.total
             + scratch
-            + cpu_weights
-            + cpu_layers as u64 * cache;
-        let [has, all, one] = [budget, top_bytes(layers), top_bytes(1)].map(describe_size);
+            + weights_of(on_cpu)
+            + cache_bytes(on_cpu, context);
+        let [has, all, one] =
+            [budget, top_bytes(layers), top_bytes(self.gpu_layer_counts[0])].map(describe_size);
         let reason = match (room.vram, gpu_layers, cpu_layers) {
             (None, ..) => format!("All {layers} layers run on the CPU."),
             (_, 0, _) => format!(
-                "All {layers} layers run on the CPU: the GPU's budget is {has}, and its first layer would need {one}."
+                "All {layers} layers run on the CPU: the GPU's budget is {has}, and the least that it could take would need {one}."
             ),
             (.., 0) => format!(
                 "All {layers} layers run on the GPU: they need {all} of its budget of {has}."
@@ -191,13 +261,11 @@ impl Needs {
                     + scratch,
             },
             step_bytes: match gpu_layers {
-                0 => [cpu_weights + self.on_host.output, 0],
-                _ => [cpu_weights, gpu_weights + self.on_gpu.output],
+                0 => [read(on_cpu) + self.on_host.output, 0],
+                _ => [read(on_cpu), read(on_gpu) + self.on_gpu.output],
             },
-            layer_bytes: self.on_host.layers.clone(),
+            layer_sizes: self.on_host.layers.clone(),
             room,
-            config: self.config.clone(),
-            footprint: self.footprint,
             draft_cache_bytes: self.draft_model.cache,
         }
     }
@@ -206,24 +274,6 @@ impl Needs {
     pub fn context_that_fits(&self, context: usize, room: Room) -> Option<usize> {
         let shorter = (8..context.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
         shorter.into_iter().find(|&context| self.plan(context, room).fits)
-    }
-
-    /// A whole prefill chunk's activations and partial attention sums, and a round's logits.
-    fn scratch_bytes(&self, context: usize) -> u64 {
-        let Config {
-            hidden_size,
-            intermediate_size,
-            query_heads,
-            kv_heads,
-            head_dim,
-            vocab_size,
-            ..
-        } = self.config;
-        let attention =
-            (3 * query_heads + 2 * kv_heads + query_heads * context.div_ceil(SEGMENT)) * head_dim;
-        let floats = MAX_ROWS * (4 * hidden_size + 2 * intermediate_size + attention)
-            + SPARE_POSITIONS * vocab_size;
-        PROGRAM_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab_size as u64 + 4 * floats as u64
     }
 }
 
@@ -240,6 +290,12 @@ impl Estimate {
 }
 
 impl Plan {
+    /// What one token's step reads after this many positions, at most.
+    pub fn step_bytes_at(&self, position: usize) -> u64 {
+        let per_position: u64 = self.layer_sizes.iter().map(|layer| layer.state.per_position).sum();
+        self.step_bytes.iter().sum::<u64>() + per_position * position as u64
+    }
+
     pub fn vram_budget(&self) -> u64 {
         self.room.vram.map_or(0, vram_budget)
     }
@@ -247,37 +303,39 @@ impl Plan {
     /// How many sequences of this length the cache may hold: the planned cache, and half of what
     /// the plan leaves free.
     pub fn sequences_that_fit(&self, context: usize) -> usize {
-        let [planned, each] = [self.context, context]
-            .map(|context| layer_cache_bytes(&self.config, self.footprint, context));
-        let within = |layers: usize, spare: u64| {
-            let cache = |of_layer: u64| layers as u64 * of_layer + self.draft_cache_bytes;
-            if layers == 0 { u64::MAX } else { (cache(planned) + spare / 2) / cache(each) }
+        let within = |layers: &[LayerSize], spare: u64| {
+            let cache = |context: usize| cache_bytes(layers, context) + self.draft_cache_bytes;
+            if layers.is_empty() {
+                u64::MAX
+            } else {
+                (cache(self.context) + spare / 2) / cache(context)
+            }
         };
+        let (cpu_layers, gpu_layers) = self.layer_sizes.split_at(self.layers - self.gpu_layers);
         let spare_vram = self
             .room
             .vram
             .map_or(0, |free| (vram_budget(free) + VRAM_OVERHEAD).saturating_sub(self.vram_bytes));
-        let on_cpu =
-            within(self.layers - self.gpu_layers, self.room.ram.saturating_sub(self.ram_bytes));
-        on_cpu.min(within(self.gpu_layers, spare_vram)).max(1) as usize
+        let on_cpu = within(cpu_layers, self.room.ram.saturating_sub(self.ram_bytes));
+        on_cpu.min(within(gpu_layers, spare_vram)).max(1) as usize
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::fixture;
+    use crate::model::mixer::StateSize;
 
     const GB: u64 = 1_000_000_000;
 
     /// Llama-3-8B at 16 bits.
     fn needs() -> Needs {
-        let tiny = Config::read(&fixture("tiny-llama3")).unwrap();
-        let config = Config { layers: 32, kv_heads: 8, head_dim: 128, ..tiny };
-        let sizes = Sizes { layers: vec![436_207_616; 32], output: 1_050_673_152 };
+        let state = StateSize { fixed: 0, per_position: 4096 };
+        let layer = LayerSize { dense: 436_207_616, state, ..LayerSize::default() };
+        let sizes = Sizes { layers: vec![layer; 32], output: 1_050_673_152 };
         Needs {
-            config,
-            footprint: Footprint::Cpu,
+            scratch: Scratch { fixed: 10_000_000, per_segment: 250_000 },
+            gpu_layer_counts: (1..=32).collect(),
             on_host: sizes.clone(),
             on_gpu: sizes,
             embedding: 1_050_673_152,
@@ -300,6 +358,12 @@ mod tests {
         for vram in (0..30).map(|gigabytes| gigabytes * GB) {
             assert!(plan(Some(vram)).vram_bytes <= vram / 10 * 9);
         }
+    }
+
+    #[test]
+    fn a_layer_that_shares_a_cache_stays_with_the_layer_that_owns_it() {
+        let config = Config::read(&crate::testing::fixture("tiny-gemma4")).unwrap();
+        assert_eq!(gpu_layer_counts(&config.layers), [4, 5, 6]);
     }
 
     #[test]

@@ -97,7 +97,7 @@ fn remove_orphans(folder: &Path) {
 
 fn write_tensor(checkpoint: &Checkpoint, entry: &Entry, file: &mut impl Write) -> io::Result<()> {
     let (stored, bytes) = checkpoint.tensor(&entry.name, &entry.shape).map_err(io::Error::other)?;
-    let row_bytes = stored.bytes(entry.shape[1]);
+    let row_bytes = stored.bytes(entry.shape[entry.shape.len() - 1]);
     for rows in bytes.chunks(ROWS_AT_ONCE * row_bytes) {
         let converted = rows.par_chunks(row_bytes).map(|row| stored.convert(row, entry.encoding));
         let converted = converted.collect::<Result<Vec<_>, Error>>().map_err(io::Error::other)?;

@@ -1,22 +1,29 @@
 //! Whether a GPU is right, and whether it is worth using, judged on the very model that it is to run.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Model;
 use super::blueprint::Blueprint;
-use super::layer::{Activations, Layer};
+use super::layer::Context;
+use super::mixer::Pass;
+use super::stage::{Embeddings, Stage};
+use super::tensor_loader::TensorLoader;
+use super::{Model, Wanted};
 use crate::base::error::{Error, Result};
-use crate::base::math::dot;
+use crate::base::math::{dot, soft_cap};
 use crate::base::watch::{Unit, Watch};
 use crate::device::{
-    AttentionStep, CacheSize, Device, DeviceChoice, Draw, MAX_ROWS, Norm, Place, Processor, Write,
+    AttentionStep, CacheSize, Device, DeviceChoice, Draw, Norm, Place, Processor, Write, route,
 };
 use crate::sample::Sampler;
 use crate::weights::checkpoint::Checkpoint;
+use crate::weights::layer_spec::{AttentionSpec, ExpertsSpec};
 
 /// More than the kernels for a few rows take, so that those for many run too.
 const ROWS: Range<usize> = 0..9;
+/// How often a single token is run.
+const TURNS: usize = 3;
 /// Of a row's error over its length.
 const TOLERANCE: f32 = 0.01;
 /// Where attention is tried. A GPU splits a context otherwise once it is past 2,048 positions.
@@ -32,19 +39,21 @@ pub struct Reference<'a> {
 }
 
 impl Reference<'_> {
-    /// How many times as long the CPU takes as `gpu` over one token's MLP in the last layer.
-    pub fn gpu_speedup(&self, gpu: &dyn Device) -> Result<f64> {
-        let (config, last) = (&self.checkpoint.config, self.checkpoint.config.layers - 1);
-        let seconds = |device: &dyn Device| {
-            let layer = Layer::load(self.checkpoint, last, &self.blueprint.layers[last], device)?;
-            let mut activations = Activations::new(device, config)?;
-            let mut step = || layer.feed_forward(&mut activations, &(0..1));
+    /// How many times as long the CPU takes as `gpu` over one token's feed-forward in the last layer.
+    pub fn gpu_speedup(&self, gpu: &Arc<dyn Device>) -> Result<f64> {
+        let Self { checkpoint, blueprint, .. } = *self;
+        let seconds = |device: &Arc<dyn Device>| {
+            let layer = blueprint.layers[blueprint.layers.len() - 1]
+                .load(TensorLoader { checkpoint, device })?;
+            let mut stage = Stage::new(device, &checkpoint.config, Vec::new())?;
+            let context = Context { device: &**device, norm_eps: checkpoint.config.norm_eps };
+            let mut step = || layer.feed_forward.add(context, &(0..1), &mut stage.activations, 1.0);
             // The first tries pay for compiling the kernels and capturing a graph.
             (0..5).try_fold(f64::INFINITY, |fastest, _| {
                 device.time(&mut step).map(|took| fastest.min(took))
             })
         };
-        Ok(seconds(&*DeviceChoice::Cpu.host(self.processor)?)? / seconds(gpu)?)
+        Ok(seconds(&DeviceChoice::Cpu.host(self.processor)?)? / seconds(gpu)?)
     }
 
     /// It does not round the inputs of quantised products, and nor does a GPU.
@@ -52,56 +61,99 @@ impl Reference<'_> {
         DeviceChoice::Cpu.host(&self.processor.precise())
     }
 
-    /// Only one layer is held at a time, since a model that fits the GPU may not fit in RAM.
-    fn run_layer(&self, index: usize, states: &[f32]) -> Result<Vec<f32>> {
-        let (config, cpu) = (&self.checkpoint.config, self.judge()?);
-        let layer = Layer::load(self.checkpoint, index, &self.blueprint.layers[index], &*cpu)?;
-        let mut activations = Activations::new(&*cpu, config)?;
-        let mut cache =
-            cpu.attention(config, CacheSize { layers: 1, sequences: 1, positions: ROWS.end })?;
-        let places: Vec<Place> =
-            (0..MAX_ROWS).map(|position| Place { sequence: 0, position }).collect();
-        activations.hidden.get_mut(&ROWS).copy_from(states.into())?;
-        layer.attend(&mut activations, &ROWS, 0, &places, &mut *cache, 0)?;
-        layer.feed_forward(&mut activations, &ROWS)?;
-        Ok(activations.hidden.get(&ROWS).read()?.into_owned())
+    /// Runs a layer of `model` on the CPU. A model that fits the GPU may not fit in RAM, so `stage` keeps
+    /// only the layers whose states later ones read.
+    fn run_layer(
+        &self,
+        stage: &mut Stage,
+        model: &Model,
+        index: usize,
+        states: &[f32],
+        embeddings: Option<&Embeddings>,
+    ) -> Result<()> {
+        let is_read =
+            |own: usize| model.config.layers.iter().any(|layer| layer.state_source() == Some(own));
+        stage.layers.retain(|layer| is_read(layer.index));
+        let loader = TensorLoader { checkpoint: self.checkpoint, device: &self.judge()? };
+        let mut layer = self.blueprint.layers[index].load(loader)?;
+        layer.mixer.allocate(&*stage.device, CacheSize { sequences: 1, positions: ROWS.end })?;
+        stage.layers.push(layer);
+        if let Some(embeddings) = embeddings {
+            stage.start_rows(&ROWS, embeddings)?;
+        }
+        stage.activations.hidden.get_mut(&ROWS).copy_from(states.into())?;
+        stage.run(
+            index,
+            &Pass {
+                rows: ROWS,
+                wanted: ROWS,
+                places: &model.places,
+                promises: &model.index.promises,
+            },
+        )
     }
 
     fn logits(&self, states: &[f32], norm_weight: &[f32]) -> Result<Vec<f32>> {
         let (config, cpu) = (&self.checkpoint.config, self.judge()?);
-        let lm_head = self.blueprint.lm_head.load(self.checkpoint, |parts| cpu.linear(parts))?;
+        let lm_head = TensorLoader { checkpoint: self.checkpoint, device: &cpu }
+            .linear(&self.blueprint.lm_head)?;
         let (weight, mut logits) =
-            (cpu.upload(norm_weight)?, cpu.zeros(ROWS.end * config.vocab_size)?);
+            (cpu.upload(norm_weight)?, vec![0.0; ROWS.end * config.vocab_size]);
         let norm = Norm { weight: &weight, eps: config.norm_eps };
-        lm_head.apply(states.into(), Some(norm), Write::Replace, logits.all_mut())?;
-        Ok(logits.all().read()?.into_owned())
-    }
-
-    /// What `device` makes of seeded queries, keys and values at the last of [`FIRST_POSITIONS`]. The
-    /// cache between them stays zero, which spares a prompt of that length.
-    fn attend_far(&self, device: &dyn Device) -> Result<Vec<f32>> {
-        let config = &self.checkpoint.config;
-        let size = CacheSize { layers: 1, sequences: 1, positions: FIRST_POSITIONS[2] + ROWS.end };
-        let mut cache = device.attention(config, size)?;
-        let mut mixed = device.zeros(ROWS.end * config.query_heads * config.head_dim)?;
-        let width = (config.query_heads + 2 * config.kv_heads) * config.head_dim;
-        let mut random = fastrand::Rng::with_seed(0);
-        for first in FIRST_POSITIONS {
-            let numbers: Vec<f32> =
-                (0..ROWS.end * width).map(|_| 4.0 * random.f32() - 2.0).collect();
-            let place = |row: usize| Place { sequence: 0, position: first + row % ROWS.end };
-            let places: Vec<Place> = (0..MAX_ROWS).map(place).collect();
-            let step = AttentionStep {
-                layer: 0,
-                rows: ROWS,
-                places: &places,
-                head_norms: None,
-                uses_rope: true,
-            };
-            cache.attend(&step, device.upload(&numbers)?.all_mut(), mixed.all_mut())?;
+        lm_head.apply(states.into(), Some(norm), Write::Replace, logits.as_mut_slice().into())?;
+        if let Some(cap) = config.logit_cap {
+            logits.iter_mut().for_each(|logit| *logit = soft_cap(*logit, cap));
         }
-        Ok(mixed.all().read()?.into_owned())
+        Ok(logits)
     }
+}
+
+/// What `device` makes of seeded queries, keys and values at the last of [`FIRST_POSITIONS`]. The
+/// cache between them stays zero, which spares a prompt of that length.
+fn attend_far(device: &dyn Device, spec: &AttentionSpec) -> Result<Vec<f32>> {
+    // Without its norms, a model's own scale could make every softmax pick one position.
+    let spec = &AttentionSpec { scale: (spec.head_dim as f32).sqrt().recip(), ..spec.clone() };
+    let size = CacheSize { sequences: 1, positions: FIRST_POSITIONS[2] + ROWS.end };
+    let mut cache = device.kv_cache(spec, size)?;
+    let mut mixed = device.zeros(ROWS.end * spec.query_heads * spec.head_dim)?;
+    let length = ROWS.end * spec.projected_heads() * spec.head_dim;
+    let mut random = fastrand::Rng::with_seed(0);
+    for first in FIRST_POSITIONS {
+        let numbers: Vec<f32> = (0..length).map(|_| 4.0 * random.f32() - 2.0).collect();
+        let places: Vec<Place> =
+            ROWS.map(|row| Place { sequence: 0, position: first + row }).collect();
+        let step = AttentionStep {
+            spec,
+            rows: ROWS,
+            places: &places,
+            q_norm: None,
+            k_norm: None,
+            eps: 1e-6,
+        };
+        cache.attend(&step, device.upload(&numbers)?.all_mut(), mixed.all_mut())?;
+    }
+    Ok(mixed.all().read()?.into_owned())
+}
+
+/// Where two experts all but tie, the two devices may rightly pick different ones. Such a row is judged by
+/// its router's logits alone, so this gives it the GPU's result in `wanted`.
+fn excuse_other_routes(
+    spec: &ExpertsSpec,
+    stages: [&Stage; 2],
+    own: &[f32],
+    wanted: &mut [f32],
+) -> Result<()> {
+    let [on_gpu, on_cpu] = stages.map(|stage| stage.activations.router_logits.get(&ROWS).read());
+    let (on_gpu, on_cpu) = (on_gpu?, on_cpu?);
+    expect_close("a router", &on_gpu, &on_cpu, None)?;
+    let picked = |logits: &[f32], row: usize| -> BTreeSet<usize> {
+        route(spec, &logits[row * spec.router_outputs()..]).iter().map(|own| own.expert).collect()
+    };
+    let width = own.len() / ROWS.end;
+    for row in ROWS.filter(|&row| picked(&on_gpu, row) != picked(&on_cpu, row)) {
+        wanted[row * width..][..width].copy_from_slice(&own[row * width..][..width]);
+    }
+    Ok(())
 }
 
 /// Each row is judged by what the step added to `before`, if anything came before.
@@ -136,19 +188,19 @@ fn wrong(how: &str) -> Error {
 impl Model {
     /// Runs a few tokens. The CPU repeats each layer from the GPU's own input, so errors do not add up.
     pub fn verify_gpu(&mut self, reference: &Reference, watch: &Watch) -> Result<()> {
-        let (layers, vocab_size) = (self.config.layers, self.config.vocab_size);
+        let (layers, vocab_size) = (self.layers(), self.config.vocab_size);
         let tokens: Vec<u32> = ROWS.map(|row| ((300 + 97 * row) % vocab_size) as u32).collect();
-        let all_states = |model: &Self| -> Result<Vec<f32>> {
-            Ok(model.stages[model.stage_of_row[0]]
-                .activations
-                .hidden
-                .get(&ROWS)
-                .read()?
-                .into_owned())
-        };
-        self.start_rows(0, &tokens, Place::default())?;
-        self.forward(0..self.host_layers(), ROWS, &[])?;
-        let mut states = all_states(self)?;
+        let states_in = |stage: &Stage| stage.activations.hidden.get(&ROWS).read().map(Vec::from);
+        // The last few are drafts, so that recurrent layers can take them back.
+        for (position, &token) in tokens.iter().enumerate() {
+            self.start_draft(position, token, Place { sequence: 0, position })?;
+        }
+        self.commit(0, ROWS.end - TURNS);
+        (0..self.host_layers())
+            .try_for_each(|layer| self.run_layer(layer, ROWS, Wanted::all(&[])))?;
+        let mut states = states_in(&self.stages[0])?;
+        let embeddings = self.embeddings(&ROWS)?;
+        let mut on_cpu = Stage::new(&reference.judge()?, &self.config, Vec::new())?;
         for layer in self.host_layers()..layers {
             watch.report(
                 "Checking the GPU against the CPU",
@@ -156,8 +208,12 @@ impl Model {
                 layers as u64,
                 Unit::Steps,
             )?;
-            self.forward(layer..layer + 1, ROWS, &[])?;
-            let (own, wanted) = (all_states(self)?, reference.run_layer(layer, &states)?);
+            self.run_layer(layer, ROWS, Wanted::all(&[]))?;
+            reference.run_layer(&mut on_cpu, self, layer, &states, embeddings.as_ref())?;
+            let (own, mut wanted) = (states_in(&self.stages[1])?, states_in(&on_cpu)?);
+            if let Some(experts) = self.config.layers[layer].experts() {
+                excuse_other_routes(&experts, [&self.stages[1], &on_cpu], &own, &mut wanted)?;
+            }
             expect_close(&format!("layer {layer}"), &own, &wanted, Some(&states))?;
             states = own;
         }
@@ -165,23 +221,25 @@ impl Model {
         expect_close(
             "its output",
             &logits,
-            &reference.logits(&states, &self.output.norm_weight)?,
+            &reference.logits(&states, self.output_head().0)?,
             None,
         )?;
-        let wanted = reference.attend_far(&*reference.judge()?)?;
-        expect_close(
-            "attention over a long context",
-            &reference.attend_far(&**self.device())?,
-            &wanted,
-            None,
-        )?;
+        let mut tried: Vec<&AttentionSpec> = Vec::new();
+        for spec in self.config.layers.iter().filter_map(|layer| layer.attention()) {
+            if spec.stores_kv() && !tried.contains(&spec) {
+                let (own, wanted) =
+                    (attend_far(&**self.device(), spec)?, attend_far(&*on_cpu.device, spec)?);
+                expect_close("attention over a long context", &own, &wanted, None)?;
+                tried.push(spec);
+            }
+        }
 
         // The first turn is launched directly, the second is captured, and the third is replayed.
         // Each takes another position, so that nothing left over from the last can pass for its own.
-        for position in ROWS.rev().take(3) {
-            self.set_length(0, position);
-            self.start_row(0, tokens[position], Place { sequence: 0, position })?;
-            self.forward(0..layers, 0..1, &[])?;
+        for position in ROWS.rev().take(TURNS) {
+            self.drop_drafts(0, position);
+            self.start_draft(0, tokens[position], Place { sequence: 0, position })?;
+            self.forward(0..1, Wanted::all(&[]), watch)?;
             let draw = Draw { row: 0, position, sampler: Sampler::GREEDY };
             let (alone, wanted) = (
                 self.draw_and_read(&[draw], &[0])?,
@@ -195,7 +253,7 @@ impl Model {
                 return Err(wrong("it picks another token than the best"));
             }
         }
-        self.set_length(0, 0);
+        self.clear(0);
         Ok(())
     }
 }

@@ -45,7 +45,7 @@ pub fn layers_saved(
     model: &Model,
     watch: &Watch,
 ) -> Result<f32> {
-    let (readings, layers) = (read(heads, store, records, model, watch)?, model.config().layers);
+    let (readings, layers) = (read(heads, store, records, model, watch)?, model.layers());
     let saved = |token: &Readings| {
         let first_right =
             token.iter().position(|reading| reading.is_some_and(|reading| reading.right));

@@ -137,7 +137,7 @@ impl Data {
     ) -> Result<Gathered> {
         let fingerprint = engine.identity().fingerprint.clone();
         let Parts { model, tokenizer, plan, .. } = engine.parts();
-        let depths = [exit_depths, &[model.config().layers]].concat();
+        let depths = [exit_depths, &[model.layers()]].concat();
         std::fs::create_dir_all(folder).writing(folder)?;
         let identity = format!("{fingerprint} {depths:?} {}", self.description);
         let mut store = Store::open(
@@ -197,7 +197,7 @@ pub fn recorded_depths(folder: &Path, config: &Config) -> Option<Vec<usize>> {
     let list = identity.get(identity.find('[')?..=identity.find(']')?)?;
     let mut depths: Vec<usize> = serde_json::from_str(list).ok()?;
     let is_rising = depths.first() > Some(&0) && depths.is_sorted_by(|a, b| a < b);
-    (is_rising && depths.pop() == Some(config.layers)).then_some(depths)
+    (is_rising && depths.pop() == Some(config.layers.len())).then_some(depths)
 }
 
 /// A prompt that is far too long comes back empty, which the harvest counts as not fitting.

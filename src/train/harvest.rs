@@ -11,6 +11,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::remedy::Remedy;
 use crate::base::watch::Watch;
 use crate::device::{MAX_ROWS, Place};
+use crate::model::Wanted;
 use crate::model::placement::Plan;
 use crate::model::{BorrowedCache, Model};
 use crate::sample::{Sampler, top};
@@ -142,10 +143,7 @@ impl<'a> Harvest<'a> {
         if places.is_empty() {
             return Ok(false);
         }
-        for layer in 0..self.model.config().layers {
-            watch.check()?;
-            self.model.forward(layer..layer + 1, 0..places.len(), self.taps)?;
-        }
+        self.model.forward(0..places.len(), Wanted::all(self.taps), watch)?;
 
         let wants_logits = |row: &usize| {
             let Place { sequence, position } = places[*row];
@@ -256,7 +254,7 @@ impl<'a> Harvest<'a> {
             let waiting = self.model.cached(sequence).len()..chat.tokens.len().min(chat.limit - 1);
             for position in waiting.take(MAX_ROWS - places.len()) {
                 let place = Place { sequence, position };
-                self.model.start_row(places.len(), chat.tokens[position], place)?;
+                self.model.start_rows(places.len(), &chat.tokens[position..=position], place)?;
                 places.push(place);
             }
         }

@@ -111,7 +111,7 @@ fn plan_heads(config: &Config, exit_depths: &[usize], most_width: usize) -> Vec<
 
 /// The inner layers at these shares of a model's depth. A very shallow model has fewer.
 fn depths_at(shares: &[f32], config: &Config) -> Vec<usize> {
-    let depths = shares.iter().map(|share| (share * config.layers as f32) as usize);
+    let depths = shares.iter().map(|share| (share * config.layers.len() as f32) as usize);
     let mut depths: Vec<usize> = depths.filter(|&depth| depth > 0).collect();
     depths.dedup();
     depths

@@ -4,18 +4,21 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapOptions};
 
-use super::architecture::Architecture;
+use super::architecture::{Architecture, LLAMA};
 use super::config::Config;
 use super::encoding::Encoding;
+use super::gguf_config::architecture_name;
+use super::stored_table::StoredTable;
 use super::tensors::{TensorInfo, Tensors};
 use super::{gguf, safetensors};
 use crate::base::error::{Error, IoContext, Result};
 
-/// Llama 3's rope scaling, as a GGUF file carries it.
+/// Llama 3's and Gemma 4's rope scaling, as a GGUF file carries it.
 pub const ROPE_DIVISORS: &str = "rope_freqs.weight";
 
 /// All that can be known of a model without its weights.
@@ -47,17 +50,18 @@ impl Headers {
             let (path, file) = file?;
             let tensors = if is_gguf {
                 let header = gguf::read_header(file, &path)?;
-                headers.gguf.get_or_insert(header.metadata);
-                header.tensors
+                let name = architecture_name(headers.gguf.get_or_insert(header.metadata));
+                // A model that cannot be run is still described.
+                let architecture = Architecture::of_gguf(name, &path).unwrap_or(&LLAMA);
+                headers.tensors.rope_pairs_adjoin = architecture.gguf_pairs_adjoin;
+                let tensors = header.tensors.into_iter();
+                tensors.map(|(name, info)| (architecture.hub_name(name), info)).collect()
             } else {
                 safetensors::read_header(file, &path)?
             };
             headers.lengths.push(headers.tensors.add_shard(shard, tensors));
         }
         let setting = |key| headers.gguf.as_ref().and_then(|metadata| metadata.get(key));
-        let architecture =
-            setting("general.architecture").and_then(|name| Architecture::find(name.as_str()?));
-        headers.tensors.rope_pairs_adjoin = architecture.is_some_and(|own| own.gguf_pairs_adjoin);
         let parts = setting("split.count").and_then(serde_json::Value::as_u64).unwrap_or(1);
         if parts > headers.lengths.len() as u64 {
             let problem = format!(
@@ -114,10 +118,20 @@ impl Checkpoint {
         let config = config.map_or_else(|| headers.config(path), Ok)?;
         let mut checkpoint = Self { path: path.to_owned(), config, headers, shards };
         if checkpoint.headers.tensors.by_name.contains_key(ROPE_DIVISORS) {
-            checkpoint.config.rope_divisors =
-                checkpoint.vector(ROPE_DIVISORS, checkpoint.config.head_dim / 2)?;
+            checkpoint.read_rope_divisors()?;
         }
         Ok(checkpoint)
+    }
+
+    /// They are for the layers that see the whole context.
+    fn read_rope_divisors(&mut self) -> Result<()> {
+        let mut config = self.config.clone();
+        let ropes = config.attentions().filter(|own| own.window.is_none());
+        for rope in ropes.filter_map(|attention| attention.rope.as_mut()) {
+            rope.divisors = self.floats(ROPE_DIVISORS, &[rope.dimensions / 2])?;
+        }
+        self.config = config;
+        Ok(())
     }
 
     /// From now on, each tensor that this GGUF file has is read from it. A failure changes nothing.
@@ -137,16 +151,44 @@ impl Checkpoint {
 
     /// Maps a row-major tensor, which must have this shape.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<(Encoding, Mmap)> {
+        self.rows(name, shape, 0..shape[..shape.len() - 1].iter().product())
+    }
+
+    /// Maps some of its rows, which are counted over all dimensions but the last.
+    pub fn rows(
+        &self,
+        name: &str,
+        shape: &[usize],
+        rows: Range<usize>,
+    ) -> Result<(Encoding, Mmap)> {
         let (info, encoding) = self.headers.tensors.expect(name, shape)?;
         let (path, file) = &self.shards[info.shard];
+        let row_bytes = encoding.bytes(shape[shape.len() - 1]);
+        assert!((rows.end * row_bytes) as u64 <= info.bytes);
         let mut options = MmapOptions::new();
-        options.offset(info.offset).len(info.bytes as usize);
+        options.offset(info.offset + (rows.start * row_bytes) as u64).len(rows.len() * row_bytes);
         // SAFETY: the range was checked against the file's length. As with any mapping, the file
         // must not be truncated meanwhile; it is mapped only while this tensor is being copied.
         Ok((encoding, unsafe { options.map(file) }.reading(path)?))
     }
 
-    pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
-        self.tensor(name, &[length]).map(|(encoding, bytes)| encoding.widen(&bytes))
+    pub fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let (encoding, bytes) = self.tensor(name, shape)?;
+        encoding.decode(&bytes)
+    }
+
+    /// The weight that a norm multiplies by.
+    pub fn norm(&self, name: &str, length: usize) -> Result<Vec<f32>> {
+        let mut weights = self.floats(name, &[length])?;
+        if self.config.norms_are_offset {
+            weights.iter_mut().for_each(|weight| *weight += 1.0);
+        }
+        Ok(weights)
+    }
+
+    /// A matrix that is left in its file.
+    pub fn stored_table(&self, name: &str, shape: [usize; 2]) -> Result<StoredTable> {
+        let (info, encoding) = self.headers.tensors.expect(name, &shape)?;
+        StoredTable::open(&self.shards[info.shard].0, info.offset, encoding, shape[1])
     }
 }

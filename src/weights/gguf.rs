@@ -33,24 +33,6 @@ pub const TYPES: [(u32, &str, u64, u64); 31] = [
     (39, "MXFP4", 32, 17),
 ];
 
-/// GGUF's name for each tensor, and the Hub's. The first three stand outside the layers.
-pub const NAMES: [(&str, &str); 14] = [
-    ("token_embd", "model.embed_tokens"),
-    ("output_norm", "model.norm"),
-    ("output", "lm_head"),
-    ("attn_norm", "input_layernorm"),
-    ("attn_q", "self_attn.q_proj"),
-    ("attn_k", "self_attn.k_proj"),
-    ("attn_v", "self_attn.v_proj"),
-    ("attn_q_norm", "self_attn.q_norm"),
-    ("attn_k_norm", "self_attn.k_norm"),
-    ("attn_output", "self_attn.o_proj"),
-    ("ffn_norm", "post_attention_layernorm"),
-    ("ffn_gate", "mlp.gate_proj"),
-    ("ffn_up", "mlp.up_proj"),
-    ("ffn_down", "mlp.down_proj"),
-];
-
 pub type Metadata = Map<String, Value>;
 
 pub struct Header {
@@ -83,20 +65,6 @@ pub fn part_paths(path: &Path) -> Vec<PathBuf> {
         Some(name) => part_names(name).iter().map(|part| path.with_file_name(part)).collect(),
         None => vec![path.to_owned()],
     }
-}
-
-/// A tensor that the Hub has no name for keeps its own.
-fn hub_name(name: String) -> String {
-    let translate = || {
-        let (stem, kind) = name.rsplit_once('.')?;
-        let (prefix, stem) = match stem.strip_prefix("blk.").and_then(|rest| rest.split_once('.')) {
-            Some((layer, stem)) => (format!("model.layers.{layer}."), stem),
-            None => (String::new(), stem),
-        };
-        let (_, hub) = NAMES.iter().find(|(own, _)| *own == stem)?;
-        Some(format!("{prefix}{hub}.{kind}"))
-    };
-    translate().unwrap_or(name)
 }
 
 struct Parser<'a, R> {
@@ -159,7 +127,7 @@ impl<R: Read> Parser<'_, R> {
         };
         let shape = sizes.iter().rev().map(|&size| size as usize).collect();
         let bytes = values / block * block_bytes;
-        Ok((hub_name(name), TensorInfo { kind, shape, shard: 0, offset, bytes }))
+        Ok((name, TensorInfo { kind, shape, shard: 0, offset, bytes }))
     }
 
     fn value(&mut self, kind: u32, depth: usize) -> Result<Value> {

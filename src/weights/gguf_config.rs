@@ -3,19 +3,22 @@
 use serde_json::{Value, json};
 
 use super::architecture::Architecture;
-use super::config::{Config, unsupported};
+use super::config::Config;
 use super::gguf::Metadata;
+use super::settings::{Settings, unsupported};
 use super::tensors::Tensors;
 use crate::base::error::{Error, Result};
 
 /// Keys that llama.cpp knows to change the arithmetic, each with the values that change nothing.
-const NOT_BUILT: [(&str, &[f64]); 13] = [
+const NOT_BUILT: [(&str, &[f64]); 15] = [
     ("attention.clamp_kqv", &[0.0]),
     ("attention.max_alibi_bias", &[0.0]),
     ("attention.scale", &[0.0]),
     ("attention.sliding_window", &[0.0]),
+    ("attention.temperature_scale", &[0.0]),
     ("attn_logit_softcapping", &[0.0]),
     ("embedding_scale", &[0.0, 1.0]),
+    ("expert_count", &[0.0]),
     ("final_logit_softcapping", &[0.0]),
     ("logit_scale", &[0.0, 1.0]),
     ("nextn_predict_layers", &[0.0]),
@@ -26,45 +29,68 @@ const NOT_BUILT: [(&str, &[f64]); 13] = [
 ];
 
 /// The metadata under an architecture's name.
-struct Keys<'a> {
+#[derive(Debug)]
+pub struct Keys<'a> {
     metadata: &'a Metadata,
-    prefix: &'a str,
+    tensors: &'a Tensors,
+    architecture: &'static Architecture,
 }
 
 impl Keys<'_> {
-    fn get(&self, key: &str) -> Option<&Value> {
-        self.metadata.get(&format!("{}.{key}", self.prefix))
+    fn full_name(&self, key: &str) -> String {
+        format!("{}.{key}", self.architecture.gguf_name)
     }
 
-    fn need(&self, key: &str) -> Result<u64, String> {
-        let missing =
-            || format!("`{}.{key}` is missing or no whole number. Convert it again.", self.prefix);
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.metadata.get(&self.full_name(key))
+    }
+
+    pub fn need(&self, key: &str) -> Result<u64, String> {
+        let missing = || {
+            format!("`{}` is missing or no whole number. Convert it again.", self.full_name(key))
+        };
         self.get(key).and_then(Value::as_u64).ok_or_else(missing)
     }
 
-    fn refuse_what_is_not_built(&self, head_dim: usize) -> Result<(), String> {
-        let changes = |(key, harmless): &&(&str, &[f64])| {
-            self.get(key)
-                .is_some_and(|value| value.as_f64().is_none_or(|value| !harmless.contains(&value)))
-        };
-        let is_not_a_head = |key: &&str| self.get(key).is_some_and(|size| size != head_dim);
-        let key = (NOT_BUILT.iter().find(changes).map(|(key, _)| *key))
-            .or(["rope.dimension_count", "attention.value_length"].into_iter().find(is_not_a_head))
-            .or(Some("attention.causal")
-                .filter(|key| self.get(key).is_some_and(|causal| causal == false)));
-        if let Some(key) = key {
-            return Err(unsupported(&format!("{}.{key}", self.prefix)));
+    pub fn has_tensor(&self, name: &str) -> bool {
+        self.tensors.by_name.contains_key(name)
+    }
+
+    pub fn head_dim(&self) -> Result<u64, String> {
+        if self.get("attention.key_length").is_some() {
+            return self.need("attention.key_length");
+        }
+        Ok(self.need("embedding_length")? / self.need("attention.head_count")?.max(1))
+    }
+
+    /// `layer_types` from a list of flags, each of which marks a layer of the type `marked`.
+    pub fn layer_types(&self, key: &str, marked: &str) -> Value {
+        let kind = |flag: &Value| if flag == true { marked } else { "full_attention" };
+        let flags = self.get(key).and_then(Value::as_array);
+        flags.map_or(Value::Null, |flags| flags.iter().map(kind).collect())
+    }
+
+    fn refuse_what_is_not_built(&self) -> Result<(), String> {
+        let head_dim = self.head_dim()? as f64;
+        let of_heads: [(&str, &[f64]); 2] =
+            [("rope.dimension_count", &[head_dim]), ("attention.value_length", &[head_dim])];
+        for (key, harmless) in NOT_BUILT.into_iter().chain(of_heads) {
+            let changes = |value: &Value| value.as_f64().is_none_or(|own| !harmless.contains(&own));
+            if self.get(key).is_some_and(changes) && !self.architecture.own_keys.contains(&key) {
+                return Err(unsupported(&self.full_name(key)));
+            }
+        }
+        if self.get("attention.causal").is_some_and(|causal| causal == false) {
+            return Err(unsupported(&self.full_name("attention.causal")));
         }
         // The weights of such a file are rotated, and so must the activations be.
-        self.metadata
-            .keys()
-            .find(|key| key.contains(".hadamard."))
-            .map_or(Ok(()), |key| Err(unsupported(key)))
+        let rotation = self.metadata.keys().find(|key| key.contains(".hadamard."));
+        rotation.map_or(Ok(()), |key| Err(unsupported(key)))
     }
 
     /// As in llama.cpp, a factor with no type is linear, and a factor of 0 is none.
     /// `rope.scaling.yarn_attn_factor` is left out, because llama.cpp does not read it for these models.
-    fn rope_scaling(&self) -> Value {
+    pub fn rope_scaling(&self) -> Value {
         let factor = self.get("rope.scaling.factor").or(self.get("rope.scale_linear"));
         let factor = factor.filter(|factor| factor.as_f64() != Some(0.0));
         let kind = match self.get("rope.scaling.type") {
@@ -82,33 +108,34 @@ impl Keys<'_> {
         })
     }
 
-    fn config(&self, architecture: Architecture, tensors: &Tensors) -> Result<Config, String> {
-        if self.get("expert_count").is_some_and(|count| count != 0) {
-            return Err("a mixture of experts is not supported. Use a dense model.".into());
-        }
-        let has = |name: &str| tensors.by_name.contains_key(name);
-        let embedding = tensors.by_name.get("model.embed_tokens.weight");
+    fn settings(&self) -> Result<Settings, String> {
+        let embedding = self.tensors.by_name.get("model.embed_tokens.weight");
         let end_tokens = ["eos", "eot", "eom"]
             .map(|kind| self.metadata.get(&format!("tokenizer.ggml.{kind}_token_id")));
-        let (hidden_size, heads) =
-            (self.need("embedding_length")?, self.need("attention.head_count")?);
-        let stored = json!({
+        let mut settings = Settings::of(json!({
             "vocab_size": embedding.map_or(1, |table| table.shape[0]),
-            "hidden_size": hidden_size,
-            "intermediate_size": self.need("feed_forward_length")?,
+            "hidden_size": self.need("embedding_length")?,
+            "intermediate_size": self.get("feed_forward_length"),
             "num_hidden_layers": self.need("block_count")?,
-            "num_attention_heads": heads,
+            "num_attention_heads": self.need("attention.head_count")?,
             "num_key_value_heads": self.get("attention.head_count_kv"),
-            "head_dim": self.get("attention.key_length").unwrap_or(&json!(hidden_size.checked_div(heads))),
+            "head_dim": self.head_dim()?,
             "max_position_embeddings": self.need("context_length")?,
             "rms_norm_eps": self.get("attention.layer_norm_rms_epsilon"),
             "rope_theta": self.get("rope.freq_base").unwrap_or(&json!(10_000.0)),
-            "rope_scaling": self.rope_scaling(),
-            "tie_word_embeddings": !has("lm_head.weight"),
+            "rope_parameters": self.rope_scaling(),
+            "num_experts": self.get("expert_count"),
+            "num_experts_per_tok": self.get("expert_used_count"),
+            "moe_intermediate_size": self.get("expert_feed_forward_length"),
+            "tie_word_embeddings": !self.has_tensor("lm_head.weight"),
             "eos_token_id": end_tokens.iter().flatten().collect::<Vec<_>>(),
-        });
-        let stored = serde_json::from_value(stored)
-            .map_err(|error| format!("its metadata has an {error}. Convert it again."))?;
+        }));
+        settings.update(Settings::of((self.architecture.respell)(self)?));
+        settings.is_from_gguf = true;
+        Ok(settings)
+    }
+
+    fn config(&self) -> Result<Config, String> {
         let sampling = |key: &str| self.metadata.get(&format!("general.sampling.{key}"));
         let generation = json!({
             "do_sample": sampling("temp").is_some(),
@@ -117,26 +144,29 @@ impl Keys<'_> {
             "top_p": sampling("top_p"),
         });
         let generation = serde_json::from_value(generation).unwrap_or_default();
-        let config = Config::from_stored(architecture, stored, generation)?;
-        self.refuse_what_is_not_built(config.head_dim)?;
-        Ok(Config {
-            rope_amplitude: self
-                .get("rope.scaling.attn_factor")
-                .and_then(Value::as_f64)
-                .unwrap_or(1.0),
+        let mut config = Config::from_settings(self.architecture, &self.settings()?, generation)?;
+        self.refuse_what_is_not_built()?;
+        let amplitude = self.get("rope.scaling.attn_factor").and_then(Value::as_f64);
+        for attention in config.attentions() {
             // GGUF has no key for biases. They apply wherever the file holds them.
-            has_qkv_biases: has("model.layers.0.self_attn.q_proj.bias"),
-            has_output_bias: has("model.layers.0.self_attn.o_proj.bias"),
-            ..config
-        })
+            attention.has_qkv_biases = self.has_tensor("model.layers.0.self_attn.q_proj.bias");
+            attention.has_output_bias = self.has_tensor("model.layers.0.self_attn.o_proj.bias");
+            if let Some(rope) = &mut attention.rope {
+                rope.amplitude = amplitude.unwrap_or(1.0);
+            }
+        }
+        Ok(config)
     }
+}
+
+pub fn architecture_name(metadata: &Metadata) -> &str {
+    metadata.get("general.architecture").and_then(Value::as_str).unwrap_or("none")
 }
 
 impl Config {
     pub fn from_gguf(metadata: &Metadata, tensors: &Tensors) -> Result<Self> {
-        let name = metadata.get("general.architecture").and_then(Value::as_str).unwrap_or("none");
-        let architecture = Architecture::named(name, &tensors.origin)?;
-        let config = Keys { metadata, prefix: name }.config(architecture, tensors);
+        let architecture = Architecture::of_gguf(architecture_name(metadata), &tensors.origin)?;
+        let config = Keys { metadata, tensors, architecture }.config();
         config.map_err(|problem| Error::file(&tensors.origin, problem))
     }
 }

@@ -9,10 +9,13 @@ mod gguf_config;
 pub mod gguf_writer;
 pub mod iq4;
 mod k_quants;
+pub mod layer_spec;
 pub mod precision;
 mod quantise;
 pub mod rope;
 pub mod safetensors;
+pub mod settings;
+pub mod stored_table;
 pub mod tensors;
 #[cfg(test)]
 mod tests;

@@ -34,7 +34,7 @@ impl Precision {
     pub fn encoding(self, stored: Encoding, inputs: usize, role: Role) -> Encoding {
         // Rows that are too short for the first type's blocks get the second, which has more bits.
         let choices: &[Encoding] = match (self, role) {
-            (Self::Native, _) => &[],
+            (Self::Native, _) | (_, Role::Deciding) => &[],
             (Self::Q8, _) => &[Encoding::Q8_0],
             (Self::Q5, _) => &[Encoding::Q5_0],
             (Self::Q4, Role::Guessing) => &[Encoding::Q4_0],
@@ -54,6 +54,8 @@ pub enum Role {
     Usual,
     /// The output matrix, and some layers' values and down projections.
     Sensitive,
+    /// A small matrix that much hangs on, such as a router. It is never quantised.
+    Deciding,
 }
 
 impl Role {

@@ -3,13 +3,29 @@
 use std::f64::consts::TAU;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::config::Config;
+#[derive(Clone, Debug, PartialEq)]
+pub struct RopeSpec {
+    /// How many of a head's first dimensions it turns. Each pairs with the one half of this away.
+    pub dimensions: usize,
+    pub theta: f64,
+    pub scaling: Option<RopeScaling>,
+    /// A scaling as GGUF has it: what each pair's frequency is divided by. It may be empty.
+    pub divisors: Vec<f32>,
+    /// A further factor on the sines and cosines, which only GGUF has.
+    pub amplitude: f64,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {
-    Linear { factor: f64 },
+    Linear {
+        factor: f64,
+    },
+    /// Only this share of the pairs turn, the fastest ones.
+    Proportional {
+        share: f64,
+        factor: f64,
+    },
     Llama3(Llama3Scaling),
     Yarn(YarnScaling),
 }
@@ -33,7 +49,7 @@ pub struct YarnScaling {
 }
 
 pub struct Rope {
-    /// Radians per position, for each of the `head_dim / 2` pairs.
+    /// Radians per position, for each pair.
     frequencies: Vec<f32>,
     /// What every sine and cosine is multiplied by.
     amplitude: f32,
@@ -42,27 +58,33 @@ pub struct Rope {
 impl Rope {
     /// Under Llama 3's scaling and YaRN, pairs that turn often within the original context keep
     /// their rate, pairs that barely turn are slowed by the whole factor, and the rest are blended.
-    pub fn new(config: &Config) -> Self {
+    pub fn new(spec: &RopeSpec) -> Self {
         let frequency = |pair: usize| {
-            let plain = config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64);
-            let plain = plain / config.rope_divisors.get(pair).map_or(1.0, |&by| f64::from(by));
-            let (factor, kept) = match config.rope_scaling {
+            let plain = spec.theta.powf(-2.0 * pair as f64 / spec.dimensions as f64);
+            let plain = plain / spec.divisors.get(pair).map_or(1.0, |&by| f64::from(by));
+            let (factor, kept) = match spec.scaling {
                 None => return plain as f32,
                 Some(RopeScaling::Linear { factor }) => (factor, 0.0),
+                Some(RopeScaling::Proportional { share, factor }) => {
+                    if pair >= (share * spec.dimensions as f64) as usize / 2 {
+                        return 0.0;
+                    }
+                    (factor, 0.0)
+                }
                 Some(RopeScaling::Llama3(scaling)) => (scaling.factor, scaling.share_kept(plain)),
                 Some(RopeScaling::Yarn(scaling)) => {
-                    (scaling.factor, scaling.share_kept(pair, config))
+                    (scaling.factor, scaling.share_kept(pair, spec))
                 }
             };
             (plain * (kept + (1.0 - kept) / factor)) as f32
         };
-        let of_yarn = match config.rope_scaling {
+        let of_yarn = match spec.scaling {
             Some(RopeScaling::Yarn(scaling)) => scaling.attention_factor,
             _ => 1.0,
         };
         Self {
-            frequencies: (0..config.head_dim / 2).map(frequency).collect(),
-            amplitude: (of_yarn * config.rope_amplitude) as f32,
+            frequencies: (0..spec.dimensions / 2).map(frequency).collect(),
+            amplitude: (of_yarn * spec.amplitude) as f32,
         }
     }
 
@@ -85,10 +107,10 @@ impl Llama3Scaling {
 
 impl YarnScaling {
     /// YaRN blends by a pair's index, between the pairs that make `beta_fast` and `beta_slow` turns.
-    fn share_kept(&self, pair: usize, config: &Config) -> f64 {
-        let pairs = config.head_dim as f64 / 2.0;
+    fn share_kept(&self, pair: usize, spec: &RopeSpec) -> f64 {
+        let pairs = spec.dimensions as f64 / 2.0;
         let pair_with =
-            |turns: f64| pairs * (self.original_positions / (turns * TAU)).log(config.rope_theta);
+            |turns: f64| pairs * (self.original_positions / (turns * TAU)).log(spec.theta);
         let (mut fast, mut slow) = (pair_with(self.beta_fast), pair_with(self.beta_slow));
         if self.truncate {
             fast = fast.floor();
@@ -105,8 +127,8 @@ impl YarnScaling {
 pub(super) struct StoredRope {
     rope_type: Option<String>,
     r#type: Option<String>,
-    pub rope_theta: Option<f64>,
-    pub partial_rotary_factor: Option<f64>,
+    rope_theta: Option<f64>,
+    partial_rotary_factor: Option<f64>,
     factor: Option<f64>,
     low_freq_factor: Option<f64>,
     high_freq_factor: Option<f64>,
@@ -117,12 +139,24 @@ pub(super) struct StoredRope {
     beta_fast: Option<f64>,
     beta_slow: Option<f64>,
     truncate: Option<bool>,
-    /// Settings for one kind of layer.
-    pub full_attention: Option<IgnoredAny>,
 }
 
 impl StoredRope {
-    pub fn scaling(&self, max_positions: f64) -> Result<Option<RopeScaling>, String> {
+    pub fn spec(
+        &self,
+        head_dim: usize,
+        usual_theta: f64,
+        max_positions: usize,
+    ) -> Result<RopeSpec, String> {
+        let theta = self.rope_theta.unwrap_or(usual_theta);
+        if theta <= 0.0 {
+            return Err("`rope_theta` must be a positive number. Download the file again.".into());
+        }
+        let scaling = self.scaling(max_positions as f64)?;
+        Ok(RopeSpec { dimensions: head_dim, theta, scaling, divisors: Vec::new(), amplitude: 1.0 })
+    }
+
+    fn scaling(&self, max_positions: f64) -> Result<Option<RopeScaling>, String> {
         let kind = self.rope_type.as_deref().or(self.r#type.as_deref()).unwrap_or("default");
         let need = |key: &str, value: Option<f64>| {
             value.filter(|value| *value > 0.0 && value.is_finite()).ok_or_else(|| {
@@ -134,6 +168,10 @@ impl StoredRope {
         Ok(Some(match kind {
             "default" => return Ok(None),
             "linear" => RopeScaling::Linear { factor: need("factor", self.factor)? },
+            "proportional" => RopeScaling::Proportional {
+                share: self.partial_rotary_factor.unwrap_or(1.0),
+                factor: need("factor", self.factor.or(Some(1.0)))?,
+            },
             "llama3" => RopeScaling::Llama3(Llama3Scaling {
                 factor: need("factor", self.factor)?,
                 low_freq_factor: need("low_freq_factor", self.low_freq_factor)?,
@@ -146,7 +184,7 @@ impl StoredRope {
             }
             _ => {
                 return Err(format!(
-                    "the rope type `{kind}` is not supported; `default`, `linear`, `llama3` and `yarn` are."
+                    "the rope type `{kind}` is not supported; `default`, `linear`, `proportional`, `llama3` and `yarn` are."
                 ));
             }
         }))

@@ -59,7 +59,18 @@ pub fn read_header(mut file: impl Read, path: &Path) -> Result<Vec<(String, Tens
         let (start, end) = info.data_offsets;
         let offset = (8 + header_length).saturating_add(start as u64);
         let (kind, shape) = (info.dtype.to_string(), info.shape.clone());
-        (name, TensorInfo { kind, shape, shard: 0, offset, bytes: (end - start) as u64 })
+        (
+            name_in_text_model(name),
+            TensorInfo { kind, shape, shard: 0, offset, bytes: (end - start) as u64 },
+        )
     };
     Ok(header.tensors().into_iter().map(describe).collect())
+}
+
+/// A checkpoint that also reads images has its text model's tensors one level down.
+fn name_in_text_model(name: String) -> String {
+    match name.strip_prefix("model.language_model.") {
+        Some(rest) => format!("model.{rest}"),
+        None => name.strip_prefix("language_model.").unwrap_or(&name).to_owned(),
+    }
 }

@@ -63,16 +63,25 @@ impl Tensors {
             let supported = Encoding::ALL.map(Encoding::name).join(", ");
             return Err(refuse(&format!("is {}. Use a model in {supported}.", info.kind)));
         };
-        if info.shape != shape {
+        if !is_same_shape(&info.shape, shape) {
             return Err(refuse(&format!(
                 "has the shape {:?}, but the model's config implies {shape:?}. Use the config that \
                  came with these weights.",
                 info.shape
             )));
         }
+        if shape.last().is_some_and(|width| !width.is_multiple_of(encoding.block_size())) {
+            return Err(refuse("has rows that are not whole blocks. Convert the model again."));
+        }
         if shape.len() == 1 && encoding.is_quantised() {
             return Err(refuse("is a quantised vector. Convert the model again."));
         }
         Ok((info, encoding))
     }
+}
+
+/// Converters drop dimensions of size 1, which change no layout.
+fn is_same_shape(one: &[usize], other: &[usize]) -> bool {
+    let is_kept = |size: &&usize| **size != 1;
+    one.iter().filter(is_kept).eq(other.iter().filter(is_kept))
 }

@@ -99,7 +99,7 @@ fn old_and_new_rope_keys_give_the_same_config() {
 fn unsupported_and_absurd_configs_are_refused_by_name() {
     assert_refused(
         config_with(json!({"model_type": "gpt2", "hidden_size": null})),
-        &["gpt2", "llama, smollm3, qwen2, qwen3"],
+        &["gpt2", "llama, smollm3, qwen2, qwen3", "gemma4"],
     );
     assert_refused(
         config_with(json!({"rope_parameters": {"rope_type": "dynamic"}})),

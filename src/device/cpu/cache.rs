@@ -1,19 +1,20 @@
-//! The KV cache, in f16, laid out as the kernel's panels so that attention is two products.
+//! The KV cache, laid out as the kernel's panels so that attention is two products.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use crate::base::error::Result;
-use crate::device::panels::{GROUP, LANES, Line, Lines};
+use crate::device::panels::{Element, GROUP, LANES, Line, Lines};
 use crate::device::threads::Disjoint;
 use crate::device::{CacheSize, Place};
-use crate::weights::config::Config;
+use crate::weights::layer_spec::AttentionSpec;
 
 /// Attention is split along the context at multiples of this, whatever the rows or threads.
 pub const SEGMENT: usize = 256;
-const VALUES_PER_LINE: usize = size_of::<Line>() / size_of::<f16>();
+/// The most numbers in one position's keys for which [`element_of`] spends twice the memory.
+const WIDEST_IN_F32: usize = 1024;
 
-/// `[sequence][layer][kv head][segment]`, each a segment's keys and then its values.
+/// `[sequence][kv head][segment]`, each a segment's keys and then its values.
 pub struct Cache {
     lines: Lines,
     shape: Shape,
@@ -27,7 +28,7 @@ pub struct CacheWriter<'a> {
 
 #[derive(Clone, Copy)]
 struct Shape {
-    layers: usize,
+    element: Element,
     kv_heads: usize,
     head_dim: usize,
     segments: usize,
@@ -37,26 +38,31 @@ struct Shape {
 pub struct Segment<'a> {
     keys: &'a [Line],
     values: &'a [Line],
-    head_dim: usize,
+    shape: Shape,
+}
+
+/// A cache is f16. But scores that are not scaled down, as Gemma 4's, are large enough for the rounding of
+/// the keys to move the logits, so there a narrow cache is f32.
+pub fn element_of(spec: &AttentionSpec) -> Element {
+    let is_sensitive = spec.scale >= 1.0 && spec.kv_heads * spec.head_dim <= WIDEST_IN_F32;
+    if is_sensitive { Element::F32 } else { Element::F16 }
 }
 
 impl Cache {
-    pub fn new(config: &Config, size: CacheSize) -> Result<Self> {
-        let CacheSize { layers, sequences, positions } = size;
-        let Config { kv_heads, head_dim, .. } = *config;
+    pub fn new(spec: &AttentionSpec, size: CacheSize) -> Result<Self> {
+        let CacheSize { sequences, positions } = size;
+        let AttentionSpec { kv_heads, head_dim, .. } = *spec;
         let segments = positions.div_ceil(SEGMENT);
-        let count = sequences * layers * kv_heads * segments * segment_lines(head_dim);
-        Ok(Self {
-            lines: Lines::zeroed(count.max(1))?,
-            shape: Shape { layers, kv_heads, head_dim, segments },
-        })
+        let shape = Shape { element: element_of(spec), kv_heads, head_dim, segments };
+        let count = sequences * kv_heads * segments * shape.segment_lines();
+        Ok(Self { lines: Lines::zeroed(count.max(1))?, shape })
     }
 
     /// The segment that holds `place`.
-    pub fn segment(&self, layer: usize, kv_head: usize, place: Place) -> Segment<'_> {
-        let lines = &self.lines.get()[self.shape.lines_of(layer, kv_head, place)];
-        let (keys, values) = lines.split_at(key_lines(self.shape.head_dim));
-        Segment { keys, values, head_dim: self.shape.head_dim }
+    pub fn segment(&self, kv_head: usize, place: Place) -> Segment<'_> {
+        let lines = &self.lines.get()[self.shape.lines_of(kv_head, place)];
+        let (keys, values) = lines.split_at(self.shape.key_lines());
+        Segment { keys, values, shape: self.shape }
     }
 
     pub fn writer(&mut self) -> CacheWriter<'_> {
@@ -65,26 +71,37 @@ impl Cache {
 }
 
 impl Shape {
-    fn lines_of(&self, layer: usize, kv_head: usize, place: Place) -> std::ops::Range<usize> {
+    /// Those that a panel of so many inputs takes.
+    fn panel_lines(&self, inputs: usize) -> usize {
+        inputs * self.element.bytes() * LANES / size_of::<Line>()
+    }
+
+    /// Where a panel of sixteen keys starts. Even and odd panels each form one stream.
+    fn key_panel(&self, panel: usize) -> usize {
+        panel % 2 * self.key_lines() / 2 + panel / 2 * self.panel_lines(self.head_dim)
+    }
+
+    fn key_lines(&self) -> usize {
+        SEGMENT / LANES * self.panel_lines(self.head_dim)
+    }
+
+    fn segment_lines(&self) -> usize {
+        self.key_lines() + self.head_dim.next_multiple_of(GROUP) / LANES * self.panel_lines(SEGMENT)
+    }
+
+    fn lines_of(&self, kv_head: usize, place: Place) -> std::ops::Range<usize> {
         let segment = place.position / SEGMENT;
         assert!(segment < self.segments, "position {} is past the cache", place.position);
-        let head = (place.sequence * self.layers + layer) * self.kv_heads + kv_head;
-        let start = (head * self.segments + segment) * segment_lines(self.head_dim);
-        start..start + segment_lines(self.head_dim)
+        let head = place.sequence * self.kv_heads + kv_head;
+        let start = (head * self.segments + segment) * self.segment_lines();
+        start..start + self.segment_lines()
     }
 }
 
 impl CacheWriter<'_> {
     /// # Safety
     /// No other thread may be storing for the same KV head.
-    pub unsafe fn store(
-        &self,
-        layer: usize,
-        kv_head: usize,
-        place: Place,
-        key: &mut [f32],
-        value: &mut [f32],
-    ) {
+    pub unsafe fn store(&self, kv_head: usize, place: Place, key: &mut [f32], value: &mut [f32]) {
         // Rows that may not see a position multiply its value by zero, so a value must be finite. Its NaN
         // moves to the key, which only the rows that do see it are scored against.
         if value.iter().any(|number| number.is_nan()) {
@@ -94,48 +111,52 @@ impl CacheWriter<'_> {
         for number in key.iter_mut().chain(value.iter_mut()) {
             *number = number.clamp(f16::MIN.to_f32(), f16::MAX.to_f32());
         }
-        let (range, head_dim) = (self.shape.lines_of(layer, kv_head, place), self.shape.head_dim);
         // SAFETY: the lines are this KV head's alone, which the caller has to itself.
-        let (keys, values) = unsafe { self.lines.part(range) }.split_at_mut(key_lines(head_dim));
+        let lines = unsafe { self.lines.part(self.shape.lines_of(kv_head, place)) };
         let offset = place.position % SEGMENT;
+        match self.shape.element {
+            Element::F32 => self.write(lines, offset, key, value, <[f32]>::copy_from_slice),
+            _ => self.write(lines, offset, key, value, <[f16]>::convert_from_f32_slice),
+        }
+    }
 
-        let panel = &mut keys[key_panel(offset / LANES, head_dim)..];
-        let steps = bytemuck::cast_slice_mut::<Line, [f16; LANES]>(panel);
+    fn write<T: bytemuck::Pod>(
+        &self,
+        segment: &mut [Line],
+        offset: usize,
+        key: &[f32],
+        value: &[f32],
+        narrow: impl Fn(&mut [T], &[f32]),
+    ) {
+        let (keys, values) = segment.split_at_mut(self.shape.key_lines());
+        let panel = &mut keys[self.shape.key_panel(offset / LANES)..];
+        let steps = bytemuck::cast_slice_mut::<Line, [T; LANES]>(panel);
         for (steps, key) in steps.chunks_mut(LANES).zip(key.chunks(LANES)) {
-            let narrowed = &mut [f16::ZERO; LANES][..key.len()];
-            narrowed.convert_from_f32_slice(key);
+            let narrowed = &mut [T::zeroed(); LANES][..key.len()];
+            narrow(narrowed, key);
             steps.iter_mut().zip(narrowed).for_each(|(step, key)| step[offset % LANES] = *key);
         }
 
-        let panels = bytemuck::cast_slice_mut::<Line, [f16; LANES]>(values).chunks_mut(SEGMENT);
+        let panels = bytemuck::cast_slice_mut::<Line, [T; LANES]>(values).chunks_mut(SEGMENT);
         for (panel, value) in panels.zip(value.chunks(LANES)) {
-            panel[offset][..value.len()].convert_from_f32_slice(value);
+            narrow(&mut panel[offset][..value.len()], value);
         }
     }
 }
 
 impl Segment<'_> {
+    pub fn element(&self) -> Element {
+        self.shape.element
+    }
+
     /// The keys of the `group`th 32 positions.
     pub fn keys(&self, group: usize) -> [&[Line]; 2] {
-        [2 * group, 2 * group + 1].map(|panel| &self.keys[key_panel(panel, self.head_dim)..])
+        [2 * group, 2 * group + 1].map(|panel| &self.keys[self.shape.key_panel(panel)..])
     }
 
-    /// The `group`th 32 dimensions of the values.
-    pub fn values(&self, group: usize) -> [&[Line]; 2] {
-        let per_panel = SEGMENT * LANES / VALUES_PER_LINE;
-        [2 * group, 2 * group + 1].map(|panel| &self.values[panel * per_panel..])
+    /// The `group`th 32 dimensions of the values, from an even position on.
+    pub fn values(&self, group: usize, position: usize) -> [&[Line]; 2] {
+        [2 * group, 2 * group + 1]
+            .map(|panel| &self.values[self.shape.panel_lines(panel * SEGMENT + position)..])
     }
-}
-
-/// Where a panel of sixteen keys starts. Even and odd panels each form one stream.
-fn key_panel(panel: usize, head_dim: usize) -> usize {
-    panel % 2 * key_lines(head_dim) / 2 + panel / 2 * head_dim * LANES / VALUES_PER_LINE
-}
-
-fn key_lines(head_dim: usize) -> usize {
-    SEGMENT * head_dim / VALUES_PER_LINE
-}
-
-fn segment_lines(head_dim: usize) -> usize {
-    key_lines(head_dim) + SEGMENT * head_dim.next_multiple_of(GROUP) / VALUES_PER_LINE
 }

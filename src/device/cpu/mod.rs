@@ -4,51 +4,52 @@ mod apply;
 mod attention;
 pub mod bandwidth;
 mod cache;
+mod delta_net;
+mod experts;
 mod integer;
 mod kernel;
 mod lanes;
+mod linear;
+mod rowwise;
+mod softmax;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use self::attention::CpuAttention;
-pub use self::cache::SEGMENT;
-use super::panels::{Arena, Layout, Matrix, Window};
-use super::threads::{Disjoint, Processor};
-use super::{Attention, CacheSize, Device, Linear, Norm, Part, Slice, SliceMut, Table, Write};
+use self::attention::CpuKvCache;
+pub use self::cache::{SEGMENT, element_of as cache_element_of};
+use self::experts::CpuExperts;
+use self::linear::CpuLinear;
+use super::panels::Arena;
+use super::{
+    Addition, CacheSize, DeltaNetStep, Device, Experts, KvCache, Linear, Part, Processor, Slice,
+    SliceMut, Table,
+};
 use crate::base::error::Result;
-use crate::base::math::rms_norm;
-use crate::weights::config::Config;
+use crate::base::math::Activation;
+use crate::weights::layer_spec::{AttentionSpec, ExpertsSpec};
 
-const ROWS_NORMED_TOGETHER: usize = 10;
-
-thread_local! {
-    static NORMED: RefCell<Vec<f32>> = RefCell::default();
-}
-
+/// Layers run one at a time, so they all share its scratch.
 pub struct Cpu {
     processor: Processor,
-    arena: Arena,
-}
-
-/// Neighbouring parts of one type share a matrix.
-struct CpuLinear {
-    matrices: Vec<Matrix>,
-    processor: Processor,
+    arena: Arc<Arena>,
+    attention_scratch: Arc<Mutex<attention::Scratch>>,
+    experts_scratch: Arc<Mutex<experts::Scratch>>,
 }
 
 impl Cpu {
     pub fn new(processor: &Processor) -> Self {
-        Self { processor: processor.clone(), arena: Arena::default() }
+        Self {
+            processor: processor.clone(),
+            arena: Arc::default(),
+            attention_scratch: Arc::default(),
+            experts_scratch: Arc::default(),
+        }
     }
 
     fn load(&self, parts: &[Part]) -> Result<CpuLinear> {
-        let pack = |parts: &[Part]| {
-            Matrix::pack(parts, Layout::of(parts[0].held), &self.arena, &self.processor)
-        };
-        let matrices = parts.chunk_by(|a, b| a.held == b.held).map(pack).collect::<Result<_>>()?;
+        let matrices = linear::pack(parts, &self.arena, &self.processor)?;
         Ok(CpuLinear { matrices, processor: self.processor.clone() })
     }
 }
@@ -66,64 +67,41 @@ impl Device for Cpu {
         Ok(Arc::new(self.load(&[part])?))
     }
 
-    fn attention(&self, config: &Config, size: CacheSize) -> Result<Box<dyn Attention>> {
-        Ok(Box::new(CpuAttention::new(config, size, &self.processor)?))
+    fn experts(&self, spec: ExpertsSpec, activation: Activation) -> Box<dyn Experts> {
+        Box::new(CpuExperts {
+            spec,
+            activation,
+            experts: Vec::new(),
+            processor: self.processor.clone(),
+            arena: Arc::clone(&self.arena),
+            scratch: Arc::clone(&self.experts_scratch),
+        })
+    }
+
+    fn kv_cache(&self, spec: &AttentionSpec, size: CacheSize) -> Result<Box<dyn KvCache>> {
+        Ok(Box::new(CpuKvCache {
+            cache: cache::Cache::new(spec, size)?,
+            processor: self.processor.clone(),
+            scratch: Arc::clone(&self.attention_scratch),
+        }))
+    }
+
+    fn delta_net(&self, step: &DeltaNetStep, state: SliceMut, results: SliceMut) -> Result<()> {
+        delta_net::run(&self.processor, step, state.host(), results.host());
+        Ok(())
+    }
+
+    fn add(&self, rows: Slice, addition: Addition, results: SliceMut) -> Result<()> {
+        rowwise::add(&self.processor, rows.host(), addition, results.host());
+        Ok(())
+    }
+
+    fn soft_cap(&self, logits: SliceMut, cap: f32) -> Result<()> {
+        rowwise::soft_cap(&self.processor, logits.host(), cap);
+        Ok(())
     }
 
     fn read_bandwidth(&self, bytes: usize) -> Result<f64> {
         bandwidth::measure(&self.processor, bytes)
-    }
-}
-
-impl CpuLinear {
-    fn multiply(&self, rows: &[f32], write: Write, results: &mut [f32]) {
-        let windows = Window::side_by_side(self.matrices.iter().map(Matrix::outputs), write);
-        for (matrix, window) in self.matrices.iter().zip(windows) {
-            matrix.apply(&self.processor, rows, window, results);
-        }
-    }
-}
-
-impl Linear for CpuLinear {
-    fn apply(
-        &self,
-        rows: Slice,
-        norm: Option<Norm>,
-        write: Write,
-        results: SliceMut,
-    ) -> Result<()> {
-        let (rows, results) = (rows.host(), results.host());
-        match norm {
-            None => self.multiply(rows, write, results),
-            Some(Norm { weight, eps }) => NORMED.with_borrow_mut(|normed| {
-                let weight = weight.all().host();
-                normed.resize(normed.len().max(rows.len()), 0.0);
-                let normed = &mut normed[..rows.len()];
-                let (targets, per_task) =
-                    (Disjoint::new(normed), ROWS_NORMED_TOGETHER * weight.len());
-                self.processor.run(rows.len().div_ceil(per_task), &|task| {
-                    let own = task * per_task..rows.len().min((task + 1) * per_task);
-                    // SAFETY: each task takes its own rows.
-                    let target = unsafe { targets.part(own.clone()) };
-                    target.copy_from_slice(&rows[own]);
-                    self.processor.isa.vectorise(
-                        #[inline(always)]
-                        || {
-                            for row in target.chunks_exact_mut(weight.len()) {
-                                rms_norm(row, weight, eps);
-                            }
-                        },
-                    );
-                });
-                self.multiply(normed, write, results);
-            }),
-        }
-        Ok(())
-    }
-}
-
-impl Table for CpuLinear {
-    fn row(&self, output: usize) -> Vec<f32> {
-        self.matrices[0].row(output)
     }
 }

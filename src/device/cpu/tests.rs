@@ -216,7 +216,7 @@ proptest! {
             if outputs % 2 == 0 {
                 let gate = |row: &[f32], at: usize| row[at] / (1.0 + (-row[at]).exp()) * row[outputs / 2 + at];
                 let gated: Vec<f32> = naive.chunks(outputs).flat_map(|row| (0..outputs / 2).map(move |at| gate(row, at))).collect();
-                matrix.apply_alone(&processor, &rows, Write::Gated, &mut results);
+                matrix.apply_alone(&processor, &rows, Write::Gated(math::Activation::Silu), &mut results);
                 assert_close(&results[..gated.len()], &gated, 1e-4);
             }
         }

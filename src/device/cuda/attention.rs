@@ -1,104 +1,126 @@
-//! The KV cache on the GPU, and the two launches that attend over it.
+//! A layer's KV cache on the GPU, and the two launches that attend over it.
 
 use super::gpu::{Gpu, GpuBuffer};
 use super::launch::{self, Launch, WARP};
+use super::workspace::{SharedWorkspace, Workspace};
 use crate::base::error::Result;
-use crate::device::{Attention, AttentionStep, CacheSize, MAX_ROWS, Place, SliceMut};
-use crate::weights::config::Config;
-use crate::weights::rope::Rope;
+use crate::device::{AttentionStep, Buffer, CacheSize, KvCache, SliceMut};
+use crate::weights::layer_spec::AttentionSpec;
+use crate::weights::rope::{Rope, RopeSpec};
 
 /// As `kernels/attention.cuh` has them.
 const SEGMENT: usize = 128;
-pub const MOST_HEAD_DIM: usize = 256;
+pub const MOST_HEAD_DIM: usize = 512;
+const USUAL_HEAD_DIM: usize = 256;
 const MOST_QUERIES: usize = 8;
 /// How many blocks share one query's context.
 const MOST_SPLITS: usize = 16;
 
-pub struct GpuAttention {
+pub struct GpuKvCache {
     gpu: Gpu,
-    config: Config,
     size: CacheSize,
-    /// One for each layer.
-    caches: Vec<GpuBuffer<u32>>,
-    angles: GpuBuffer<[f32; 2]>,
-    places: GpuBuffer<[u32; 2]>,
-    /// What `places` holds. Writing it ends a run of launches, so that is done only on a change.
-    sent_places: Vec<Place>,
-    partials: GpuBuffer<f32>,
-    arrivals: GpuBuffer<u32>,
+    entries: GpuBuffer<u32>,
+    workspace: SharedWorkspace,
 }
 
-impl GpuAttention {
-    pub fn new(gpu: &Gpu, config: &Config, size: CacheSize) -> Result<Self> {
-        let Config { query_heads, kv_heads, head_dim, .. } = *config;
-        let words = size.sequences * kv_heads * size.positions.next_multiple_of(SEGMENT) * head_dim;
-        let rope = Rope::new(config);
-        let angles =
-            (0..size.positions).flat_map(|position| rope.angles(position)).map(<[f32; 2]>::from);
+/// A rope's sines and cosines, as `[position][pair]`.
+pub struct AngleTable {
+    spec: RopeSpec,
+    positions: usize,
+    angles: GpuBuffer<[f32; 2]>,
+}
+
+impl GpuKvCache {
+    pub fn new(
+        gpu: &Gpu,
+        workspace: &SharedWorkspace,
+        spec: &AttentionSpec,
+        size: CacheSize,
+    ) -> Result<Self> {
+        let words = size.sequences
+            * spec.kv_heads
+            * size.positions.next_multiple_of(SEGMENT)
+            * spec.head_dim;
         Ok(Self {
             gpu: gpu.clone(),
-            config: config.clone(),
             size,
-            caches: (0..size.layers).map(|_| gpu.zeroed(words)).collect::<Result<_>>()?,
-            angles: gpu.upload(&angles.collect::<Vec<_>>())?,
-            places: gpu.zeroed(MAX_ROWS)?,
-            sent_places: Vec::new(),
-            partials: gpu.zeroed(MAX_ROWS * query_heads * MOST_SPLITS * (head_dim + 2))?,
-            arrivals: gpu.zeroed(MAX_ROWS * query_heads)?,
+            entries: gpu.zeroed(words)?,
+            workspace: workspace.clone(),
         })
+    }
+
+    fn angles(&self, workspace: &mut Workspace, spec: &RopeSpec) -> Result<u64> {
+        let (tables, positions) = (&mut workspace.angles, self.size.positions);
+        tables.retain(|table| table.spec != *spec || table.positions >= positions);
+        if let Some(table) = tables.iter().find(|table| table.spec == *spec) {
+            return Ok(table.angles.at(0));
+        }
+        let rope = Rope::new(spec);
+        let angles =
+            (0..positions).flat_map(|position| rope.angles(position)).map(<[f32; 2]>::from);
+        let angles = self.gpu.upload(&angles.collect::<Vec<_>>())?;
+        let address = angles.at(0);
+        tables.push(AngleTable { spec: spec.clone(), positions, angles });
+        Ok(address)
     }
 }
 
-impl Attention for GpuAttention {
+impl KvCache for GpuKvCache {
     fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()> {
-        let Config { query_heads, kv_heads, head_dim, norm_eps, .. } = self.config;
-        for place in &step.places[step.rows.clone()] {
+        let (gpu, spec, workspace) = (&self.gpu, step.spec, &mut *self.workspace.lock());
+        let AttentionSpec { query_heads, kv_heads, head_dim, .. } = *spec;
+        let places = &step.places[step.rows.clone()];
+        for place in places {
             let is_inside =
                 place.sequence < self.size.sequences && place.position < self.size.positions;
             assert!(is_inside, "{place:?} is past the cache");
         }
-        if self.sent_places != step.places {
-            let words =
-                step.places.iter().map(|place| [place.sequence as u32, place.position as u32]);
-            self.places.write(0, &words.collect::<Vec<_>>())?;
-            step.places.clone_into(&mut self.sent_places);
-        }
         let segments = self.size.positions.div_ceil(SEGMENT);
-        let splits = segments.min(MOST_SPLITS);
-        let (rows, sharing) = (step.rows.len(), query_heads / kv_heads);
-        let block_heads = sharing.min(MOST_QUERIES);
-        let is_one_run = step.places[step.rows.clone()]
-            .is_sorted_by(|a, b| a.sequence == b.sequence && a.position < b.position);
-        let block_rows = if is_one_run { MOST_QUERIES / block_heads } else { 1 };
+        let (rows, splits) = (places.len(), segments.min(MOST_SPLITS));
+        let (kernel, most_queries) = match head_dim {
+            ..=USUAL_HEAD_DIM => ("attend", MOST_QUERIES),
+            _ => ("attend_wide", MOST_QUERIES / 2),
+        };
+        let block_heads = spec.sharing().min(most_queries);
+        let is_one_run =
+            places.is_sorted_by(|a, b| a.sequence == b.sequence && a.position < b.position);
+        let block_rows = if is_one_run { most_queries / block_heads } else { 1 };
+        let rope = spec.rope.as_ref().filter(|rope| rope.dimensions > 0);
+        let address = |norm: Option<&Buffer>| norm.map_or(0, |weight| weight.all().address());
         let arguments = launch::Attention {
             qkv: qkv.address(),
-            places: self.places.at(step.rows.start),
-            angles: if step.uses_rope { self.angles.at(0) } else { 0 },
-            q_norm: step.head_norms.map_or(0, |norms| norms.q_norm.all().address()),
-            k_norm: step.head_norms.map_or(0, |norms| norms.k_norm.all().address()),
-            cache: self.caches[step.layer].at(0),
-            partials: self.partials.at(0),
-            arrivals: self.arrivals.at(0),
+            places: workspace.place_of(gpu, step.places, step.rows.start)?,
+            angles: rope.map_or(Ok(0), |rope| self.angles(workspace, rope))?,
+            q_norm: address(step.q_norm),
+            k_norm: address(step.k_norm),
+            cache: self.entries.at(0),
+            partials: workspace
+                .partials
+                .reserve(gpu, rows * query_heads * splits * (head_dim + 2))?,
+            arrivals: workspace.arrivals.reserve(gpu, rows * query_heads)?,
             mixed: mixed.address(),
             query_heads: query_heads as u32,
             kv_heads: kv_heads as u32,
             head_dim: head_dim as u32,
             segments: segments as u32,
             splits: splits as u32,
-            eps: norm_eps,
+            eps: step.eps,
             rows: rows as u32,
             block_rows: block_rows as u32,
             block_heads: block_heads as u32,
+            projected_heads: spec.projected_heads() as u32,
+            first_value_head: spec.first_value_head() as u32,
+            rope_pairs: rope.map_or(0, |rope| rope.dimensions / 2) as u32,
+            window: spec.window.map_or(u32::MAX, |window| window as u32),
+            norms_values: spec.has_value_norm.into(),
+            scale: spec.scale,
             padding: 0,
         };
-        self.gpu.push(Launch::new(
-            "rotate_and_store",
-            rows * (query_heads + kv_heads),
-            WARP,
-            arguments,
-        ));
-        let blocks = rows.div_ceil(block_rows) * kv_heads * sharing.div_ceil(block_heads) * splits;
-        self.gpu.push(Launch::new("attend", blocks, SEGMENT, arguments));
+        let turned_heads = query_heads + if spec.stores_kv() { kv_heads } else { 0 };
+        gpu.push(Launch::new("rotate_and_store", rows * turned_heads, WARP, arguments));
+        let blocks =
+            rows.div_ceil(block_rows) * kv_heads * spec.sharing().div_ceil(block_heads) * splits;
+        gpu.push(Launch::new(kernel, blocks, SEGMENT, arguments));
         Ok(())
     }
 }

@@ -162,7 +162,9 @@ impl<T: Pod> GpuBuffer<T> {
 impl GpuBuffer<f32> {
     /// Queues a copy from another address on the device.
     pub fn copy_in(&self, range: Range<usize>, from: u64) {
-        self.gpu.push(Launch::copy(from, self.at(range.start), range.len()));
+        if !range.is_empty() {
+            self.gpu.push(Launch::copy(from, self.at(range.start), range.len()));
+        }
     }
 }
 

@@ -1,17 +1,17 @@
 //! A weight matrix on the GPU, in the same panels as on the CPU.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
 use super::gpu::{Gpu, GpuBuffer, address_or_null};
 use super::launch::{Launch, Prepare, Product, WARP};
+use super::workspace::{SharedWorkspace, Workspace};
 use crate::base::error::Result;
+use crate::base::math::Activation;
 use crate::device::panels::tiles::{Codes, Factors, TILE, Tiling};
-use crate::device::panels::{Element, Layout, Matrix, Window};
-use crate::device::{Linear, Norm, Processor, Slice, SliceMut, Table, Write};
+use crate::device::panels::{Arena, Element, Layout, Matrix, Merge, Window};
+use crate::device::{Linear, Norm, Part, Processor, Slice, SliceMut, Table, Write};
 use crate::weights::encoding::Encoding;
 
 /// As `kernels/product.cuh` has them.
-const SET: usize = 8;
+pub const SET: usize = 8;
 const GROUP: usize = 32;
 const MOST_SLICES: usize = 8;
 const MANY_GROUPS: usize = 4;
@@ -23,6 +23,7 @@ const BLOCKS_WANTED: usize = 264;
 /// A shorter slice would end before its loads had got ahead.
 const FEWEST_TILES_IN_SPLIT_SLICE: usize = 2;
 
+/// A matrix, or one for each expert.
 pub struct GpuMatrix {
     weights: GpuBuffer<u8>,
     scales: Option<GpuBuffer<f32>>,
@@ -38,7 +39,7 @@ pub struct GpuLinear {
     pub gpu: Gpu,
     pub inputs: usize,
     pub matrices: Vec<GpuMatrix>,
-    pub workspace: Arc<Mutex<Workspace>>,
+    pub workspace: SharedWorkspace,
 }
 
 pub struct GpuTable {
@@ -47,27 +48,22 @@ pub struct GpuTable {
     pub on_host: Matrix,
 }
 
-/// What a product needs only while it runs. Launches run in order, so all products share one.
-#[derive(Default)]
-pub struct Workspace {
-    prepared: Scratch,
-    factors: Scratch,
-    partials: Scratch,
-    arrivals: Scratch,
+/// Floats on the device that a product writes to.
+#[derive(Clone, Copy)]
+pub struct Results {
+    pub address: u64,
+    pub length: usize,
 }
 
-#[derive(Default)]
-struct Scratch(Option<GpuBuffer<u32>>);
+/// Rows that are gathered by expert, as `kernels/experts.cuh` leaves them.
+pub struct Sets {
+    pub address: u64,
+    pub count: usize,
+    pub pairs_per_row: usize,
+}
 
-impl Scratch {
-    /// The address of at least this many words. They are zeros until a kernel writes them.
-    fn reserve(&mut self, gpu: &Gpu, words: usize) -> Result<u64> {
-        let buffer = match self.0.take().filter(|buffer| buffer.len() >= words) {
-            Some(buffer) => buffer,
-            None => gpu.zeroed(words.next_power_of_two())?,
-        };
-        Ok(self.0.insert(buffer).at(0))
-    }
+pub fn pack(parts: &[Part], processor: &Processor) -> Result<Matrix> {
+    Matrix::pack(parts, layout_of(parts[0].held), &Arena::default(), processor)
 }
 
 /// The kernels know fewer types than the CPU's do, and the others are widened to one that holds the
@@ -104,16 +100,35 @@ fn kernels_for(layout: Layout) -> [&'static str; 2] {
     }
 }
 
+/// The kernels' numbers for how to write, and for the activation.
+fn codes_of(merge: Merge) -> [u32; 2] {
+    let code = |activation| match activation {
+        Activation::Silu => 0,
+        Activation::Gelu => 1,
+        Activation::Sigmoid => 2,
+    };
+    match merge {
+        Merge::Replace => [0, 0],
+        Merge::Add => [1, 0],
+        Merge::Gated(activation) => [2, code(activation)],
+        Merge::GatedByResults(activation) => [3, code(activation)],
+        Merge::Gate(activation) => [4, code(activation)],
+    }
+}
+
 impl GpuMatrix {
-    /// Plain weights of any type become f16, which tensor cores multiply from capability 7.5 on.
     pub fn upload(gpu: &Gpu, matrix: &Matrix, processor: &Processor) -> Result<Self> {
-        let weights = match matrix.layout() {
-            Layout::Plain(_) => {
-                gpu.upload(bytemuck::cast_slice(&matrix.to_f16_pairs(processor)))?
-            }
-            Layout::Tiled(_) => gpu.upload(bytemuck::cast_slice(matrix.lines()))?,
-        };
+        let own = Self::with_room(gpu, matrix, 1)?;
+        own.write(0, matrix, processor).map(|()| own)
+    }
+
+    /// For `count` matrices like this one.
+    pub fn with_room(gpu: &Gpu, matrix: &Matrix, count: usize) -> Result<Self> {
         let (groups, tiles) = (matrix.groups(), matrix.inputs().div_ceil(TILE));
+        let bytes = match matrix.layout() {
+            Layout::Plain(_) => groups * GROUP * tiles * TILE * size_of::<half::f16>(),
+            Layout::Tiled(_) => size_of_val(matrix.lines()),
+        };
         // These two set the order of the sums, so they must never depend on the rows.
         let slices = tiles.min(MOST_SLICES);
         let splits =
@@ -122,15 +137,16 @@ impl GpuMatrix {
             outputs: matrix.outputs() as u32,
             groups: groups as u32,
             tiles: tiles as u32,
-            panel_bytes: (weights.len() / (2 * groups)) as u32,
+            panel_bytes: (bytes / (2 * groups)) as u32,
             splits: splits as u32,
             slices: slices as u32,
             ..Product::default()
         };
-        let optional =
-            |values: &[f32]| (!values.is_empty()).then(|| gpu.upload(values)).transpose();
+        let optional = |values: &[f32]| {
+            (!values.is_empty()).then(|| gpu.zeroed(count * values.len())).transpose()
+        };
         Ok(Self {
-            weights,
+            weights: gpu.zeroed(count * bytes)?,
             scales: optional(matrix.scales())?,
             biases: optional(matrix.biases())?,
             product,
@@ -138,8 +154,41 @@ impl GpuMatrix {
         })
     }
 
-    fn outputs(&self) -> usize {
+    /// Plain weights of any type become f16, which tensor cores multiply from capability 7.5 on.
+    pub fn write(&self, index: usize, matrix: &Matrix, processor: &Processor) -> Result<()> {
+        let write = |bytes: &[u8]| self.weights.write(index * bytes.len(), bytes);
+        match matrix.layout() {
+            Layout::Plain(_) => write(bytemuck::cast_slice(&matrix.to_f16_pairs(processor)))?,
+            Layout::Tiled(_) => write(bytemuck::cast_slice(matrix.lines()))?,
+        }
+        for (buffer, values) in [(&self.scales, matrix.scales()), (&self.biases, matrix.biases())] {
+            if let Some(buffer) = buffer {
+                buffer.write(index * values.len(), values)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn outputs(&self) -> usize {
         self.product.outputs as usize
+    }
+
+    fn product(&self, rows: &Prepare, window: Window, results: Results) -> Product {
+        let [write, activation] = codes_of(window.merge());
+        Product {
+            weights: self.weights.at(0),
+            prepared: rows.prepared,
+            factors: rows.factors,
+            scales: address_or_null(self.scales.as_ref()),
+            biases: address_or_null(self.biases.as_ref()),
+            results: results.address,
+            count: rows.count,
+            first: window.first() as u32,
+            width: window.width() as u32,
+            write,
+            activation,
+            ..self.product
+        }
     }
 
     fn launch(
@@ -148,30 +197,18 @@ impl GpuMatrix {
         workspace: &mut Workspace,
         rows: &Prepare,
         window: Window,
-        results: &SliceMut,
+        results: Results,
     ) -> Result<Launch> {
         let [count, groups, splits, slices] =
             [rows.count, self.product.groups, self.product.splits, self.product.slices]
                 .map(|count| count as usize);
-        window.assert_fits(self.outputs(), count, results.len());
+        window.assert_fits(self.outputs(), count, results.length);
         let (kernel, block_rows, block_groups, warps) = match count {
             ..=SET => (self.kernels[0], SET, 1, slices),
             _ => (self.kernels[1], MANY_ROWS, MANY_GROUPS, MANY_GROUPS),
         };
         let owners = count.div_ceil(block_rows) * groups.div_ceil(block_groups);
-        let mut product = Product {
-            weights: self.weights.at(0),
-            prepared: rows.prepared,
-            factors: rows.factors,
-            scales: address_or_null(self.scales.as_ref()),
-            biases: address_or_null(self.biases.as_ref()),
-            results: results.address(),
-            count: rows.count,
-            first: window.first() as u32,
-            width: window.width() as u32,
-            write: window.merge() as u32,
-            ..self.product
-        };
+        let mut product = self.product(rows, window, results);
         if splits > 1 {
             let sums = owners * splits * block_rows * block_groups * GROUP;
             product.partials = workspace.partials.reserve(gpu, sums)?;
@@ -179,6 +216,52 @@ impl GpuMatrix {
         }
         Ok(Launch::new(kernel, owners * splits, warps * WARP, product))
     }
+
+    /// The experts together make enough blocks, so no matrix is split.
+    pub fn launch_for_sets(
+        &self,
+        rows: &Prepare,
+        sets: Sets,
+        window: Window,
+        results: Results,
+    ) -> Launch {
+        window.assert_fits(
+            self.outputs(),
+            rows.count as usize * sets.pairs_per_row,
+            results.length,
+        );
+        let product = Product {
+            sets: sets.address,
+            pairs_per_row: sets.pairs_per_row as u32,
+            splits: 1,
+            ..self.product(rows, window, results)
+        };
+        let (blocks, warps) = (sets.count * product.groups as usize, product.slices as usize);
+        Launch::new(self.kernels[0], blocks, warps * WARP, product)
+    }
+}
+
+/// Queues the launch that turns the floats at `rows` into what a product takes.
+pub fn prepare(
+    gpu: &Gpu,
+    workspace: &mut Workspace,
+    rows: u64,
+    [count, inputs]: [usize; 2],
+    norm: Option<Norm>,
+) -> Result<Prepare> {
+    let prepare = Prepare {
+        rows,
+        gains: norm.map_or(0, |norm| norm.weight.all().address()),
+        prepared: workspace.prepared.reserve(gpu, count * inputs.next_multiple_of(TILE))?,
+        factors: workspace.factors.reserve(gpu, count)?,
+        inputs: inputs as u32,
+        count: count as u32,
+        eps: norm.map_or(0.0, |norm| norm.eps),
+        padding: 0,
+    };
+    let threads = inputs.div_ceil(4).next_multiple_of(WARP).min(PREPARING_THREADS);
+    gpu.push(Launch::new("prepare", count, threads, prepare));
+    Ok(prepare)
 }
 
 impl Linear for GpuLinear {
@@ -190,23 +273,13 @@ impl Linear for GpuLinear {
         results: SliceMut,
     ) -> Result<()> {
         let Self { gpu, inputs, matrices, workspace } = self;
-        let workspace = &mut *workspace.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = rows.len() / inputs;
-        let prepare = Prepare {
-            rows: rows.address(),
-            gains: norm.map_or(0, |norm| norm.weight.all().address()),
-            prepared: workspace.prepared.reserve(gpu, count * inputs.next_multiple_of(TILE))?,
-            factors: workspace.factors.reserve(gpu, count)?,
-            inputs: *inputs as u32,
-            count: count as u32,
-            eps: norm.map_or(0.0, |norm| norm.eps),
-            padding: 0,
-        };
-        let threads = inputs.div_ceil(4).next_multiple_of(WARP).min(PREPARING_THREADS);
-        gpu.push(Launch::new("prepare", count, threads, prepare));
+        let workspace = &mut *workspace.lock();
+        let prepared =
+            prepare(gpu, workspace, rows.address(), [rows.len() / inputs, *inputs], norm)?;
+        let results = Results { address: results.address(), length: results.len() };
         let windows = Window::side_by_side(matrices.iter().map(GpuMatrix::outputs), write);
         for (matrix, window) in matrices.iter().zip(windows) {
-            gpu.push(matrix.launch(gpu, workspace, &prepare, window, &results)?);
+            gpu.push(matrix.launch(gpu, workspace, &prepared, window, results)?);
         }
         Ok(())
     }

@@ -2,31 +2,40 @@
 
 mod api;
 mod attention;
+mod delta_net;
 mod driver;
+mod experts;
 mod gpu;
 mod launch;
 mod matrix;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 pub use self::api::NO_DRIVER;
-use self::attention::{GpuAttention, MOST_HEAD_DIM};
+use self::attention::{GpuKvCache, MOST_HEAD_DIM};
+use self::delta_net::MOST_STATE_DIM;
 pub use self::driver::GpuInfo;
+use self::experts::GpuExperts;
 use self::gpu::Gpu;
 pub use self::gpu::GpuBuffer;
-use self::launch::{Choice, Launch, Pick, SAMPLING_THREADS};
+use self::launch::{Add, Choice, Launch, Pick, ROW_THREADS, SAMPLING_THREADS, SoftCap};
 pub use self::matrix::layout_of;
-use self::matrix::{GpuLinear, GpuMatrix, GpuTable, Workspace};
+use self::matrix::{GpuLinear, GpuMatrix, GpuTable, pack};
+use self::workspace::SharedWorkspace;
 use super::panels::{Arena, Layout, Matrix};
 use super::{
-    Attention, Buffer, CacheSize, Device, Draw, Linear, MAX_ROWS, Part, Processor, Slice, Table,
+    Addition, Buffer, CacheSize, DeltaNetStep, Device, Draw, Experts, KvCache, Linear, MAX_ROWS,
+    Part, Processor, Slice, SliceMut, Table,
 };
 use crate::base::error::{Error, Result};
+use crate::base::math::Activation;
 use crate::weights::config::Config;
+use crate::weights::layer_spec::{AttentionSpec, ExpertsSpec, MixerSpec};
 
 pub struct Cuda {
     gpu: Gpu,
@@ -34,26 +43,30 @@ pub struct Cuda {
     processor: Processor,
     choices: GpuBuffer<Choice>,
     tokens: GpuBuffer<u32>,
-    workspace: Arc<Mutex<Workspace>>,
+    workspace: SharedWorkspace,
 }
 
 impl Cuda {
     pub fn open(processor: &Processor) -> Result<Self> {
         let gpu = Gpu::open()?;
         let (choices, tokens) = (gpu.zeroed(MAX_ROWS)?, gpu.zeroed(MAX_ROWS)?);
-        Ok(Self { gpu, processor: processor.clone(), choices, tokens, workspace: Arc::default() })
+        Ok(Self {
+            gpu,
+            processor: processor.clone(),
+            choices,
+            tokens,
+            workspace: SharedWorkspace::default(),
+        })
     }
 
     /// Matrices go up one at a time, so RAM never holds the model.
     fn load(&self, parts: &[Part]) -> Result<GpuLinear> {
         let upload = |parts: &[Part]| {
-            let matrix =
-                Matrix::pack(parts, layout_of(parts[0].held), &Arena::default(), &self.processor)?;
-            GpuMatrix::upload(&self.gpu, &matrix, &self.processor)
+            GpuMatrix::upload(&self.gpu, &pack(parts, &self.processor)?, &self.processor)
         };
         let matrices =
             parts.chunk_by(|a, b| a.held == b.held).map(upload).collect::<Result<_>>()?;
-        let (gpu, workspace) = (self.gpu.clone(), Arc::clone(&self.workspace));
+        let (gpu, workspace) = (self.gpu.clone(), self.workspace.clone());
         Ok(GpuLinear { gpu, inputs: parts[0].inputs, matrices, workspace })
     }
 }
@@ -68,12 +81,18 @@ impl Device for Cuda {
     }
 
     fn supports(&self, config: &Config) -> Result<()> {
-        match config.head_dim {
-            ..=MOST_HEAD_DIM => Ok(()),
-            size => Err(Error::Gpu(format!(
-                "heads of size {size} are over the GPU's limit of {MOST_HEAD_DIM}"
-            ))),
+        for layer in &config.layers {
+            let (size, most) = match &layer.mixer {
+                MixerSpec::Attention(own) => (own.head_dim, MOST_HEAD_DIM),
+                MixerSpec::DeltaNet(own) => (own.key_dim.max(own.value_dim), MOST_STATE_DIM),
+            };
+            if size > most {
+                return Err(Error::Gpu(format!(
+                    "heads of size {size} are over the GPU's limit of {most}"
+                )));
+            }
         }
+        Ok(())
     }
 
     fn zeros(&self, length: usize) -> Result<Buffer> {
@@ -91,8 +110,55 @@ impl Device for Cuda {
         Ok(Arc::new(GpuTable { linear, on_host }))
     }
 
-    fn attention(&self, config: &Config, size: CacheSize) -> Result<Box<dyn Attention>> {
-        Ok(Box::new(GpuAttention::new(&self.gpu, config, size)?))
+    fn experts(&self, spec: ExpertsSpec, activation: Activation) -> Box<dyn Experts> {
+        Box::new(GpuExperts {
+            gpu: self.gpu.clone(),
+            processor: self.processor.clone(),
+            workspace: self.workspace.clone(),
+            spec,
+            activation,
+            stacks: Vec::new(),
+            pushed: 0,
+        })
+    }
+
+    fn kv_cache(&self, spec: &AttentionSpec, size: CacheSize) -> Result<Box<dyn KvCache>> {
+        Ok(Box::new(GpuKvCache::new(&self.gpu, &self.workspace, spec, size)?))
+    }
+
+    fn delta_net(&self, step: &DeltaNetStep, state: SliceMut, results: SliceMut) -> Result<()> {
+        self.gpu.push(delta_net::launch(step, &state, &results));
+        Ok(())
+    }
+
+    fn add(&self, rows: Slice, addition: Addition, results: SliceMut) -> Result<()> {
+        assert_eq!(rows.len(), results.len());
+        let Addition { norm, replaces, factor } = addition;
+        let width = norm.map_or(ROW_THREADS, |norm| norm.weight.all().len());
+        let add = Add {
+            rows: rows.address(),
+            gains: norm.map_or(0, |norm| norm.weight.all().address()),
+            results: results.address(),
+            length: rows.len() as u32,
+            width: width as u32,
+            eps: norm.map_or(0.0, |norm| norm.eps),
+            factor,
+            replaces: replaces.into(),
+            padding: 0,
+        };
+        self.gpu.push(Launch::new("add_rows", rows.len().div_ceil(width), ROW_THREADS, add));
+        Ok(())
+    }
+
+    fn soft_cap(&self, logits: SliceMut, cap: f32) -> Result<()> {
+        let arguments = SoftCap { logits: logits.address(), length: logits.len() as u32, cap };
+        self.gpu.push(Launch::new(
+            "soft_cap",
+            logits.len().div_ceil(ROW_THREADS),
+            ROW_THREADS,
+            arguments,
+        ));
+        Ok(())
     }
 
     /// Only the tokens come back from the device.

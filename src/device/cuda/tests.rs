@@ -10,11 +10,12 @@ use crate::device::{
 };
 use crate::engine::request::Request;
 use crate::engine::{Engine, LoadOptions};
-use crate::model::tests::{all_logits, random_tokens, reference_model};
+use crate::model::tests::{Move, all_logits, assert_moves_agree, random_tokens, reference_model};
 use crate::sample::Sampler;
 use crate::testing::*;
-use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
+use crate::weights::layer_spec::AttentionSpec;
+use crate::weights::rope::RopeSpec;
 
 fn on_gpu(name: &str, heads: &str, vram: Option<u64>) -> Engine {
     let options = options(&fixture(name), Some(&fixture(heads)));
@@ -31,13 +32,13 @@ fn gpu_kernels_pass_dssd_check() {
         .filter(|finding| !finding.passed)
         .map(|finding| (&finding.check, finding.error))
         .collect();
-    assert!(findings.len() == 38 && failed.is_empty(), "{failed:?}");
+    assert!(findings.len() == 50 && failed.is_empty(), "{failed:?}");
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_logits_follow_the_reference_past_one_cache_segment() {
-    for name in ALL_MODELS {
+    for name in all_models() {
         let (mut engine, tokens) =
             (on_gpu(name, &format!("{name}/heads"), None), random_tokens(135));
         let wanted = all_logits(&mut reference_model(name), &tokens, 45, 1);
@@ -170,12 +171,15 @@ fn gpu_products_hold_for_a_massive_activation_a_split_matrix_and_over_512_groups
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_attention_holds_past_2048_positions_in_any_sequence_and_beside_any_rows() {
-    let config = Config {
-        query_heads: 2,
-        kv_heads: 1,
-        head_dim: 4,
-        ..reference_model("tiny-llama3").config().clone()
-    };
+    let spec = reference_model("tiny-llama3").config().layers[0].attention().unwrap().clone();
+    let rope = spec.rope.clone().map(|rope| RopeSpec { dimensions: 4, ..rope });
+    let spec = AttentionSpec { query_heads: 2, kv_heads: 1, head_dim: 4, scale: 0.5, rope, ..spec };
+    for window in [None, Some(300)] {
+        assert_attention_holds(&AttentionSpec { window, ..spec.clone() });
+    }
+}
+
+fn assert_attention_holds(spec: &AttentionSpec) {
     let (width, length) = (16, 2200);
     let qkv: Vec<f32> = random_values(&mut fastrand::Rng::with_seed(0), length * width)
         .iter()
@@ -183,19 +187,19 @@ fn gpu_attention_holds_past_2048_positions_in_any_sequence_and_beside_any_rows()
         .collect();
     let [mut gpu, mut cpu] = both_devices().map(|device| {
         let qkv = &qkv;
-        let mut cache = device
-            .attention(&config, CacheSize { layers: 1, sequences: 2, positions: length })
-            .unwrap();
+        let mut cache =
+            device.kv_cache(spec, CacheSize { sequences: 2, positions: length }).unwrap();
         move |places: &[Place]| {
             let rows = places.iter().flat_map(|place| &qkv[place.position * width..][..width]);
             let mut rows = device.upload(&rows.copied().collect::<Vec<_>>()).unwrap();
             let mut mixed = device.zeros(places.len() * 8).unwrap();
             let step = AttentionStep {
-                layer: 0,
+                spec,
                 rows: 0..places.len(),
                 places,
-                head_norms: None,
-                uses_rope: true,
+                q_norm: None,
+                k_norm: None,
+                eps: 0.0,
             };
             cache.attend(&step, rows.all_mut(), mixed.all_mut()).unwrap();
             mixed.all().read().unwrap().into_owned()
@@ -238,5 +242,21 @@ fn gpu_sampling_follows_the_cpus_on_peaked_flat_and_tied_logits() {
         let [own, wanted] = [&gpu, &cpu]
             .map(|device| device.draw(device.upload(&logits).unwrap().all(), &draws).unwrap());
         assert_eq!(own, wanted, "{spread}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_gives_the_same_bits_after_rejected_drafts_and_from_a_snapshot() {
+    let moves = [
+        Move::Prompt { back: 0, more: 19, snapshots: vec![11] },
+        Move::Round { right: 2, wrong: 3, parked: 1, depth: 3 },
+        Move::Round { right: 0, wrong: 1, parked: 1, depth: 0 },
+        Move::Prompt { back: 9, more: 3, snapshots: Vec::new() },
+    ];
+    for name in ["tiny-qwen3.5-moe", "tiny-gemma4", "tiny-gemma4-moe"] {
+        let (mut engine, text) = (on_gpu(name, &format!("{name}/heads"), None), random_tokens(40));
+        let wanted = all_logits(engine.parts().model, &text[..24], 24, 6);
+        assert_moves_agree(engine.parts().model, &text, &wanted, &moves);
     }
 }

@@ -56,7 +56,7 @@ pub struct Matrix {
     lines: Lines,
     /// Kept because it takes a division, and every task needs it.
     lines_per_panel: usize,
-    /// One factor an output, for [`Element::I8`] only.
+    /// One factor an output, or none.
     scales: Vec<f32>,
     /// One for each output, or none.
     biases: Vec<f32>,

@@ -18,7 +18,7 @@ use self::shortlist::{CUES, Scorer, Shortlist, Spread, context_cues};
 use super::heads::HeadNetworks;
 use super::{Scores, Seen};
 use crate::base::error::Result;
-use crate::base::math::{dot, unit_rms};
+use crate::base::math::{Activation, dot, unit_rms};
 use crate::device::{Buffer, Linear, Norm, Part, Write};
 use crate::model::Model;
 
@@ -278,7 +278,7 @@ impl Head {
             gate_up.apply(
                 state.slice(own.clone()),
                 Some(norm),
-                Write::Gated,
+                Write::Gated(Activation::Silu),
                 gated.slice_mut(0..*width),
             )?;
             down.apply(gated.slice(0..*width), None, Write::Add, state.slice_mut(own.clone()))?;

@@ -10,7 +10,7 @@ use self::bridge::{Bridge, Predict, Transcription};
 use self::predictor::{OnSequence, Predictor};
 use super::linear::shortlist;
 use super::store::{HeadsSet, Identity, Loader};
-use super::{Candidate, Drafter, ExitPoint, Guess, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, Kind, Seen, Source};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::device::Footprint;
@@ -103,7 +103,7 @@ impl DraftModelFiles {
         let gpu = devices.gpu.as_ref().filter(|(gpu, _)| gpu.supports(config).is_ok());
         let devices = Devices {
             host: devices.host.clone(),
-            gpu: gpu.map(|(gpu, _)| (gpu.clone(), config.layers)),
+            gpu: gpu.map(|(gpu, _)| (gpu.clone(), config.layers.len())),
         };
         let model = Model::load(
             checkpoint,
@@ -158,7 +158,12 @@ impl DraftModel {
 
 impl Drafter for DraftModel {
     fn exits(&self) -> Vec<ExitPoint> {
-        vec![ExitPoint { source: Source::DraftModel, depth: 0, probe_bytes: self.step_bytes }]
+        vec![ExitPoint {
+            source: Source::DraftModel,
+            depth: 0,
+            probe_bytes: self.step_bytes,
+            kind: Kind::Model,
+        }]
     }
 
     fn resize(&mut self, sequences: usize) {
@@ -190,6 +195,9 @@ impl Drafter for DraftModel {
     fn probe(&mut self, _: Source, seen: &Seen) -> Result<Option<Guess>> {
         if self.follow(seen.sequence, seen.context).is_err() {
             return Ok(None);
+        }
+        if seen.drafts == 0 {
+            self.predictor.settle(seen.sequence, self.replies[seen.sequence].own.tokens.len());
         }
         // The noise is keyed by the full model's token, so the same bytes get the same noise.
         let bonus = |token: u32| seen.sampler.noise(token, seen.context.len());

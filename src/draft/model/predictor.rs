@@ -14,7 +14,7 @@ use crate::base::watch::Watch;
 use crate::device::Place;
 use crate::draft::lookup::lookup;
 use crate::draft::{Drafter, Guess, Heads, Seen, Source};
-use crate::model::{Model, shared_length};
+use crate::model::{Model, Wanted, shared_length};
 use crate::sample::Sampler;
 
 /// The most tokens that the draft model attends to. A longer context would cost more at every step
@@ -25,6 +25,8 @@ const RESTART_LENGTH: usize = 640;
 const FIRST_TOKENS_KEPT: usize = 64;
 /// The most tokens that a step reads beside its guesses. More are read as a prefill.
 const MOST_UNREAD: usize = 8;
+/// More text can change how this many of the last tokens are cut.
+const UNSETTLED: usize = 4;
 const MOST_GUESSES: usize = 4;
 /// The head is not asked further than this past the last token that the model has run.
 const MOST_CHAINED: usize = 5;
@@ -46,6 +48,8 @@ pub struct Predictor {
 struct Progress {
     /// How many tokens after the first few are left out.
     skipped: usize,
+    /// How many of the text's tokens are unlikely to change.
+    settled: usize,
     /// For the last positions of the cache, oldest first.
     predictions: Vec<Prediction>,
     /// What the head has said since the last step, at neighbouring positions.
@@ -104,8 +108,13 @@ impl Predictor {
     }
 
     pub fn forget(&mut self, sequence: usize) {
-        self.model.set_length(sequence, 0);
+        self.model.clear(sequence);
         self.sequences[sequence] = Progress::default();
+    }
+
+    /// Says that a text of this many tokens has no drafts in it, which spares a recurrent model a replay.
+    pub fn settle(&mut self, sequence: usize, tokens: usize) {
+        self.sequences[sequence].settled = tokens.saturating_sub(UNSETTLED);
     }
 
     /// How many tokens it would have to read to catch up with a text that has grown by this many.
@@ -149,7 +158,7 @@ impl Predictor {
         if window.len() - shared > MOST_UNREAD {
             self.sequences[sequence].predictions.clear();
             self.sequences[sequence].guesses.clear();
-            self.model.prefill(sequence, &window[..window.len() - 2], shared, watch)?;
+            self.model.catch_up(sequence, &window[..window.len() - 2], watch)?;
         }
         Ok(())
     }
@@ -202,10 +211,14 @@ impl Predictor {
         self.guess_ahead(sequence, &mut tokens, start)?;
         self.sequences[sequence].guesses.clear();
 
-        let (taps, layers) = (self.heads.taps().unwrap_or_default(), self.model.config().layers);
-        self.model.set_length(sequence, start);
-        self.model.start_rows(0, &tokens[start..], Place { sequence, position: start })?;
-        self.model.forward(0..layers, 0..tokens.len() - start, &taps)?;
+        let (taps, watch) = (self.heads.taps().depths, &Watch::default());
+        self.model.catch_up(sequence, &tokens[..start], watch)?;
+        for (row, &token) in tokens[start..].iter().enumerate() {
+            self.model.start_draft(row, token, Place { sequence, position: start + row })?;
+        }
+        let Progress { settled, skipped, .. } = self.sequences[sequence];
+        self.model.commit(sequence, settled.saturating_sub(skipped));
+        self.model.forward(0..tokens.len() - start, Wanted::all(&taps), watch)?;
         for position in start..tokens.len() {
             let states = self.model.states(position - start, &taps)?;
             self.sequences[sequence].predictions.push(Prediction { position, top: None, states });

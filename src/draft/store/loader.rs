@@ -73,8 +73,7 @@ impl Loader<'_> {
             return self.mismatch(&file.card.base_model);
         }
         let depths: Vec<usize> = file.card.heads.iter().map(|head| head.depth).collect();
-        if !depths.is_sorted_by(|a, b| a < b) || depths.last() >= Some(&self.model.config().layers)
-        {
+        if !depths.is_sorted_by(|a, b| a < b) || depths.last() >= Some(&self.model.layers()) {
             return Err(file.damaged("its depths are not rising layers of the model"));
         }
         let calibration = Calibration::from_stored(&file.card.calibration, depths.len())
@@ -119,7 +118,7 @@ impl Loader<'_> {
         let is_foreign = !wanted.contains(config.architecture.family)
             && architecture::ALL.iter().any(|other| wanted.contains(other.family));
         (heads.hidden_size, heads.vocab_size, heads.num_hidden_layers)
-            == (config.hidden_size, config.vocab_size, config.layers)
+            == (config.hidden_size, config.vocab_size, config.layers.len())
             && (wanted == loaded || !(self.identity.from_hub || is_foreign))
     }
 

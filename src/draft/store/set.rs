@@ -56,7 +56,7 @@ impl HeadsSet {
 
     /// Reads `own` or `own:8,16`. Any other name is a folder's or a Hub id.
     pub fn parse_own(name: &str, config: &Config) -> Option<Result<Self>> {
-        let layers = config.layers;
+        let layers = config.layers.len();
         let depths: Result<Vec<usize>, _> = match name {
             "own" => Ok(vec![layers / 2, 3 * layers / 4]),
             _ => name.strip_prefix("own:")?.split(',').map(|depth| depth.trim().parse()).collect(),
@@ -152,14 +152,14 @@ pub fn published_bytes(heads: usize, config: &Config, precision: Precision) -> u
 }
 
 pub(super) fn check_own_depths(depths: &[usize], config: &Config) -> Result<()> {
-    let inner = 1..config.layers;
+    let inner = 1..config.layers.len();
     if depths.is_empty()
         || !depths.is_sorted_by(|a, b| a < b)
         || !depths.iter().all(|depth| inner.contains(depth))
     {
         refuse!(
             "the model's own head can stand at depths 1 to {}. List some, as in own:1,2.",
-            config.layers - 1
+            config.layers.len() - 1
         );
     }
     Ok(())

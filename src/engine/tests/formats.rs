@@ -39,6 +39,24 @@ fn the_relatives_follow_transformers_from_gguf_and_early_exit_stays_exact() {
     }
 }
 
+#[test]
+fn every_family_follows_transformers_from_llama_cpps_own_gguf() {
+    // llama.cpp's converter drops Mistral's window.
+    for name in FAMILIES.into_iter().filter(|&name| name != "tiny-mistral") {
+        let original = load(&options(&fixture(name), None)).unwrap();
+        for device in DEVICES {
+            let mut engine = on(device, &format!("converted/{name}.gguf"), None);
+            assert_eq!(engine.identity().fingerprint, original.identity().fingerprint);
+            for case in cases(name) {
+                // It also cuts the unused end off Gemma's vocabulary.
+                let logits = first_logits(&mut engine, &case.prompt_ids);
+                assert_close(&logits, &case.first_logits[..logits.len().max(383)], LOGIT_TOLERANCE);
+            }
+            assert_follows_transformers(&mut engine, &cases(name)[0], None);
+        }
+    }
+}
+
 /// llama.cpp and the CPU both round the inputs of each product to 8 bits, in blocks of different
 /// sizes. candle does not, and nor does llama.cpp when it is given the same weights as floats.
 #[test]
@@ -79,7 +97,8 @@ fn json_config(changes: Value) -> Result<Config> {
 #[test]
 fn linear_rope_scaling_is_applied_in_every_spelling() {
     let angles = |config: Result<Config>, position| {
-        Rope::new(&config.unwrap()).angles(position).collect::<Vec<_>>()
+        let rope = config.unwrap().layers[0].attention().unwrap().rope.clone().unwrap();
+        Rope::new(&rope).angles(position).collect::<Vec<_>>()
     };
     let wanted = angles(json_config(json!({})), 25);
     let spellings = [

@@ -1,5 +1,6 @@
 //! Loading a model: its threads, heads, formats, memory and template.
 
+use super::exactness::logits_behind_reply;
 use super::*;
 
 #[test]

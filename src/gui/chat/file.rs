@@ -13,7 +13,7 @@ use super::saved::{Chat, Turn};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{MIB, read_text};
 use crate::base::output::write_privately;
-use crate::weights::config::MOST_LAYERS;
+use crate::weights::settings::MOST_LAYERS;
 
 const VERSION: u64 = 1;
 const FILE_LIMIT: u64 = 512 * MIB;

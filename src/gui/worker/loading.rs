@@ -109,7 +109,7 @@ pub fn author_of(engine: &Engine) -> Author {
     Author {
         model: engine.identity().name.clone(),
         fingerprint: engine.identity().fingerprint.clone(),
-        layers: engine.model().config().layers,
+        layers: engine.model().layers(),
         head_depths: engine.heads().depths().to_vec(),
     }
 }

@@ -151,6 +151,21 @@ impl RoundedRows {
         Self { isa, tiling, count, tiles, words, panel_bytes: tiling.panel_bytes(inputs) }
     }
 
+    /// A copy of some of the rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        fn of_each_tile<T: Copy>(all: &[T], count: usize, rows: &[usize]) -> Vec<T> {
+            let mut own = Vec::with_capacity(all.len() / count * rows.len());
+            all.chunks_exact(count).for_each(|tile| own.extend(rows.iter().map(|&row| tile[row])));
+            own
+        }
+        Self {
+            count: rows.len(),
+            tiles: of_each_tile(&self.tiles, self.count, rows),
+            words: of_each_tile(&self.words, self.count, rows),
+            ..*self
+        }
+    }
+
     /// What rounding left out of `rows`, which these were made from, rounded in its turn.
     pub fn remainders(&self, processor: &Processor, rows: &[f32]) -> Self {
         let (mut rest, per_row) = (rows.to_vec(), self.tiles.len() / self.count);

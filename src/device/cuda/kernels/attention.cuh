@@ -10,9 +10,9 @@ struct Place {
 };
 
 struct Attention {
-  float* qkv;  // [rows, query heads + 2 * kv heads, head_dim]
+  float* qkv;  // [rows, projected_heads, head_dim]
   const Place* places;
-  const float2* angles;  // [position, head_dim / 2] sines and cosines. Null for a layer with no rope.
+  const float2* angles;  // [position, rope_pairs] sines and cosines
   const float *q_norm, *k_norm;  // May be null.
   uint32_t* cache;
   float* partials;     // [rows, query heads, splits, head_dim + 2]
@@ -21,52 +21,66 @@ struct Attention {
   uint32_t query_heads, kv_heads, head_dim, segments, splits;
   float eps;
   // A block takes this many rows, which must be of one sequence, and this many of a KV head's queries.
-  uint32_t rows, block_rows, block_heads, padding;
+  uint32_t rows, block_rows, block_heads;
+  // A layer that reads another's cache projects only queries.
+  uint32_t projected_heads, first_value_head, rope_pairs, window, norms_values;
+  float scale;
+  uint32_t padding;
 };
 
-constexpr int SEGMENT = 128, MOST_HEAD_DIM = 256, MOST_QUERIES = 8;
+constexpr int SEGMENT = 128, MOST_HEAD_DIM = 512;
 
 __device__ __forceinline__ uint32_t* segment_of(const Attention& args, uint32_t sequence, uint32_t kv_head, uint32_t segment) {
   return args.cache + (size_t(sequence * args.kv_heads + kv_head) * args.segments + segment) * SEGMENT * args.head_dim;
 }
 
 __device__ __forceinline__ float* head_of(const Attention& args, uint32_t row, uint32_t head) {
-  return args.qkv + size_t(row * (args.query_heads + 2 * args.kv_heads) + head) * args.head_dim;
+  return args.qkv + size_t(row * args.projected_heads + head) * args.head_dim;
+}
+
+__device__ __forceinline__ float inverse_rms(const Attention& args, const float* vector) {
+  float squares = 0;
+  for (uint32_t at = threadIdx.x; at < args.head_dim; at += WARP) squares = fmaf(vector[at], vector[at], squares);
+  return 1 / sqrtf(over_warp(squares, Sum{}) / args.head_dim + args.eps);
+}
+
+__device__ __forceinline__ uint32_t first_visible(const Attention& args, uint32_t position) {
+  return position + 1 - min(position + 1, args.window);
 }
 
 // A warp for each query head and key head of each row. Queries turn in place; keys and values go
 // to the cache.
 KERNEL(rotate_and_store, WARP, Attention) {
   __shared__ float turned[MOST_HEAD_DIM];
-  const uint32_t heads = args.query_heads + args.kv_heads, row = blockIdx.x / heads, head = blockIdx.x % heads;
+  const uint32_t heads = min(args.query_heads + args.kv_heads, args.projected_heads), row = blockIdx.x / heads, head = blockIdx.x % heads;
   const uint32_t pairs = args.head_dim / 2;
   const bool is_query = head < args.query_heads;
   const Place place = args.places[row];
   float* vector = head_of(args, row, head);
 
   const float* gains = is_query ? args.q_norm : args.k_norm;
-  float squares = 0;
-  for (uint32_t at = threadIdx.x; at < args.head_dim; at += WARP) squares = fmaf(vector[at], vector[at], squares);
-  const float norm = 1 / sqrtf(over_warp(squares, Sum{}) / args.head_dim + args.eps);
-  for (uint32_t at = threadIdx.x; at < pairs; at += WARP) {
-    const float first = vector[at] * (gains ? norm * gains[at] : 1);
-    const float second = vector[pairs + at] * (gains ? norm * gains[pairs + at] : 1);
-    const float2 angle = args.angles ? args.angles[size_t(place.position) * pairs + at] : make_float2(0, 1);
+  const float norm = inverse_rms(args, vector);
+  const auto normed = [&](uint32_t at) { return vector[at] * (gains ? norm * gains[at] : 1); };
+  for (uint32_t at = threadIdx.x; at < args.rope_pairs; at += WARP) {
+    const float first = normed(at), second = normed(args.rope_pairs + at);
+    const float2 angle = args.angles[size_t(place.position) * args.rope_pairs + at];
     turned[at] = first * angle.y - second * angle.x;
-    turned[pairs + at] = second * angle.y + first * angle.x;
+    turned[args.rope_pairs + at] = second * angle.y + first * angle.x;
   }
+  for (uint32_t at = 2 * args.rope_pairs + threadIdx.x; at < args.head_dim; at += WARP) turned[at] = normed(at);
   __syncthreads();
 
   if (is_query) {
-    for (uint32_t at = threadIdx.x; at < args.head_dim; at += WARP) vector[at] = turned[at] / sqrtf(args.head_dim);
+    for (uint32_t at = threadIdx.x; at < args.head_dim; at += WARP) vector[at] = turned[at] * args.scale;
     return;
   }
   uint32_t* keys = segment_of(args, place.sequence, head - args.query_heads, place.position / SEGMENT);
-  const float* value = head_of(args, row, head + args.kv_heads);
+  const float* value = head_of(args, row, args.first_value_head + head - args.query_heads);
+  const float value_norm = args.norms_values ? inverse_rms(args, value) : 1;
   const uint32_t slot = place.position % SEGMENT;
   for (uint32_t pair = threadIdx.x; pair < pairs; pair += WARP) {
     keys[pair * SEGMENT + slot] = pack_halves(turned[2 * pair], turned[2 * pair + 1]);
-    keys[(SEGMENT + slot) * pairs + pair] = pack_halves(value[2 * pair], value[2 * pair + 1]);
+    keys[(SEGMENT + slot) * pairs + pair] = pack_halves(value[2 * pair] * value_norm, value[2 * pair + 1] * value_norm);
   }
 }
 
@@ -89,29 +103,35 @@ __device__ __forceinline__ void join_splits(const Attention& args, uint32_t quer
   }
 }
 
+// Some slots of a segment.
+struct Slots {
+  uint32_t first, end;
+};
+
 // What a block keeps of each of its queries.
 struct Query {
   uint32_t index;  // in [rows, query heads]
-  uint32_t length;  // how many positions it sees, or 0 if the block has fewer queries
+  uint32_t first, length;  // It sees the positions from `first` up to `length`, which is 0 if the block has fewer queries.
   // The running softmax, and the factor by which the latest segment lowered what came before it.
   float best, total, fade;
 
-  __device__ __forceinline__ uint32_t sees_of(uint32_t segment) const {
-    return min(length - min(length, segment * SEGMENT), uint32_t(SEGMENT));
+  __device__ __forceinline__ Slots sees_of(uint32_t segment) const {
+    const auto within = [&](uint32_t position) { return min(position - min(position, segment * SEGMENT), uint32_t(SEGMENT)); };
+    return {within(first), within(length)};
   }
 };
 
 // A warp turns one query's scores for a segment into weights.
-__device__ __forceinline__ void weigh(Query& query, float* scores, uint32_t seen) {
+__device__ __forceinline__ void weigh(Query& query, float* scores, Slots seen) {
   const uint32_t lane = threadIdx.x % WARP;
   const float old_best = query.best, old_total = query.total;
   float best = old_best, total = 0;
-  for (uint32_t slot = lane; slot < seen; slot += WARP) best = fmaxf(best, scores[slot]);
+  for (uint32_t slot = seen.first + lane; slot < seen.end; slot += WARP) best = fmaxf(best, scores[slot]);
   best = over_warp(best, Max{});
-  for (uint32_t slot = lane; slot < seen; slot += WARP) total += scores[slot] = expf(scores[slot] - best);
+  for (uint32_t slot = seen.first + lane; slot < seen.end; slot += WARP) total += scores[slot] = expf(scores[slot] - best);
   total = over_warp(total, Sum{});
   if (lane == 0) {
-    query.fade = seen > 0 ? expf(old_best - best) : 1;
+    query.fade = seen.first < seen.end ? expf(old_best - best) : 1;
     query.total = fmaf(old_total, query.fade, total);
     query.best = best;
   }
@@ -120,9 +140,10 @@ __device__ __forceinline__ void weigh(Query& query, float* scores, uint32_t seen
 // A block for each split of some queries that share a KV head, so that they share each read of the
 // cache. A thread takes a position of a segment for the scores, and then dimensions for the values.
 // A position that a query does not see is skipped, because it may hold anything.
-KERNEL(attend, SEGMENT, Attention) {
-  constexpr int WARPS = SEGMENT / WARP, PAIRS_PER_LANE = MOST_HEAD_DIM / 2 / WARP;
-  __shared__ float2 asked[MOST_QUERIES][MOST_HEAD_DIM / 2], of_warp[WARPS][MOST_HEAD_DIM / 2];
+template <int WIDEST, int MOST_QUERIES>
+__device__ __forceinline__ void attend_heads(const Attention& args) {
+  constexpr int WARPS = SEGMENT / WARP, PAIRS_PER_LANE = WIDEST / 2 / WARP;
+  __shared__ float2 asked[MOST_QUERIES][WIDEST / 2], of_warp[WARPS][WIDEST / 2];
   __shared__ float weights[MOST_QUERIES][SEGMENT];
   __shared__ Query queries[MOST_QUERIES];
   const uint32_t sharing = args.query_heads / args.kv_heads, head_blocks = (sharing + args.block_heads - 1) / args.block_heads;
@@ -138,13 +159,16 @@ KERNEL(attend, SEGMENT, Attention) {
   for (uint32_t own = 0; own < MOST_QUERIES; own++) {
     const uint32_t row = first_row + min(own, count - 1) / heads, head = kv_head * sharing + first_head + own % heads;
     const float* vector = head_of(args, row, head);
-    if (threadIdx.x < pairs) asked[own][threadIdx.x] = make_float2(vector[2 * threadIdx.x], vector[2 * threadIdx.x + 1]);
+    for (uint32_t pair = threadIdx.x; pair < pairs; pair += SEGMENT) asked[own][pair] = make_float2(vector[2 * pair], vector[2 * pair + 1]);
     if (threadIdx.x == 0) {
-      queries[own] = {row * args.query_heads + head, own < count ? args.places[row].position + 1 : 0, -INFINITY, 0, 1};
+      const uint32_t position = args.places[row].position;
+      queries[own] = {row * args.query_heads + head, first_visible(args, position), own < count ? position + 1 : 0, -INFINITY, 0, 1};
     }
   }
+  __syncthreads();
   float2 sums[MOST_QUERIES][PAIRS_PER_LANE] = {};
   for (uint32_t segment = split; segment * SEGMENT <= last.position; segment += args.splits) {
+    if (segment < queries[0].first / SEGMENT) continue;
     const uint32_t* keys = segment_of(args, last.sequence, kv_head, segment);
     const uint32_t* values = keys + SEGMENT * pairs;
     const uint32_t filled = min(last.position + 1 - segment * SEGMENT, uint32_t(SEGMENT));
@@ -166,7 +190,7 @@ KERNEL(attend, SEGMENT, Attention) {
     for (uint32_t own = warp; own < count; own += WARPS) weigh(queries[own], weights[own], queries[own].sees_of(segment));
     __syncthreads();
 
-    uint32_t seen[MOST_QUERIES];
+    Slots seen[MOST_QUERIES];
 #pragma unroll
     for (int own = 0; own < MOST_QUERIES; own++) seen[own] = queries[own].sees_of(segment);
 #pragma unroll
@@ -184,7 +208,7 @@ KERNEL(attend, SEGMENT, Attention) {
         for (int own = 0; own < MOST_QUERIES; own++) {
           float2& sum = sums[own][turn];
           const float weight = weights[own][slot];
-          if (slot < seen[own]) sum = make_float2(fmaf(weight, value.x, sum.x), fmaf(weight, value.y, sum.y));
+          if (slot >= seen[own].first && slot < seen[own].end) sum = make_float2(fmaf(weight, value.x, sum.x), fmaf(weight, value.y, sum.y));
         }
       }
     }
@@ -216,3 +240,6 @@ KERNEL(attend, SEGMENT, Attention) {
     if (used > 1 && split < used) join_splits(args, queries[own].index, used);
   }
 }
+
+KERNEL(attend, SEGMENT, Attention) { attend_heads<MOST_HEAD_DIM / 2, 8>(args); }
+KERNEL(attend_wide, SEGMENT, Attention) { attend_heads<MOST_HEAD_DIM, 4>(args); }

@@ -10,10 +10,13 @@
 #include "reduce.cuh"
 
 #include "prepare.cuh"
+#include "rowwise.cuh"
 #include "weights.cuh"
 
 #include "attention.cuh"
 #include "bandwidth.cuh"
 #include "copy.cuh"
+#include "delta_net.cuh"
+#include "experts.cuh"
 #include "product.cuh"
 #include "sampling.cuh"

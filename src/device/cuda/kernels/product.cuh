@@ -8,7 +8,7 @@
 // order, and then the splits in order. Both kernels keep to that, so prefill gives decoding's bits.
 #pragma once
 
-enum Write : uint32_t { REPLACE, ADD, GATED, GATED_BY_RESULTS };
+enum Write : uint32_t { REPLACE, ADD, GATED, GATED_BY_RESULTS, GATE };
 
 struct Product {
   const uint8_t* weights;
@@ -19,11 +19,28 @@ struct Product {
   float* results;       // [count, width], of which this matrix has the columns from `first`
   float* partials;      // Each block's sums, if there are several splits.
   uint32_t* arrivals;   // One for the blocks that share outputs and rows. Zero between launches.
+  // With sets, `weights` and `scales` hold one matrix for each expert, the results have a row for each
+  // pair, and there is one split. This many pairs in a row share a prepared row.
+  const ExpertSet* sets;
+  uint32_t pairs_per_row;
   uint32_t outputs, groups, tiles, panel_bytes, splits, slices, count, first, width;
   Write write;
+  Activation activation;
 };
 
-constexpr int SET = 8, GROUP = 2 * LANES, MOST_SLICES = 8;
+// The rows that a block takes: a run of them, or the pairs of a set.
+struct BlockRows {
+  const ExpertSet* set;
+  uint32_t first, count;
+
+  __device__ __forceinline__ uint32_t expert() const { return set ? set->expert : 0; }
+  __device__ __forceinline__ uint32_t result(uint32_t index) const { return set ? set->pairs[index] : first + index; }
+  __device__ __forceinline__ uint32_t input(const Product& args, uint32_t index) const {
+    return set ? set->pairs[index] / args.pairs_per_row : first + index;
+  }
+};
+
+constexpr int GROUP = 2 * LANES, MOST_SLICES = 8;
 // What a block of the kernel for many rows takes.
 constexpr int MANY_GROUPS = 4, MANY_SETS = 4;
 
@@ -64,8 +81,8 @@ struct WeightStream {
   uint32_t next, last;
   typename Format::Fetched queue[Format::TILES_AHEAD];
 
-  __device__ __forceinline__ WeightStream(const Product& args, uint32_t group, uint32_t first, uint32_t end)
-      : panel(args.weights + size_t(threadIdx.x % WARP / 16 * args.groups + group) * args.panel_bytes),
+  __device__ __forceinline__ WeightStream(const Product& args, uint32_t expert, uint32_t group, uint32_t first, uint32_t end)
+      : panel(args.weights + size_t((2 * expert + threadIdx.x % WARP / 16) * args.groups + group) * args.panel_bytes),
         next(first),
         last(end - 1) {
 #pragma unroll
@@ -85,12 +102,10 @@ struct WeightStream {
   }
 };
 
-__device__ __forceinline__ float silu(float x) { return x / (1 + expf(-x)); }
-
 // `sums` is this block's [rows][columns + 1]. The last block of the splits adds up all of theirs.
-__device__ __forceinline__ void finish(const Product& args, float* sums, uint32_t rows, uint32_t columns, uint32_t first_row,
+__device__ __forceinline__ void finish(const Product& args, float* sums, uint32_t rows, uint32_t columns, BlockRows own,
                                        uint32_t first_group) {
-  const uint32_t cells = min(rows, args.count - first_row) * columns, owner = blockIdx.x / args.splits;
+  const uint32_t cells = own.count * columns, owner = blockIdx.x / args.splits;
   const auto sum_at = [&](uint32_t cell) -> float& { return sums[cell + cell / columns]; };
   __syncthreads();
   if (args.splits > 1) {
@@ -108,18 +123,20 @@ __device__ __forceinline__ void finish(const Product& args, float* sums, uint32_
   }
 
   const uint32_t half = (args.outputs + 1) / 2;
+  const float* scales = args.scales ? args.scales + own.expert() * args.outputs : nullptr;
   for (uint32_t cell = threadIdx.x; cell < cells; cell += blockDim.x) {
-    const uint32_t row = first_row + cell / columns, column = cell % columns, side = column % GROUP / LANES;
+    const uint32_t row = cell / columns, column = cell % columns, side = column % GROUP / LANES;
     const uint32_t within = (first_group + column / GROUP) * LANES + column % LANES, output = side * half + within;
     if (within >= half || output >= args.outputs || (args.write == GATED && side == 1)) continue;
-    const float factor = args.factors[row];
-    const float total = fmaf(sum_at(cell) * factor, args.scales ? args.scales[output] : 1, args.biases ? args.biases[output] : 0);
-    float& result = args.results[size_t(row) * args.width + args.first + output];
+    const float factor = args.factors[own.input(args, row)];
+    const float total = fmaf(sum_at(cell) * factor, scales ? scales[output] : 1, args.biases ? args.biases[output] : 0);
+    float& result = args.results[size_t(own.result(row)) * args.width + args.first + output];
     switch (args.write) {
       case REPLACE: result = total; break;
       case ADD: result += total; break;
-      case GATED: result = silu(total) * (sum_at(cell + LANES) * factor * (args.scales ? args.scales[half + output] : 1)); break;
-      case GATED_BY_RESULTS: result = silu(result) * total; break;
+      case GATED: result = activate(args.activation, total) * (sum_at(cell + LANES) * factor * (scales ? scales[half + output] : 1)); break;
+      case GATED_BY_RESULTS: result = activate(args.activation, result) * total; break;
+      case GATE: result *= activate(args.activation, total); break;
     }
   }
 }
@@ -129,12 +146,15 @@ __device__ __forceinline__ void finish(const Product& args, float* sums, uint32_
 template <class Format>
 __device__ __forceinline__ void few_rows(const Product& args) {
   __shared__ float of_slice[MOST_SLICES][SET][GROUP + 1];
-  const uint32_t group = blockIdx.x / args.splits, split = blockIdx.x % args.splits, slice = threadIdx.x / WARP;
+  const ExpertSet* set = args.sets ? args.sets + blockIdx.x / args.groups : nullptr;
+  const BlockRows own = {set, 0, set ? set->count : args.count};
+  if (own.count == 0) return;
+  const uint32_t group = blockIdx.x / args.splits % args.groups, split = blockIdx.x % args.splits, slice = threadIdx.x / WARP;
   const uint32_t start = first_tile(args, split, slice), end = first_tile(args, split, slice + 1);
   // A lane without a row of its own repeats the last, and its sums are never written.
-  const uint32_t row = min(threadIdx.x % WARP / PARTS, args.count - 1), per_half = args.count * PARTS;
+  const uint32_t row = own.input(args, min(threadIdx.x % WARP / PARTS, own.count - 1)), per_half = args.count * PARTS;
   const uint4* inputs = args.prepared + prepared_index(start, 0, row, threadIdx.x % PARTS, args.count);
-  WeightStream<Format> weights(args, group, start, end);
+  WeightStream<Format> weights(args, own.expert(), group, start, end);
   Sums sums;
 #pragma unroll 2
   for (uint32_t tile = start; tile < end; tile++, inputs += 2 * per_half) {
@@ -149,7 +169,7 @@ __device__ __forceinline__ void few_rows(const Product& args) {
     for (uint32_t from = 0; from < args.slices; from++) total += of_slice[from][cell / GROUP][cell % GROUP];
     of_slice[0][cell / GROUP][cell % GROUP] = total;
   }
-  finish(args, &of_slice[0][0][0], SET, GROUP, 0, group);
+  finish(args, &of_slice[0][0][0], SET, GROUP, own, group);
 }
 
 // Many rows, where reading them again for each group would be the cost. A block takes a split of
@@ -169,7 +189,7 @@ __device__ __forceinline__ void many_rows(const Product& args) {
   const auto fetch = [&](uint32_t tile, uint32_t half) {
     return __ldg(args.prepared + prepared_index(min(tile, end - 1), half, row, threadIdx.x % PARTS, args.count));
   };
-  WeightStream<Format> stream(args, min(first_group + warp, args.groups - 1), start, end);
+  WeightStream<Format> stream(args, 0, min(first_group + warp, args.groups - 1), start, end);
   uint4 first_half = fetch(start, 0), second_half = fetch(start, 1);
   float totals[MANY_SETS][8] = {};
   for (uint32_t slice = 0, tile = start; slice < args.slices; slice++) {
@@ -193,7 +213,7 @@ __device__ __forceinline__ void many_rows(const Product& args) {
   for (int at = 0; at < MANY_SETS * 8; at++) {
     block_sums[at / 8 * SET + Sums::row_of(at % 8)][warp * GROUP + Sums::column_of(at % 8)] = totals[at / 8][at % 8];
   }
-  finish(args, &block_sums[0][0], ROWS, COLUMNS, first_row, first_group);
+  finish(args, &block_sums[0][0], ROWS, COLUMNS, {nullptr, first_row, min(uint32_t(ROWS), args.count - first_row)}, first_group);
 }
 
 #define PRODUCTS(name, ...)                                                                             \

@@ -14,6 +14,17 @@ struct Max {
   __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
 };
 
+// An integer that orders as the float does. NaN comes last.
+__device__ __forceinline__ uint32_t order_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0f);
+  return value != value ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+// The largest of these has the best value and, among ties, the lowest index.
+__device__ __forceinline__ uint64_t rank_of(float value, uint32_t index) {
+  return uint64_t(order_of(value)) << 32 | ~index;
+}
+
 template <class T, class Combine>
 __device__ T over_warp(T value, Combine combine) {
   for (int distance = WARP / 2; distance > 0; distance /= 2) {

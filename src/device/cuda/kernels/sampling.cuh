@@ -20,17 +20,6 @@ constexpr int SAMPLING_THREADS = 512;
 constexpr uint32_t THREADS_ABOVE_BOUND = 384, MOST_CANDIDATES = 4096;
 constexpr uint32_t NO_TOKEN = 0xffffffff;
 
-// An integer that orders as the float does. NaN comes last.
-__device__ __forceinline__ uint32_t order_of(float value) {
-  const uint32_t bits = __float_as_uint(value + 0.0f);
-  return value != value ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
-// The largest of these has the best value and, among ties, the lowest index.
-__device__ __forceinline__ uint64_t rank_of(float value, uint32_t index) {
-  return uint64_t(order_of(value)) << 32 | ~index;
-}
-
 __device__ __forceinline__ uint64_t hash_of(uint64_t key, uint32_t token) {
   uint64_t value = (key ^ token) + 0x9e3779b97f4a7c15;
   value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;

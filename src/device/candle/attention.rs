@@ -1,0 +1,107 @@
+//! Attention, one row at a time.
+
+use std::collections::HashMap;
+
+use candle_core::{D, Tensor};
+use candle_nn::ops::softmax;
+use candle_nn::rotary_emb::rope_slow;
+
+use super::{HOST, normed, row_tensor};
+use crate::base::error::Result;
+use crate::device::{AttentionStep, Buffer, KvCache, Place, SliceMut};
+use crate::weights::layer_spec::AttentionSpec;
+use crate::weights::rope::Rope;
+
+/// By sequence.
+#[derive(Default)]
+pub struct CandleKvCache(HashMap<usize, Entries>);
+
+/// Each is `[kv heads, positions, head_dim]`.
+struct Entries {
+    keys: Tensor,
+    values: Tensor,
+}
+
+/// Norms and rotates `[heads, head_dim]`.
+fn turned(
+    heads: Tensor,
+    norm: Option<&Buffer>,
+    step: &AttentionStep,
+    position: usize,
+) -> candle_core::Result<Tensor> {
+    let heads = match norm {
+        Some(weight) => normed(&heads, weight, step.eps)?,
+        None => heads,
+    };
+    let Some(rope) = step.spec.rope.as_ref().filter(|rope| rope.dimensions > 0) else {
+        return Ok(heads);
+    };
+    let (sin, cos): (Vec<f32>, Vec<f32>) = Rope::new(rope).angles(position).unzip();
+    let first = heads.narrow(1, 0, rope.dimensions)?.reshape((1, (), 1, rope.dimensions))?;
+    let first = rope_slow(&first, &row_tensor(&cos)?, &row_tensor(&sin)?)?
+        .reshape(((), rope.dimensions))?;
+    let rest = heads.narrow(1, rope.dimensions, step.spec.head_dim - rope.dimensions)?;
+    Tensor::cat(&[first, rest], 1)?.contiguous()
+}
+
+impl CandleKvCache {
+    fn store(
+        &mut self,
+        step: &AttentionStep,
+        place: Place,
+        heads: &Tensor,
+    ) -> candle_core::Result<()> {
+        let AttentionSpec { query_heads, kv_heads, .. } = *step.spec;
+        let key =
+            turned(heads.narrow(0, query_heads, kv_heads)?, step.k_norm, step, place.position)?;
+        let mut value = heads.narrow(0, step.spec.first_value_head(), kv_heads)?;
+        if step.spec.has_value_norm {
+            let rms = (value.sqr()?.mean_keepdim(1)? + f64::from(step.eps))?.sqrt()?;
+            value = value.broadcast_div(&rms)?;
+        }
+        let mut new = Entries { keys: key.unsqueeze(1)?, values: value.unsqueeze(1)? };
+        if let Some(old) = self.0.get(&place.sequence).filter(|_| place.position > 0) {
+            let after = |old: &Tensor, new: Tensor| {
+                Tensor::cat(&[old.narrow(1, 0, place.position)?, new], 1)?.contiguous()
+            };
+            new = Entries {
+                keys: after(&old.keys, new.keys)?,
+                values: after(&old.values, new.values)?,
+            };
+        }
+        self.0.insert(place.sequence, new);
+        Ok(())
+    }
+
+    fn attend_row(
+        &mut self,
+        step: &AttentionStep,
+        place: Place,
+        qkv: &[f32],
+    ) -> candle_core::Result<Tensor> {
+        let AttentionSpec { query_heads, kv_heads, head_dim, scale, .. } = *step.spec;
+        let heads = Tensor::from_slice(qkv, ((), head_dim), HOST)?;
+        if step.spec.stores_kv() {
+            self.store(step, place, &heads)?;
+        }
+        let queries = turned(heads.narrow(0, 0, query_heads)?, step.q_norm, step, place.position)?;
+        let first = step.spec.first_visible(place.position);
+        let visible = |all: &Tensor| all.narrow(1, first, place.position + 1 - first)?.contiguous();
+        let Entries { keys, values } = &self.0[&place.sequence];
+        // `[kv heads, query heads for each, positions]`
+        let scores = queries.reshape((kv_heads, (), head_dim))?.matmul(&visible(keys)?.t()?)?;
+        softmax(&(scores * f64::from(scale))?, D::Minus1)?.matmul(&visible(values)?)?.flatten_all()
+    }
+}
+
+impl KvCache for CandleKvCache {
+    fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()> {
+        let (qkv, mixed, count) = (qkv.host(), mixed.host(), step.rows.len());
+        let rows =
+            qkv.chunks_exact(qkv.len() / count).zip(mixed.chunks_exact_mut(mixed.len() / count));
+        for ((qkv, mixed), &place) in rows.zip(&step.places[step.rows.clone()]) {
+            mixed.copy_from_slice(&self.attend_row(step, place, qkv)?.to_vec1()?);
+        }
+        Ok(())
+    }
+}
