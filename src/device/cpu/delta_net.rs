@@ -5,13 +5,16 @@
 
 use std::cell::RefCell;
 
-use crate::base::math::{add_scaled, dot, exp, rms_norm, sigmoid, silu};
+use super::lanes::{Lanes, OnLanes};
+use crate::base::math::{dot, exp, rms_norm, sigmoid, silu};
 use crate::device::mixers::{LENGTH_EPS, STATE_COLUMNS};
+use crate::device::panels::LANES;
 use crate::device::threads::Disjoint;
 use crate::device::{DeltaNetStep, Processor};
 use crate::weights::layer_spec::DeltaNetSpec;
 
 type Columns = [f32; STATE_COLUMNS];
+const VECTORS: usize = STATE_COLUMNS / LANES;
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
@@ -46,9 +49,12 @@ pub fn run(processor: &Processor, step: &DeltaNetStep, state: &mut [f32], result
             let matrix = unsafe { state.part(head * per_head..(head + 1) * per_head) };
             processor.isa.vectorise(
                 #[inline(always)]
+                || scratch.convolve(step, head),
+            );
+            Recurrence { step, scratch, matrix: matrix.as_chunks_mut().0 }.run(processor.isa);
+            processor.isa.vectorise(
+                #[inline(always)]
                 || {
-                    scratch.convolve(step, head);
-                    scratch.recur(step, matrix.as_chunks_mut().0);
                     let rows = scratch.vectors.chunks_exact(vectors_width(spec)).skip(unwanted);
                     for (row, vectors) in rows.enumerate() {
                         let start = row * spec.output_width() + head * spec.value_dim;
@@ -107,26 +113,36 @@ impl Scratch {
             });
         }
     }
+}
 
-    /// `matrix` is `[block][key_dim]`.
+/// Every row over one head's matrix, which is `[block][key_dim]`.
+struct Recurrence<'a> {
+    step: &'a DeltaNetStep<'a>,
+    scratch: &'a mut Scratch,
+    matrix: &'a mut [Columns],
+}
+
+impl OnLanes for Recurrence<'_> {
     #[inline(always)]
-    fn recur(&mut self, step: &DeltaNetStep, matrix: &mut [Columns]) {
-        let (key_dim, rows) = (step.spec.key_dim, self.rates.len());
+    #[expect(unsafe_op_in_unsafe_fn, reason = "the trait's contract covers the body whole")]
+    unsafe fn on<L: Lanes>(self) {
+        let Self { step, scratch: Scratch { vectors, rates, tentative }, matrix } = self;
+        let (key_dim, rows) = (step.spec.key_dim, rates.len());
         for (block, stored) in matrix.chunks_exact_mut(key_dim).enumerate() {
-            let vectors = self.vectors.chunks_exact_mut(vectors_width(step.spec));
-            for (row, (vectors, rates)) in vectors.zip(&self.rates).enumerate() {
+            let vectors = vectors.chunks_exact_mut(vectors_width(step.spec));
+            for (row, (vectors, rates)) in vectors.zip(&*rates).enumerate() {
                 let (query_and_key, value) = vectors.split_at_mut(2 * key_dim);
                 let (query, key) = query_and_key.split_at(key_dim);
                 let value = &mut value.as_chunks_mut().0[block];
-                let current = if row <= step.committed { &*stored } else { &self.tentative[..] };
-                let delta = read(current, query, key, rates, value);
+                let current = if row <= step.committed { &*stored } else { &tentative[..] };
+                let delta = read::<L>(current, query, key, rates, value);
                 if row < step.committed {
                     write(stored, key, rates.decay, delta);
                 } else if row + 1 < rows {
                     if row == step.committed {
-                        stored.clone_into(&mut self.tentative);
+                        stored.clone_into(tentative);
                     }
-                    write(&mut self.tentative, key, rates.decay, delta);
+                    write(tentative, key, rates.decay, delta);
                 }
             }
         }
@@ -135,35 +151,55 @@ impl Scratch {
 
 /// Turns `value` into the row's result, and returns what the row writes under its key. Both come from
 /// one pass over the matrix as it was before the row, so the last tentative row need not write at all.
+///
+/// # Safety
+/// This and the next two need the instruction set of `L`.
 #[inline(always)]
-fn read(
+#[expect(unsafe_op_in_unsafe_fn, reason = "one contract covers the body whole")]
+unsafe fn read<L: Lanes>(
     matrix: &[Columns],
     query: &[f32],
     key: &[f32],
     rates: &Rates,
     value: &mut Columns,
-) -> Columns {
-    let mut by_key = [0.0; STATE_COLUMNS];
-    let mut by_query = [0.0; STATE_COLUMNS];
+) -> [L; VECTORS] {
+    let zero = L::splat(0.0);
+    let mut by_key = [zero; VECTORS];
+    let mut by_query = [zero; VECTORS];
     for ((columns, &key), &query) in matrix.iter().zip(key).zip(query) {
-        add_scaled(&mut by_key, key, columns);
-        add_scaled(&mut by_query, query, columns);
+        for part in 0..VECTORS {
+            let cells = load::<L>(columns, part);
+            by_key[part] = by_key[part].add_product(cells, L::splat(key));
+            by_query[part] = by_query[part].add_product(cells, L::splat(query));
+        }
     }
-    let mut delta = [0.0; STATE_COLUMNS];
-    for column in 0..STATE_COLUMNS {
-        delta[column] = rates.write * (value[column] - rates.decay * by_key[column]);
-        value[column] = rates.decay * by_query[column] + rates.query_dot_key * delta[column];
+    let mut delta = [zero; VECTORS];
+    for part in 0..VECTORS {
+        let unknown = load::<L>(value, part).add_product(by_key[part], L::splat(-rates.decay));
+        delta[part] = zero.add_product(unknown, L::splat(rates.write));
+        let remembered = zero.add_product(by_query[part], L::splat(rates.decay));
+        value.as_chunks_mut().0[part] =
+            remembered.add_product(delta[part], L::splat(rates.query_dot_key)).to_array();
     }
     delta
 }
 
 #[inline(always)]
-fn write(matrix: &mut [Columns], key: &[f32], decay: f32, delta: Columns) {
+#[expect(unsafe_op_in_unsafe_fn, reason = "one contract covers the body whole")]
+unsafe fn write<L: Lanes>(matrix: &mut [Columns], key: &[f32], decay: f32, delta: [L; VECTORS]) {
     for (columns, &key) in matrix.iter_mut().zip(key) {
-        for (cell, delta) in columns.iter_mut().zip(delta) {
-            *cell = decay * *cell + key * delta;
+        for (part, &delta) in delta.iter().enumerate() {
+            let written = L::splat(0.0).add_product(delta, L::splat(key));
+            columns.as_chunks_mut().0[part] =
+                written.add_product(load(columns, part), L::splat(decay)).to_array();
         }
     }
+}
+
+#[inline(always)]
+unsafe fn load<L: Lanes>(columns: &Columns, part: usize) -> L {
+    // SAFETY: the chunk has a float for each lane.
+    unsafe { L::load_f32(columns.as_chunks::<LANES>().0[part].as_ptr().cast()) }
 }
 
 #[inline(always)]

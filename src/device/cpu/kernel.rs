@@ -3,10 +3,10 @@
 //! Each output of a panel has a vector lane to itself and sums its inputs first to last, with no reduction across lanes.
 //! That order is the same for any number of rows, which is what keeps early exit exact.
 
-#[cfg(target_arch = "x86_64")]
-use super::lanes::x86::{Avx2, Avx512};
-use super::lanes::{Lanes, Portable, prefetch};
-use crate::base::isa::{Isa, Level};
+use std::marker::PhantomData;
+
+use super::lanes::{Lanes, OnLanes, prefetch};
+use crate::base::isa::Isa;
 use crate::device::panels::{Element, GROUP, LANES, Line};
 
 /// Far enough ahead to cover the latency of main memory.
@@ -28,15 +28,23 @@ impl Product<'_> {
         let lines = self.inputs.div_ceil(self.element.inputs_per_line());
         assert!(self.panels.iter().all(|panel| panel.len() >= lines));
         assert!(self.rows.len() >= last_row * self.row_stride + self.inputs);
-        // SAFETY: the assertions bound every read, and `isa` proves its instructions exist.
-        unsafe {
-            match self.element {
-                Element::Bf16 => self.on::<Bf16>(isa, sums),
-                Element::F16 => self.on::<F16>(isa, sums),
-                Element::F32 => self.on::<F32>(isa, sums),
-                Element::I8 => self.on::<I8>(isa, sums),
-            }
+        match self.element {
+            Element::Bf16 => Checked::<Bf16>(self, sums, PhantomData).run(isa),
+            Element::F16 => Checked::<F16>(self, sums, PhantomData).run(isa),
+            Element::F32 => Checked::<F32>(self, sums, PhantomData).run(isa),
+            Element::I8 => Checked::<I8>(self, sums, PhantomData).run(isa),
         }
+    }
+}
+
+/// A product with its sums, whose bounds [`Product::run`] has asserted.
+struct Checked<'a, S>(&'a Product<'a>, &'a mut [[f32; GROUP]], PhantomData<S>);
+
+impl<S: Stored> OnLanes for Checked<'_, S> {
+    #[inline(always)]
+    unsafe fn on<L: Lanes>(self) {
+        // SAFETY: the assertions bound every read, and the caller has the instruction set.
+        unsafe { self.0.all_rows::<L, S>(self.1) }
     }
 }
 
@@ -59,32 +67,6 @@ stored!(Bf16, F16, F32, I8);
 #[expect(unsafe_op_in_unsafe_fn, reason = "one contract covers each body whole")]
 #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, keeping sums in registers")]
 impl Product<'_> {
-    unsafe fn on<S: Stored>(&self, isa: Isa, sums: &mut [[f32; GROUP]]) {
-        match isa.level() {
-            Level::Portable => self.all_rows::<Portable, S>(sums),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::AvxVnni => self.on_avx2::<S>(sums),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 | Level::Avx512Vnni => self.on_avx512::<S>(sums),
-            #[cfg(target_arch = "aarch64")]
-            Level::Neon | Level::DotProduct | Level::I8mm => {
-                self.all_rows::<super::lanes::arm::Neon, S>(sums)
-            }
-        }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn on_avx2<S: Stored>(&self, sums: &mut [[f32; GROUP]]) {
-        self.all_rows::<Avx2, S>(sums);
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn on_avx512<S: Stored>(&self, sums: &mut [[f32; GROUP]]) {
-        self.all_rows::<Avx512, S>(sums);
-    }
-
     /// Splits the rows into tiles that fit in registers, all of about one size.
     #[inline(always)]
     unsafe fn all_rows<L: Lanes, S: Stored>(&self, sums: &mut [[f32; GROUP]]) {

@@ -5,6 +5,7 @@ pub mod arm;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
+use crate::base::isa::{Isa, Level};
 use crate::device::panels::LANES;
 
 /// Asks for a cache line that will soon be needed. Any address will do, since this never faults.
@@ -51,6 +52,29 @@ pub trait Lanes: Copy {
         const { assert!(size_of::<Self>() == size_of::<[f32; LANES]>()) };
         // SAFETY: every implementor is sixteen f32s in lane order.
         unsafe { std::mem::transmute_copy(&self) }
+    }
+}
+
+/// Work that is written once over [`Lanes`], and compiled for each instruction set.
+pub trait OnLanes: Sized {
+    /// # Safety
+    /// It needs the instruction set of `L`, and must be inlined to be compiled for that set.
+    unsafe fn on<L: Lanes>(self);
+
+    #[inline(always)]
+    fn run(self, isa: Isa) {
+        // SAFETY: a level exists only on a processor that has its instructions.
+        unsafe {
+            match isa.level() {
+                Level::Portable => self.on::<Portable>(),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 | Level::AvxVnni => x86::on_avx2(self),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 | Level::Avx512Vnni => x86::on_avx512(self),
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon | Level::DotProduct | Level::I8mm => self.on::<arm::Neon>(),
+            }
+        }
     }
 }
 

@@ -3,7 +3,17 @@
 
 use std::arch::x86_64::*;
 
-use super::Lanes;
+use super::{Lanes, OnLanes};
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) unsafe fn on_avx2(work: impl OnLanes) {
+    work.on::<Avx2>();
+}
+
+#[target_feature(enable = "avx512f")]
+pub(super) unsafe fn on_avx512(work: impl OnLanes) {
+    work.on::<Avx512>();
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
