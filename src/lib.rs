@@ -39,6 +39,8 @@ mod draft;
 
 mod decode;
 
+mod load;
+
 mod engine;
 
 mod train;

@@ -11,11 +11,12 @@ use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::decode::Source;
 use crate::device::DeviceChoice;
+use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::reply::{Reply, Token};
 use crate::engine::request::{Accuracy, Drafting, Request};
-use crate::engine::{Engine, LoadOptions};
 use crate::hub::Hub;
+use crate::load::LoadOptions;
 use crate::text::prompts::Prompt;
 
 pub const MODELS: [&str; 2] = ["tiny-llama3", "tiny-qwen3"];

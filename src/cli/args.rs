@@ -8,7 +8,8 @@ use super::{compare, hardware, heads, inspect, sweep, train, tune};
 use crate::base::error::{Result, refuse};
 use crate::device::DeviceChoice;
 use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
-use crate::engine::{LoadOptions, MOST_THREADS, Precision};
+use crate::load::{LoadOptions, MOST_THREADS};
+use crate::weights::precision::Precision;
 
 /// Early-exit LLM inference: the full model's reply, faster. With no command, opens the window.
 #[derive(Parser)]

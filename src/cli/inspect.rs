@@ -6,9 +6,9 @@ use super::Context;
 use super::terminal::{inert, print, print_json};
 use crate::base::error::Result;
 use crate::base::hardware::describe_size;
-use crate::engine::LoadOptions;
 use crate::hub::Hub;
 use crate::inspect::report::{FoundModel, Machine, ModelReport, facts};
+use crate::load::LoadOptions;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -27,10 +27,11 @@ use self::args::{Cli, Command, GenerateArgs, LoadArgs};
 use self::terminal::{Terminal, note, print};
 use crate::base::error::{IoContext, Result, refuse};
 use crate::base::output::check_output;
+use crate::engine::Engine;
 use crate::engine::request::Drafting;
-use crate::engine::{DraftModelState, Engine, LoadOptions};
 use crate::hub::Hub;
 use crate::hub::catalogue::DRAFT_MODEL;
+use crate::load::{DraftModelState, LoadOptions};
 use crate::text::prompts::{self, EncodedPrompt, PROMPT_LIMIT, Prompt, PromptsFile};
 use crate::train::quick;
 

@@ -13,6 +13,7 @@ use super::session::Runner;
 use super::{Engine, step};
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
+use crate::load::Loaded;
 use crate::model::placement::SPARE_POSITIONS;
 use crate::text::Tokenizer;
 use crate::text::prompts::EncodedPrompt;
@@ -62,7 +63,10 @@ impl Engine {
 impl<'a> Batch<'a> {
     /// `watch` stops a step in its middle.
     pub fn new(engine: &'a mut Engine, sequences: usize, watch: &'a Watch) -> Result<Self> {
-        let Engine { model, drafters, costs, tokenizer, plan, draft_model, fallback, .. } = engine;
+        let Engine {
+            loaded: Loaded { model, drafters, tokenizer, plan, draft_model, fallback, .. },
+            costs,
+        } = engine;
         drafters.resize(sequences);
         let model = model.borrow_cache(sequences, plan.context + SPARE_POSITIONS)?;
         Ok(Self {

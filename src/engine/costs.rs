@@ -227,7 +227,7 @@ impl Engine {
     #[cfg(feature = "gui")]
     pub fn costs_of_heads(&self) -> Costs {
         use crate::draft::Drafter;
-        let step_bytes = self.plan.step_bytes.iter().sum::<u64>() as f32;
+        let step_bytes = self.loaded.plan.step_bytes.iter().sum::<u64>() as f32;
         let probes =
             self.heads().exits().into_iter().map(|exit| exit.probe_bytes as f32 / step_bytes);
         self.costs.costs(probes.collect(), SharedStep::ALONE)
@@ -235,7 +235,7 @@ impl Engine {
 
     /// The seconds of one whole step after `position` cached tokens, which the cache keeps.
     pub fn time_step(&mut self, position: usize, rows: usize, sampler: Sampler) -> Result<f64> {
-        let model = &mut self.model;
+        let model = &mut self.loaded.model;
         let draws: Vec<Draw> = (0..rows).map(|row| Draw { row, position, sampler }).collect();
         model.drop_drafts(0, position);
         let start = Instant::now();

@@ -201,9 +201,10 @@ fn over_the_limit() -> Error {
 
 impl Engine {
     pub fn encoder(&self) -> Encoder {
-        let Config { max_positions, recommended_sampling, architecture, .. } = *self.model.config();
+        let Config { max_positions, recommended_sampling, architecture, .. } =
+            *self.loaded.model.config();
         Encoder {
-            tokenizer: Arc::clone(&self.tokenizer),
+            tokenizer: Arc::clone(&self.loaded.tokenizer),
             context: self.context(),
             max_positions,
             recommended_sampling,

@@ -2,14 +2,9 @@
 
 mod batch;
 mod costs;
-mod draft_model;
 mod draw;
 pub mod encoder;
-pub mod fit;
-mod gpu;
-mod load;
-pub mod options;
-mod origins;
+mod notes;
 mod pauses;
 pub mod queue;
 pub mod reply;
@@ -23,49 +18,25 @@ mod step;
 mod tests;
 mod transcript;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-pub use self::options::{LoadOptions, MOST_THREADS};
+use self::costs::LearnedCosts;
+use crate::base::error::Result;
+use crate::base::watch::Watch;
 use crate::device::Processor;
-use crate::draft::store::{Identity, Loader};
-use crate::draft::{Drafters, Heads};
+use crate::draft::Heads;
+use crate::draft::calibration::Calibration;
+use crate::draft::store::{HeadsSet, Identity, Loader};
+use crate::hub::Hub;
+use crate::load::{self, DraftModelState, LoadOptions, Loaded};
 use crate::model::Model;
 use crate::model::placement::Plan;
 use crate::text::Tokenizer;
-pub use crate::weights::precision::Precision;
+use crate::weights::precision::Precision;
 
 pub struct Engine {
-    identity: Identity,
-    path: PathBuf,
-    tokenizer: Arc<Tokenizer>,
-    model: Model,
-    drafters: Drafters,
-    draft_model: DraftModelState,
-    precision: Precision,
-    processor: Processor,
-    plan: Plan,
-    load_notes: Vec<String>,
-    costs: costs::LearnedCosts,
-    /// Present while the model is on a GPU that the user did not demand.
-    fallback: Option<gpu::Fallback>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum DraftModelState {
-    None,
-    /// One would pay, and the user can have it downloaded by naming it.
-    Offered,
-    Loaded {
-        name: String,
-        is_named: bool,
-    },
-}
-
-impl DraftModelState {
-    pub fn name(&self) -> Option<&str> {
-        if let Self::Loaded { name, .. } = self { Some(name) } else { None }
-    }
+    loaded: Loaded,
+    costs: LearnedCosts,
 }
 
 /// For jobs that run the model themselves. They need not put anything back: a reply checks what the
@@ -78,63 +49,81 @@ pub struct Parts<'a> {
 }
 
 impl Engine {
+    pub fn load(options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Self> {
+        let loaded = load::load(options, hub, watch)?;
+        Ok(Self { costs: LearnedCosts::of(&loaded.model, &loaded.plan), loaded })
+    }
+
+    pub fn use_heads(&mut self, set: &HeadsSet) -> Result<()> {
+        self.loaded.use_heads(set)
+    }
+
+    /// Replaces the heads' thresholds.
+    pub fn use_calibration(&mut self, calibration: Calibration) {
+        self.loaded.drafters.heads.set_calibration(calibration);
+    }
+
     pub fn identity(&self) -> &Identity {
-        &self.identity
+        &self.loaded.identity
     }
 
     /// The model's folder or GGUF file.
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.loaded.path
     }
 
     #[cfg(test)]
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+        &self.loaded.tokenizer
     }
 
     pub fn model(&self) -> &Model {
-        &self.model
+        &self.loaded.model
     }
 
     pub fn heads(&self) -> &Heads {
-        &self.drafters.heads
+        &self.loaded.drafters.heads
     }
 
     pub fn draft_model(&self) -> &DraftModelState {
-        &self.draft_model
+        &self.loaded.draft_model
     }
 
     pub fn precision(&self) -> Precision {
-        self.precision
+        self.loaded.precision
     }
 
     pub fn processor(&self) -> &Processor {
-        &self.processor
+        &self.loaded.processor
     }
 
     /// The most tokens that a prompt and its reply may have together.
     pub fn context(&self) -> usize {
-        self.plan.context
+        self.loaded.plan.context
     }
 
     pub fn plan(&self) -> &Plan {
-        &self.plan
+        &self.loaded.plan
     }
 
     pub fn device(&self) -> String {
-        self.model.describe_devices()
+        self.loaded.model.describe_devices()
     }
 
     pub fn parts(&mut self) -> Parts<'_> {
         Parts {
-            model: &mut self.model,
-            heads: &mut self.drafters.heads,
-            tokenizer: &self.tokenizer,
-            plan: &self.plan,
+            model: &mut self.loaded.model,
+            heads: &mut self.loaded.drafters.heads,
+            tokenizer: &self.loaded.tokenizer,
+            plan: &self.loaded.plan,
         }
     }
 
     pub fn heads_loader(&self) -> Loader<'_> {
-        Loader { identity: &self.identity, model: &self.model, precision: self.precision }
+        Loader {
+            identity: &self.loaded.identity,
+            model: &self.loaded.model,
+            precision: self.loaded.precision,
+        }
     }
 }

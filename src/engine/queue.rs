@@ -64,7 +64,7 @@ fn queue_is_full() -> Error {
 impl Engine {
     /// How many replies can run at once, if this many are wanted.
     pub fn affordable_sequences(&self, wanted: usize) -> usize {
-        wanted.min(self.plan.sequences_that_fit(self.context())).clamp(1, MOST_SEQUENCES)
+        wanted.min(self.plan().sequences_that_fit(self.context())).clamp(1, MOST_SEQUENCES)
     }
 
     /// Answers requests until `watch` is cancelled or the senders are gone. Every one gets its end.

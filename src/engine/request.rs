@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reuse::CacheScope;
 use crate::base::error::{Result, refuse};
+use crate::load::LoadOptions;
 use crate::logits::LogitRules;
 use crate::sample::Sampler;
 
@@ -131,5 +132,18 @@ impl Request {
             );
         }
         Ok(())
+    }
+}
+
+impl LoadOptions {
+    /// Leaves out what will not draft, so that it is neither downloaded nor loaded.
+    pub fn for_drafting(mut self, drafting: Option<Drafting>) -> Self {
+        if drafting.is_none() {
+            self.heads = Some("none".into());
+        }
+        if !drafting.is_some_and(|drafting| drafting.uses_draft_model(self.names_draft_model())) {
+            self.draft_model = Some("none".into());
+        }
+        self
     }
 }

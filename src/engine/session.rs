@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::DraftModelState;
 use super::costs::{LearnedCosts, Pass, SharedStep};
 use super::draw::{FinishedRows, draw};
-use super::gpu::Fallback;
 use super::request::{Accuracy, Drafting, Request};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::decode::policy::{Policy, Rule};
 use crate::decode::round::{Decoder, Limit};
 use crate::decode::{Costs, Probe, Source, StopReason, Target};
 use crate::device::Place;
 use crate::draft::{Candidate, Drafters, ExitPoint, Guess, KeptRows, Kind, Seen, Taps};
+use crate::load::{DraftModelState, Fallback};
 use crate::logits::LogitProcessor;
 use crate::model::placement::Plan;
 use crate::model::{BorrowedCache, Wanted};
@@ -203,6 +202,24 @@ impl<'a> Runner<'a> {
         self.drafters
             .behind(&slot.exits)
             .try_for_each(|drafter| drafter.catch_up(slot.sequence, context, self.watch))
+    }
+
+    /// Moves the model and its drafters to the CPU, with empty caches, or gives `problem` back.
+    pub fn move_to_cpu(&mut self, problem: String, sequences: usize) -> Result<()> {
+        let Some(fallback) = self.fallback.as_ref() else { return Err(Error::Gpu(problem)) };
+        let loaded =
+            fallback.load(&problem, self.plan.context, self.drafters.heads.set(), self.watch)?;
+        // Replies under way count on the drafters that they began with.
+        if self.draft_model.name().is_some() && loaded.draft_model.name().is_none() {
+            return Err(Error::Gpu(problem));
+        }
+        *self.costs = LearnedCosts::of(&loaded.model, &loaded.plan);
+        self.model.replace(loaded.model);
+        *self.drafters = loaded.drafters;
+        self.drafters.resize(sequences);
+        *self.plan = loaded.plan;
+        *self.fallback = None;
+        Ok(())
     }
 
     /// Fills a new model's empty cache with `tokens`, and starts the reply's drafters after them.

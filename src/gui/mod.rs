@@ -34,8 +34,8 @@ use self::state::{Activity, Field, State};
 use self::worker::Worker;
 use crate::base::error::{Error, Result};
 use crate::bench::recording::Recording;
-use crate::engine::LoadOptions;
 use crate::hub::Hub;
+use crate::load::LoadOptions;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
 const REPAINT_EVERY: Duration = Duration::from_millis(60);

@@ -11,7 +11,7 @@ use crate::base::error::Error;
 use crate::base::watch::Progress;
 use crate::bench::sweep::Sweep;
 use crate::decode::Source;
-use crate::engine::LoadOptions;
+use crate::load::LoadOptions;
 use crate::report::charts::{self, Chart, Mark};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -8,8 +8,9 @@ use crate::device::{
     AttentionStep, CacheSize, Device, DeviceChoice, Draw, MAX_ROWS, Norm, Part, Place, Processor,
     Write,
 };
+use crate::engine::Engine;
 use crate::engine::request::Request;
-use crate::engine::{Engine, LoadOptions};
+use crate::load::LoadOptions;
 use crate::model::tests::{Move, all_logits, assert_moves_agree, random_tokens, reference_model};
 use crate::sample::Sampler;
 use crate::testing::*;

@@ -39,7 +39,7 @@ pub fn batch_of(
 fn a_reply_in_a_batch_is_the_one_that_it_gets_alone() {
     let draft_model = Some(fixture("tiny-llama3").to_string_lossy().into_owned());
     let options = options(&fixture("tiny-qwen3"), Some(&fixture("heads-v1")));
-    let mut engine = load(&crate::engine::LoadOptions { draft_model, ..options }).unwrap();
+    let mut engine = load(&crate::load::LoadOptions { draft_model, ..options }).unwrap();
     let (mut random, text) =
         (fastrand::Rng::with_seed(0), cases("tiny-qwen3")[2].prompt_ids.repeat(3));
     let mut order = |number: usize| {

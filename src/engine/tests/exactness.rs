@@ -1,6 +1,7 @@
 //! Drafting against the full model.
 
 use super::*;
+use crate::load::Loaded;
 
 /// Keeps the logits of each row that the decoder goes on from.
 struct Recorder<'a, 'b> {
@@ -50,8 +51,10 @@ pub(super) fn logits_behind_reply(
     sampler: Sampler,
     drafting: Option<Drafting>,
 ) -> (Vec<Vec<u32>>, [usize; 2]) {
-    let (Engine { model, drafters, draft_model, costs, plan, tokenizer, .. }, watch) =
-        (engine, &Watch::default());
+    let (
+        Engine { loaded: Loaded { model, drafters, draft_model, plan, tokenizer, .. }, costs },
+        watch,
+    ) = (engine, &Watch::default());
     let mut runner = Runner {
         model: model.borrow_cache(1, 512).unwrap(),
         drafters,
@@ -147,7 +150,7 @@ fn every_stopping_point_is_the_full_models() {
             assert_eq!(Some(early.text.as_str()), whole.text.split(stop).next());
         }
     }
-    engine.plan.context = prompt.len() + 7;
+    engine.loaded.plan.context = prompt.len() + 7;
     let cut = generate(&mut engine, &prompt, &request(32, Some(EAGER)));
     assert_eq!((&ids(&cut)[..], cut.stop_reason), (&ids(&whole)[..7], StopReason::Context));
 }

@@ -9,7 +9,10 @@ fn threads_default_to_the_cores_that_the_process_may_use() {
         load(&LoadOptions { threads: None, ..options(&fixture("tiny-qwen3"), None) }).unwrap();
     let cores = std::thread::available_parallelism().unwrap().get();
     assert_eq!(
-        [engine.processor.threads(), engine.processor.candle_pool().unwrap().current_num_threads()],
+        [
+            engine.loaded.processor.threads(),
+            engine.loaded.processor.candle_pool().unwrap().current_num_threads()
+        ],
         [cores; 2]
     );
 }
@@ -163,7 +166,7 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
     );
     let room = crate::model::placement::Room { ram: 500_000_000, vram: None };
     let plan = |context| {
-        crate::engine::fit::plan_that_fits(
+        crate::load::fit::plan_that_fits(
             &LoadOptions { context, ..options.clone() },
             &checkpoint,
             room,

@@ -101,7 +101,7 @@ fn assert_raw_replies_follow(model: &str, answers: &str, device: DeviceChoice) {
     let options = LoadOptions { model: model.into(), device, ..LoadOptions::default() };
     let mut engine = Engine::load(&options, &Hub::from_env(), &Watch::default()).unwrap();
     for case in expected(&format!("{answers}.raw.expected.json")) {
-        assert_eq!(engine.tokenizer.encode_raw(&case.prompt).unwrap(), case.prompt_ids);
+        assert_eq!(engine.loaded.tokenizer.encode_raw(&case.prompt).unwrap(), case.prompt_ids);
         let [full, early] =
             [None, Some(AUTO)].map(|drafting| assert_reply_follows(&mut engine, &case, drafting));
         assert!(is_identical(&full, &early));

@@ -3,9 +3,9 @@
 use super::batch::batch_of;
 use crate::base::watch::Watch;
 use crate::decode::{Source, StopReason};
-use crate::engine::LoadOptions;
 use crate::engine::reply::Reply;
 use crate::engine::request::Request;
+use crate::load::LoadOptions;
 use crate::logits::LogitRules;
 use crate::logits::logprobs::Logprobs;
 use crate::logits::penalties::Penalties;

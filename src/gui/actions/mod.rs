@@ -17,8 +17,8 @@ use super::worker::{Task, Update};
 use crate::base::error::{Result, refuse};
 use crate::base::files::{MIB, read_text};
 use crate::bench::sweep::Sweep;
-use crate::engine::LoadOptions;
 use crate::hub::Location;
+use crate::load::LoadOptions;
 use crate::report::export::export;
 use crate::text::prompts::PROMPT_LIMIT;
 

@@ -4,11 +4,11 @@ use egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Ui};
 
 use crate::base::error::Error;
 use crate::device::DeviceChoice;
-use crate::engine::{DraftModelState, LoadOptions};
 use crate::gui::actions::{Action, ChatAction};
 use crate::gui::state::{Activity, Dialog, State, Tab};
 use crate::gui::theme::colours;
 use crate::gui::widgets::{self, Icon, at_left, at_right, icon_button, sentence};
+use crate::load::{DraftModelState, LoadOptions};
 
 pub fn show(ui: &mut Ui, state: &mut State, actions: &mut Vec<Action>) {
     job(ui, state, actions);

@@ -8,13 +8,14 @@ use egui::{Checkbox, ComboBox, DragValue, Frame, ScrollArea, TextEdit, ThemePref
 use crate::base::hardware::usable_cores;
 use crate::device::DeviceChoice;
 use crate::engine::request::DEFAULT_MAX_TOKENS;
-use crate::engine::{MOST_THREADS, Precision};
 use crate::gui::actions::Action;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::theme::semibold;
 use crate::gui::widgets::{form_row, hint, name_field, primary_button, segments};
+use crate::load::MOST_THREADS;
 use crate::logits::penalties::MOST_ADDED_PENALTY;
+use crate::weights::precision::Precision;
 
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
     let is_serving = state.activity == Activity::Serving;

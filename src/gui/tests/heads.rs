@@ -1,8 +1,8 @@
 //! Quick heads, the slider's preview, and the figures that stand beside it.
 
 use super::*;
-use crate::engine::LoadOptions;
 use crate::gui::settings::Method;
+use crate::load::LoadOptions;
 
 impl Window {
     fn open_without_heads() -> Self {

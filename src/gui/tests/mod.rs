@@ -79,7 +79,7 @@ impl Window {
             serde_json::json!({"max_position_embeddings": 500_000}),
         );
         let load =
-            crate::engine::LoadOptions { context: Some(500_000), ..options(model.path(), None) };
+            crate::load::LoadOptions { context: Some(500_000), ..options(model.path(), None) };
         Self::open(Settings { load, ..settings() })
     }
 

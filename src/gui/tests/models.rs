@@ -99,7 +99,7 @@ fn an_engine_that_panics_is_reported_and_restarted() {
 #[test]
 fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     let home = tempfile::tempdir().unwrap();
-    let load = crate::engine::LoadOptions { heads: None, ..options(&fixture("tiny-qwen3"), None) };
+    let load = crate::load::LoadOptions { heads: None, ..options(&fixture("tiny-qwen3"), None) };
     let mut window = Window::open_at(
         Settings { load, auto: true, training_minutes: 100.0, ..settings() },
         home.path(),

@@ -6,9 +6,10 @@ use super::{HeadsChoice, ModelInfo, Reporter, Update, heads_list, model_list};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
 use crate::draft::store::HeadsStore;
-use crate::engine::{Engine, LoadOptions};
+use crate::engine::Engine;
 use crate::gui::chat::Author;
 use crate::hub::Hub;
+use crate::load::LoadOptions;
 use crate::train::forecast;
 
 pub struct EngineSlot {

@@ -19,8 +19,8 @@ pub use self::tasks::{Benchmark, SHORTLIST_TIME, Task};
 pub use self::update::{Description, ModelInfo, ReplyUpdate, Update};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
-use crate::engine::LoadOptions;
 use crate::hub::Hub;
+use crate::load::LoadOptions;
 
 /// News that wakes an idle window waits this long for more.
 const WAKE_DELAY: Duration = Duration::from_millis(60);

@@ -5,10 +5,10 @@ use std::path::Path;
 use crate::base::error::Result;
 use crate::base::hardware::describe_size;
 use crate::draft::store::HeadsSet;
-use crate::engine::LoadOptions;
-use crate::engine::fit::Outlook;
 use crate::hub::catalogue::{self, CATALOGUE, Entry, KnownHeads};
 use crate::hub::{Found, Hub, Location, gguf_files};
+use crate::load::LoadOptions;
+use crate::load::fit::Outlook;
 use crate::model::placement::Room;
 use crate::weights::checkpoint::Headers;
 

@@ -13,8 +13,9 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::files::read_versioned;
 use crate::base::remedy::Remedy;
 use crate::bench::compare::Side;
+use crate::engine::Engine;
 use crate::engine::request::{Drafting, Request};
-use crate::engine::{Engine, LoadOptions};
+use crate::load::LoadOptions;
 
 const VERSION: u64 = 1;
 pub const DEFAULT_TTFT: f64 = 0.5;

@@ -3,9 +3,10 @@ use std::ops::ControlFlow;
 use super::*;
 use crate::bench::compare::is_identical;
 use crate::engine::request::{Drafting, Request};
-use crate::engine::{LoadOptions, Precision};
+use crate::load::LoadOptions;
 use crate::sample::Sampler;
 use crate::testing::*;
+use crate::weights::precision::Precision;
 
 fn load_in(home: &Path, precision: Precision) -> Engine {
     let options = LoadOptions { heads: None, precision, ..options(&fixture("tiny-qwen3"), None) };

@@ -6,7 +6,6 @@ use super::reply::{ask, continue_obstacle};
 use crate::base::error::Error;
 use crate::decode::StopReason;
 use crate::device::DeviceChoice;
-use crate::engine::LoadOptions;
 use crate::gui::actions::{Action, ChatAction};
 use crate::gui::chat::{Errand, Purpose};
 use crate::gui::settings::Settings;
@@ -15,6 +14,7 @@ use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::{
     card, counted, describe_progress, grouped, hint, meter, sentence, share_done,
 };
+use crate::load::LoadOptions;
 
 pub fn show(
     ui: &mut Ui,

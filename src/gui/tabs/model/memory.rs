@@ -4,12 +4,12 @@ use egui::{Button, Rect, Sense, Slider, Ui, vec2};
 
 use crate::base::hardware::describe_size;
 use crate::decode::Source;
-use crate::engine::LoadOptions;
 use crate::gui::actions::Action;
 use crate::gui::state::State;
 use crate::gui::theme::{colours, rgb};
 use crate::gui::widgets::{counted, hint, labelled, swatch, title};
 use crate::gui::worker::{Description, ModelInfo};
+use crate::load::LoadOptions;
 use crate::model::placement::Plan;
 use crate::report::palette::{self, GREY, STEEL, STONE};
 

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::LoadOptions;
-use super::request::Drafting;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::device::Footprint;
@@ -19,6 +18,23 @@ use crate::weights::checkpoint::Checkpoint;
 const SMALLEST_STEP_BYTES: u64 = 800_000_000;
 /// What the automatic draft model takes, for planning before it is downloaded.
 const AUTOMATIC_BYTES: DraftModelBytes = DraftModelBytes { total: 195_000_000, cache: 30_000_000 };
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DraftModelState {
+    None,
+    /// One would pay, and the user can have it downloaded by naming it.
+    Offered,
+    Loaded {
+        name: String,
+        is_named: bool,
+    },
+}
+
+impl DraftModelState {
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Loaded { name, .. } = self { Some(name) } else { None }
+    }
+}
 
 pub enum DraftModelChoice {
     None,
@@ -40,17 +56,6 @@ fn open(location: &Location, path: &Path) -> Result<DraftModelFiles> {
 impl LoadOptions {
     pub fn names_draft_model(&self) -> bool {
         !matches!(self.draft_model.as_deref(), None | Some("auto" | "none"))
-    }
-
-    /// Leaves out what will not draft, so that it is neither downloaded nor loaded.
-    pub fn for_drafting(mut self, drafting: Option<Drafting>) -> Self {
-        if drafting.is_none() {
-            self.heads = Some("none".into());
-        }
-        if !drafting.is_some_and(|drafting| drafting.uses_draft_model(self.names_draft_model())) {
-            self.draft_model = Some("none".into());
-        }
-        self
     }
 
     /// Absent if there is to be none.

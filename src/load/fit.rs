@@ -60,7 +60,7 @@ impl LoadOptions {
 }
 
 /// Refuses a model that does not fit, with the precision or the context that would.
-pub(super) fn plan_that_fits(
+pub fn plan_that_fits(
     options: &LoadOptions,
     checkpoint: &Checkpoint,
     room: Room,

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::session::Runner;
-use super::{Engine, LoadOptions};
+use super::{LoadOptions, Loaded, load};
 use crate::base::error::{Error, Result};
 use crate::base::output::write_atomically;
 use crate::base::watch::Watch;
 use crate::device::{Device, DeviceChoice};
-use crate::draft::store::Identity;
+use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::Hub;
 use crate::model::{CHECK_VERSION, Model, Reference};
 
 /// How to load the same model again, on the CPU.
+#[derive(Clone)]
 pub struct Fallback {
     pub options: LoadOptions,
     pub hub: Hub,
@@ -26,6 +26,24 @@ impl Fallback {
     pub fn new(options: &LoadOptions, hub: &Hub) -> Option<Self> {
         let on_cpu = LoadOptions { device: DeviceChoice::Cpu, ..options.clone() };
         (options.device == DeviceChoice::Auto).then(|| Self { options: on_cpu, hub: hub.clone() })
+    }
+
+    /// Loads a running model again, with the same context and heads.
+    pub fn load(
+        &self,
+        problem: &str,
+        context: usize,
+        heads: &HeadsSet,
+        watch: &Watch,
+    ) -> Result<Loaded> {
+        watch.note(&format!("{} The model is being loaded on the CPU.", note_of_fallback(problem)));
+        let options = LoadOptions {
+            context: Some(context),
+            heads: Some("none".into()),
+            ..self.options.clone()
+        };
+        let mut loaded = load(&options, &self.hub, watch)?;
+        loaded.use_heads(heads).map(|()| loaded)
     }
 }
 
@@ -70,33 +88,4 @@ pub fn verify_once(
         marker.and_then(|marker| write_atomically(&marker, b"").ok());
     }
     Ok(())
-}
-
-impl Runner<'_> {
-    /// Loads the model and its drafters on the CPU, with empty caches, or gives `problem` back.
-    pub fn move_to_cpu(&mut self, problem: String, sequences: usize) -> Result<()> {
-        let Some(Fallback { options, hub }) = self.fallback.as_ref() else {
-            return Err(Error::Gpu(problem));
-        };
-        let options = LoadOptions {
-            context: Some(self.plan.context),
-            heads: Some("none".into()),
-            ..options.clone()
-        };
-        self.watch
-            .note(&format!("{} The model is being loaded on the CPU.", note_of_fallback(&problem)));
-        let mut engine = Engine::load(&options, hub, self.watch)?;
-        engine.use_heads(self.drafters.heads.set())?;
-        // Replies under way count on the drafters that they began with.
-        if self.draft_model.name().is_some() && engine.draft_model.name().is_none() {
-            return Err(Error::Gpu(problem));
-        }
-        self.model.replace(engine.model);
-        *self.drafters = engine.drafters;
-        self.drafters.resize(sequences);
-        *self.plan = engine.plan;
-        *self.costs = engine.costs;
-        *self.fallback = None;
-        Ok(())
-    }
 }
