@@ -16,7 +16,7 @@ use std::ops::Range;
 pub use self::heads::{Heads, Scores};
 use self::lookup::Lookup;
 use self::prediction::Predictions;
-pub use self::source::Source;
+pub use self::source::{Mark, Source};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::model::Model;

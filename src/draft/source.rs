@@ -15,6 +15,30 @@ pub enum Source {
     Full,
 }
 
+/// How every front end names and shows a source.
+pub struct Label {
+    /// In JSON.
+    key: &'static str,
+    name: &'static str,
+    /// At the start of a sentence.
+    pub subject: &'static str,
+    pub explanation: &'static str,
+    pub colour: Option<u32>,
+    pub mark: Mark,
+}
+
+/// The cue under a token that needs no colour.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    None,
+    /// As many as the head's number.
+    Dots,
+    Bar,
+    Ring,
+    Post,
+    Block,
+}
+
 /// In JSON, `head` is always there, and null for the other sources.
 #[derive(Serialize, Deserialize)]
 struct StoredSource {
@@ -27,26 +51,65 @@ impl Source {
     pub const BESIDE_HEADS: [Self; 4] =
         [Self::DraftModel, Self::Lookup, Self::Grammar, Self::Prediction];
 
-    fn key(self) -> &'static str {
+    /// The heads share theirs, but for their numbers and their colours.
+    pub fn label(self) -> Label {
         match self {
-            Self::Head(_) => "head",
-            Self::Lookup => "lookup",
-            Self::DraftModel => "draft_model",
-            Self::Grammar => "grammar",
-            Self::Prediction => "prediction",
-            Self::Full => "full",
+            Self::Head(_) => Label {
+                key: "head",
+                name: "Exit head",
+                subject: "An exit head",
+                explanation: "An exit head is a small network that guesses from the model's early layers.",
+                colour: None,
+                mark: Mark::Dots,
+            },
+            Self::Lookup => Label {
+                key: "lookup",
+                name: "Lookup",
+                subject: "Lookup in the text so far",
+                explanation: "Lookup continues a phrase that the chat already holds.",
+                colour: Some(0xF4CE4B),
+                mark: Mark::Bar,
+            },
+            Self::DraftModel => Label {
+                key: "draft_model",
+                name: "Draft model",
+                subject: "The draft model",
+                explanation: "The draft model is a much smaller model that writes ahead.",
+                colour: Some(0x5BCDA6),
+                mark: Mark::Ring,
+            },
+            Self::Grammar => Label {
+                key: "grammar",
+                name: "Grammar",
+                subject: "The request's schema",
+                explanation: "The request's schema allowed no other token.",
+                colour: Some(0xC3DB6B),
+                mark: Mark::Post,
+            },
+            Self::Prediction => Label {
+                key: "prediction",
+                name: "Prediction",
+                subject: "The request's prediction",
+                explanation: "The request said what reply it expected.",
+                colour: Some(0xF2A65A),
+                mark: Mark::Block,
+            },
+            Self::Full => Label {
+                key: "full",
+                name: "Full model",
+                subject: "The full model",
+                explanation: "The model itself, through all its layers. Its tokens are left plain.",
+                colour: None,
+                mark: Mark::None,
+            },
         }
     }
 
     /// Heads are numbered from 1 for people, and from 0 in JSON.
     pub fn name(self) -> String {
-        match self {
-            Self::Head(head) => format!("Exit head {}", head.saturating_add(1)),
-            Self::Lookup => "Lookup".to_owned(),
-            Self::DraftModel => "Draft model".to_owned(),
-            Self::Grammar => "Grammar".to_owned(),
-            Self::Prediction => "Prediction".to_owned(),
-            Self::Full => "Full model".to_owned(),
+        match self.head() {
+            Some(head) => format!("{} {}", self.label().name, head.saturating_add(1)),
+            None => self.label().name.to_owned(),
         }
     }
 
@@ -57,13 +120,13 @@ impl Source {
 
 impl From<Source> for StoredSource {
     fn from(source: Source) -> Self {
-        Self { source: source.key().into(), head: source.head() }
+        Self { source: source.label().key.into(), head: source.head() }
     }
 }
 
 impl From<StoredSource> for Source {
     fn from(StoredSource { source, head }: StoredSource) -> Self {
-        let named = Self::BESIDE_HEADS.into_iter().find(|own| own.key() == source);
+        let named = Self::BESIDE_HEADS.into_iter().find(|own| own.label().key == source);
         head.map(Self::Head).or(named).unwrap_or(Self::Full)
     }
 }

@@ -5,10 +5,6 @@
 
 use crate::decode::Source;
 
-const LOOKUP: u32 = 0xF4CE4B;
-const DRAFT_MODEL: u32 = 0x5BCDA6;
-const GRAMMAR: u32 = 0xC3DB6B;
-const PREDICTION: u32 = 0xF2A65A;
 const HEADS: [u32; 5] = [0x4BA6EE, 0x8679EC, 0xA548B8, 0x33589E, 0x5A3575];
 
 /// The full model, and what other things are judged against.
@@ -24,14 +20,8 @@ pub const fn rgb(colour: u32) -> [u8; 3] {
 
 /// The full model's own tokens are left plain.
 pub fn tint(source: Source) -> Option<[u8; 3]> {
-    match source {
-        Source::Head(head) => Some(rgb(HEADS[head.min(HEADS.len() - 1)])),
-        Source::Lookup => Some(rgb(LOOKUP)),
-        Source::DraftModel => Some(rgb(DRAFT_MODEL)),
-        Source::Grammar => Some(rgb(GRAMMAR)),
-        Source::Prediction => Some(rgb(PREDICTION)),
-        Source::Full => None,
-    }
+    let of_head = source.head().map(|head| HEADS[head.min(HEADS.len() - 1)]);
+    of_head.or(source.label().colour).map(rgb)
 }
 
 /// For a bar or a line, which cannot be left plain.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use egui::{Align2, Color32, FontId, Pos2, Rect, Sense, Stroke, StrokeKind, Ui, Vec2, vec2};
 
 use super::token::{self, Look, Standing};
-use crate::decode::Source;
+use crate::draft::{Mark, Source};
 use crate::engine::reply::Token;
 use crate::gui::chat::ReplyView;
 use crate::gui::theme::{colours, source_colour};
@@ -162,12 +162,10 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, standing: Standing
     }
     painter.text(rect.center() - vec2(0.0, 1.5), Align2::CENTER_CENTER, text, FONT, ink);
 
-    // The cue that needs no colour: a head's number in dots, a bar for lookup, and a ring for the
-    // draft model.
     let foot = rect.center_bottom() - vec2(0.0, 3.5);
-    match source {
-        Source::Head(head) => {
-            let last = head.min(8);
+    match source.label().mark {
+        Mark::Dots => {
+            let last = source.head().unwrap_or(0).min(8);
             for dot in 0..=last {
                 painter.circle_filled(
                     foot + Vec2::X * (dot as f32 - last as f32 / 2.0) * 4.0,
@@ -176,10 +174,10 @@ pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, standing: Standing
                 );
             }
         }
-        Source::Lookup => _ = painter.hline(foot.x - 4.0..=foot.x + 4.0, foot.y, (1.2, ink)),
-        Source::DraftModel => _ = painter.circle_stroke(foot, 1.5, (1.0, ink)),
-        Source::Grammar => _ = painter.vline(foot.x, foot.y - 2.0..=foot.y + 2.0, (1.2, ink)),
-        Source::Prediction => _ = painter.hline(foot.x - 2.0..=foot.x + 2.0, foot.y, (2.4, ink)),
-        Source::Full => {}
+        Mark::Bar => _ = painter.hline(foot.x - 4.0..=foot.x + 4.0, foot.y, (1.2, ink)),
+        Mark::Ring => _ = painter.circle_stroke(foot, 1.5, (1.0, ink)),
+        Mark::Post => _ = painter.vline(foot.x, foot.y - 2.0..=foot.y + 2.0, (1.2, ink)),
+        Mark::Block => _ = painter.hline(foot.x - 2.0..=foot.x + 2.0, foot.y, (2.4, ink)),
+        Mark::None => {}
     }
 }

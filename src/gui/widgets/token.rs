@@ -91,11 +91,7 @@ pub fn mark_pinned(ui: &Ui, rect: Rect) {
 fn subject(token: &Token) -> String {
     match token.source {
         Source::Head(_) => format!("{}, {},", token.source.name(), describe_depth(token.depth)),
-        Source::Lookup => "Lookup in the text so far".into(),
-        Source::DraftModel => "The draft model".into(),
-        Source::Grammar => "The request's schema".into(),
-        Source::Prediction => "The request's prediction".into(),
-        Source::Full => "The full model".into(),
+        other => other.label().subject.into(),
     }
 }
 
@@ -159,12 +155,7 @@ pub fn explain(source: Source, head_depths: &[usize]) -> String {
                 describe_depth(depth)
             )
         }
-        Source::Lookup => format!("It continues a phrase that the chat already holds. {checked}"),
-        Source::DraftModel => format!("A much smaller model that writes ahead. {checked}"),
-        Source::Grammar => format!("The request's schema allowed no other token. {checked}"),
-        Source::Prediction => format!("The request said what reply it expected. {checked}"),
-        Source::Full => {
-            "The model itself, through all its layers. Its tokens are left plain.".into()
-        }
+        Source::Full => source.label().explanation.into(),
+        other => format!("{} {checked}", other.label().explanation),
     }
 }

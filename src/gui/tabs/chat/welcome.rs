@@ -69,18 +69,11 @@ fn drafters(model: Option<&ModelInfo>) -> Vec<Source> {
 }
 
 fn key(ui: &mut Ui, source: Source) {
-    let text = match source {
-        Source::Head(_) => {
-            "An exit head is a small network that guesses from the model's early layers."
-        }
-        Source::DraftModel => "The draft model is a much smaller model that writes ahead.",
-        _ => "Lookup continues a phrase that the chat already holds.",
-    };
     ui.spacing_mut().interact_size.y = 18.0;
     ui.horizontal(|ui| {
         let swatch = ui.allocate_space(vec2(22.0, 16.0)).1;
         chips::paint(ui, swatch, "", source, Standing::Kept, Look::default());
-        ui.label(RichText::new(text).size(13.0).weak());
+        ui.label(RichText::new(source.label().explanation).size(13.0).weak());
     });
 }
 
