@@ -39,7 +39,7 @@ pub const PARSERS: &[Parser] = &[
     parser("profile", "profile-v1.json", read_profile),
     #[cfg(feature = "gui")]
     parser("chat", "chat-v1.jsonl", crate::gui::read_chat),
-    parser("harvest", "harvest-v1.bin", read_harvest),
+    parser("harvest", "harvest-v1.bin", read_training_data),
     parser("heads", "heads-v1/heads.safetensors", read_heads),
     parser("gguf", "gguf/tiny-qwen2.gguf", |path| reply(&mut load(path)?)),
 ];
@@ -121,8 +121,8 @@ fn read_profile(path: &Path) -> Result<()> {
     })
 }
 
-fn read_harvest(path: &Path) -> Result<()> {
-    with_engine(|engine| crate::train::survey_harvest(path, engine.model()))
+fn read_training_data(path: &Path) -> Result<()> {
+    with_engine(|engine| crate::train::survey_data(path, engine.model()))
 }
 
 fn read_heads(path: &Path) -> Result<()> {

@@ -194,7 +194,7 @@ fn inspect_prints_the_loaders_plan_and_describes_what_cannot_run() {
     let options = options(&path, None);
     let machine = Machine::survey(&options).unwrap();
     let inspect = || machine.inspect(&options, &offline_hub(), &Watch::default()).unwrap();
-    let shape = synthetic::Shape {
+    let shape = synthetic::ModelShape {
         architecture: "llama",
         keys: synthetic::shapes::usual_keys(2, 256, 512, [4, 2, 64]),
         vocab: 300,

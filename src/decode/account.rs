@@ -4,7 +4,7 @@
 //! In debt it is paused, until an allowance pays the debt off and it is tried again. So a useless
 //! drafter costs little more than its opening credit and that allowance.
 
-use super::ledger::Ledger;
+use super::reliability::Reliability;
 use crate::base::recent::Recent;
 use crate::draft::{ExitPoint, Kind};
 
@@ -47,9 +47,9 @@ pub struct Account {
     cost_ratio: f32,
     unprobed_rounds: usize,
     /// How true its own probabilities have been.
-    pub(super) claims: Ledger,
+    pub(super) claims: Reliability,
     /// How true the mixed chances of its candidates have been.
-    pub(super) chances: Ledger,
+    pub(super) chances: Reliability,
 }
 
 impl Account {
@@ -73,8 +73,8 @@ impl Account {
             cost_ratios: Recent::new(1.0, TIMED_PROBES),
             cost_ratio: 1.0,
             unprobed_rounds: 0,
-            claims: Ledger::default(),
-            chances: Ledger::default(),
+            claims: Reliability::default(),
+            chances: Reliability::default(),
         }
     }
 

@@ -3,9 +3,9 @@
 //! Nothing here touches a tensor. The model is seen through [`Target`], so the tests can script it.
 
 pub mod account;
-mod ledger;
 pub mod mixer;
 pub mod policy;
+mod reliability;
 pub mod round;
 #[cfg(test)]
 mod tests;
@@ -81,7 +81,7 @@ pub struct Exit {
 
 /// A row came to a head's depth with room for a draft. This is what came of it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Look {
+pub struct HeadDecision {
     pub head: usize,
     pub outcome: Outcome,
     /// These two are absent unless the head was probed and had a guess.
@@ -101,7 +101,8 @@ pub enum Outcome {
     /// Not probed, because its probes have lately cost more than they saved.
     Paused,
     /// Not probed, because even a certain draft would not have paid for this row.
-    TooDear,
+    #[serde(rename = "too_dear")]
+    TooCostly,
     NoGuess,
 }
 
@@ -109,7 +110,7 @@ pub enum Outcome {
 pub enum Step {
     Drafted(Exit),
     /// About the token that is committed next.
-    Looked(Look),
+    Decided(HeadDecision),
     /// The reply's next token: the oldest pending draft if that was right, or else the full
     /// model's own, which ends the round and drops every pending draft.
     Committed {

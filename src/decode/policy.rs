@@ -6,8 +6,8 @@
 
 use super::account::Account;
 use super::mixer::{self, Evidence, Example, Noise, Opinion};
-use super::worth::{Pace, USUAL_WORTH};
-use super::{Costs, Exit, Look, MAX_ROUND, Outcome, Probe, Source};
+use super::worth::{ReplyCost, USUAL_WORTH};
+use super::{Costs, Exit, HeadDecision, MAX_ROUND, Outcome, Probe, Source};
 use crate::base::error::Result;
 use crate::draft::lookup::SURE_MATCH;
 use crate::draft::{ExitPoint, Guess, Kind};
@@ -35,7 +35,7 @@ pub struct Policy {
     rule: Rule,
     sampler: Sampler,
     costs: Costs,
-    pace: Pace,
+    reply_cost: ReplyCost,
     /// What a kept draft at depth 0 saves, in this round.
     token_worth: f32,
     /// What a kept draft from an inner layer saves.
@@ -44,7 +44,7 @@ pub struct Policy {
     pub accounts: Vec<Account>,
     pub rounds: usize,
     /// Those in which not even a certain draft would have repaid its row.
-    pub dear_rounds: usize,
+    pub costly_rounds: usize,
     /// The chance that every draft of this round so far is right.
     chain: f32,
     /// What has been said of each of this round's rows, awaiting the truth.
@@ -62,7 +62,7 @@ struct Row {
     offers: Vec<Offer>,
     /// What each drafter earns if this token is the right one.
     payoffs: Vec<(Source, u32, f32)>,
-    looks: Vec<Look>,
+    decisions: Vec<HeadDecision>,
     evidence: Vec<(u32, Evidence)>,
 }
 
@@ -93,10 +93,10 @@ impl Policy {
             rule,
             sampler,
             costs: Costs::default(),
-            pace: Pace::default(),
+            reply_cost: ReplyCost::default(),
             token_worth: USUAL_WORTH,
             rounds: 0,
-            dear_rounds: 0,
+            costly_rounds: 0,
             chain: 1.0,
             rows: Vec::new(),
             examples: None,
@@ -118,13 +118,13 @@ impl Policy {
     /// `costs` are needed only if it [`Policy::weighs_costs`].
     pub fn start_round(&mut self, costs: Option<Costs>) {
         self.costs = costs.unwrap_or_default();
-        self.token_worth = self.pace.token_worth();
-        self.pace.steps += 1.0;
+        self.token_worth = self.reply_cost.token_worth();
+        self.reply_cost.steps += 1.0;
         self.chain = 1.0;
         self.rows.clear();
         self.accounts.iter_mut().for_each(Account::start_round);
         self.rounds += 1;
-        self.dear_rounds += usize::from(self.weighs_costs() && self.gain(1.0, 0, 0) <= 0.0);
+        self.costly_rounds += usize::from(self.weighs_costs() && self.gain(1.0, 0, 0) <= 0.0);
     }
 
     /// Decides whether `row`, standing at `depth`, exits here with a draft for `position`.
@@ -146,8 +146,9 @@ impl Policy {
                 continue;
             }
             if let Some(outcome) = self.reason_not_to_probe(exit, row) {
-                let look = |head| Look { head, outcome, guess: None, uncertainty: None };
-                self.rows[row].looks.extend(source.head().map(look));
+                let decision =
+                    |head| HeadDecision { head, outcome, guess: None, uncertainty: None };
+                self.rows[row].decisions.extend(source.head().map(decision));
                 continue;
             }
             let Probe { guess, cost } = probe(source)?;
@@ -172,8 +173,8 @@ impl Policy {
             let source = self.accounts[exit].exit.source;
             self.accounts[exit].drafted +=
                 usize::from(draft.is_some_and(|draft| draft.source == source));
-            let look = source.head().map(|head| self.look(head, row, draft));
-            self.rows[row].looks.extend(look);
+            let decision = source.head().map(|head| self.decision(head, row, draft));
+            self.rows[row].decisions.extend(decision);
         }
         Ok(draft)
     }
@@ -193,7 +194,7 @@ impl Policy {
                 continue;
             }
             self.accounts[exit].pay_for_probe(self.costs.probes[exit]);
-            self.pace.steps += self.accounts[exit].probe_cost(self.costs.probes[exit]);
+            self.reply_cost.steps += self.accounts[exit].probe_cost(self.costs.probes[exit]);
             if let Some(offer) = own {
                 self.accounts[exit].earn(-row_cost);
                 let worth = if depth == 0 { USUAL_WORTH } else { self.inner_worth };
@@ -206,7 +207,7 @@ impl Policy {
             }
         }
         self.chain *= chosen?.chance;
-        self.pace.steps += row_cost;
+        self.reply_cost.steps += row_cost;
         chosen.map(|offer| offer.exit)
     }
 
@@ -290,7 +291,7 @@ impl Policy {
             account.pause();
         }
         let in_debt = account.is_in_debt().then_some(Outcome::Paused);
-        (worth <= cost).then_some(Outcome::TooDear).or(in_debt)
+        (worth <= cost).then_some(Outcome::TooCostly).or(in_debt)
     }
 
     fn best_known_chance(&self, row: usize) -> f32 {
@@ -324,7 +325,7 @@ impl Policy {
     }
 
     /// What came of probing a head.
-    fn look(&self, head: usize, row: usize, draft: Option<Exit>) -> Look {
+    fn decision(&self, head: usize, row: usize, draft: Option<Exit>) -> HeadDecision {
         let opinion =
             self.rows[row].opinions.iter().find(|opinion| opinion.source == Source::Head(head));
         let outcome = match (opinion, draft.map(|draft| self.kind_of(draft.source))) {
@@ -336,7 +337,7 @@ impl Policy {
             _ => Outcome::OverThreshold,
         };
         let guess: Option<&Guess> = opinion.map(|opinion| &opinion.guess);
-        Look {
+        HeadDecision {
             head,
             outcome,
             guess: guess.map(|guess| guess.best.token),
@@ -346,11 +347,11 @@ impl Policy {
 
     /// How many tokens the full model has given or confirmed, an end token included.
     pub fn drawn(&self) -> usize {
-        self.pace.tokens
+        self.reply_cost.tokens
     }
 
-    pub fn looks_at(&self, row: usize) -> &[Look] {
-        self.rows.get(row).map_or(&[], |row| &row.looks)
+    pub fn decisions_at(&self, row: usize) -> &[HeadDecision] {
+        self.rows.get(row).map_or(&[], |row| &row.decisions)
     }
 
     fn kind_of(&self, source: Source) -> Kind {
@@ -364,7 +365,7 @@ impl Policy {
 
     /// Takes the full model's token for a row whose context was true.
     pub fn learn(&mut self, row: usize, token: u32) {
-        self.pace.tokens += 1;
+        self.reply_cost.tokens += 1;
         let Some(row) = self.rows.get(row) else { return };
         for account in &mut self.accounts {
             let source = account.exit.source;

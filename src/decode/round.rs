@@ -115,8 +115,8 @@ impl Decoder {
             let rejected = draft.filter(|_| accepted.is_none());
 
             self.tokens.push(token);
-            for &look in self.policy.looks_at(row) {
-                listener(Step::Looked(look))?;
+            for &decision in self.policy.decisions_at(row) {
+                listener(Step::Decided(decision))?;
             }
             let stopped =
                 listener(Step::Committed { exit: accepted.unwrap_or(from_the_top), rejected })?;

@@ -234,7 +234,7 @@ fn decode(
     let mut listener = |step| {
         match step {
             Step::Drafted(_) => drafted += 1,
-            Step::Looked(_) => {}
+            Step::Decided(_) => {}
             Step::Committed { exit, rejected } => {
                 committed.push((exit, rejected));
                 return Ok((Some(exit.token) == stop_token).then_some(StopReason::Stop));
@@ -380,7 +380,7 @@ fn gate_drafts_nothing_where_rows_are_dear() {
     model.costs.rows = std::array::from_fn(|extra| 1.0 + extra as f32 * 0.9);
     let Outcome { drafted, policy, .. } = decode(model, Rule::Auto, false, 100, None);
     // The last round has no room for a draft, so no head is passed over in it.
-    assert_eq!((drafted, policy.dear_rounds, policy.accounts[0].paused), (0, 99, 98));
+    assert_eq!((drafted, policy.costly_rounds, policy.accounts[0].paused), (0, 99, 98));
 }
 
 #[test]

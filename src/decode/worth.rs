@@ -12,12 +12,12 @@ const LEAST_WORTH: f32 = 0.5;
 
 /// What a reply has cost so far, by the gate's own prices.
 #[derive(Default)]
-pub struct Pace {
+pub struct ReplyCost {
     pub steps: f32,
     pub tokens: usize,
 }
 
-impl Pace {
+impl ReplyCost {
     pub fn token_worth(&self) -> f32 {
         let steps = self.steps + PRIOR_TOKENS * USUAL_WORTH;
         (steps / (self.tokens as f32 + PRIOR_TOKENS)).clamp(LEAST_WORTH, USUAL_WORTH)
@@ -26,7 +26,7 @@ impl Pace {
 
 #[test]
 fn a_token_is_worth_what_the_replys_tokens_have_cost() {
-    let worth = |(steps, tokens)| Pace { steps, tokens }.token_worth();
+    let worth = |(steps, tokens)| ReplyCost { steps, tokens }.token_worth();
     let worths = [(0.0, 0), (55.2, 94), (100.0, 100), (10.0, 100)].map(worth);
     crate::testing::assert_close(&worths, &[0.8, 0.6, 0.8, 0.5], 1e-6);
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::calibration::Calibration;
 use super::store::HeadsSet;
-use super::{Candidate, Drafter, ExitPoint, Guess, KeptRows, Kind, Seen, Source, Taps};
+use super::{Candidate, Drafter, ExitPoint, Guess, KeptRows, Kind, ProbeInput, Source, Taps};
 use crate::base::error::Result;
 use crate::base::isa::Isa;
 use crate::base::math;
@@ -16,7 +16,7 @@ const MOST_CANDIDATES: usize = 4;
 /// The networks of one set of heads.
 pub(in crate::draft) trait HeadNetworks: Send + Sync {
     /// Absent if the head cannot read this position.
-    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>>;
+    fn score(&mut self, head: usize, seen: &ProbeInput) -> Result<Option<Scores<'_>>>;
 
     fn probe_bytes(&self, head: usize) -> u64;
 
@@ -27,7 +27,7 @@ pub(in crate::draft) trait HeadNetworks: Send + Sync {
 
     fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
 
-    /// Whether they score fewer tokens when [`Seen::may_shortlist`] allows it.
+    /// Whether they score fewer tokens when [`ProbeInput::may_shortlist`] allows it.
     fn have_automatic_shortlist(&self) -> bool {
         false
     }
@@ -124,7 +124,7 @@ impl Heads {
         }
     }
 
-    pub fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+    pub fn score(&mut self, head: usize, seen: &ProbeInput) -> Result<Option<Scores<'_>>> {
         self.networks.as_mut().map_or(Ok(None), |networks| networks.score(head, seen))
     }
 }
@@ -153,7 +153,7 @@ impl Drafter for Heads {
     }
 
     /// A head that cannot read the state, or whose logits are not numbers, has no guess.
-    fn probe(&mut self, source: Source, seen: &Seen) -> Result<Option<Guess>> {
+    fn probe(&mut self, source: Source, seen: &ProbeInput) -> Result<Option<Guess>> {
         let Some(head) = source.head() else { return Ok(None) };
         let metric = self.calibration.metric;
         let Some(Scores { tokens, mut logits }) = self.score(head, seen)? else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! Drafting with no model at all: counts of what has followed the latest tokens earlier in the text.
 
-use super::{Candidate, Drafter, ExitPoint, Guess, Kind, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, Kind, ProbeInput, Source};
 use crate::base::error::Result;
 
 /// Past this, a longer match says nothing more.
@@ -19,7 +19,7 @@ impl Drafter for Lookup {
         vec![ExitPoint { source: Source::Lookup, depth: 0, probe_bytes: 0, kind: Kind::Counts }]
     }
 
-    fn probe(&mut self, _: Source, seen: &Seen) -> Result<Option<Guess>> {
+    fn probe(&mut self, _: Source, seen: &ProbeInput) -> Result<Option<Guess>> {
         Ok(lookup(seen.context))
     }
 }

@@ -30,7 +30,7 @@ pub trait Drafter: Send + Sync {
     fn exits(&self) -> Vec<ExitPoint>;
 
     /// Absent if it has no guess here.
-    fn probe(&mut self, source: Source, seen: &Seen) -> Result<Option<Guess>>;
+    fn probe(&mut self, source: Source, seen: &ProbeInput) -> Result<Option<Guess>>;
 
     /// Which hidden states it reads when it is shown rows.
     fn taps(&self) -> Taps {
@@ -101,7 +101,7 @@ pub struct KeptRows<'a> {
 
 /// What a drafter may look at.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct ProbeInput<'a> {
     pub model: &'a Model,
     pub sequence: usize,
     /// How many drafts the token stands on.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Candidate, Drafter, ExitPoint, Guess, Kind, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, Kind, ProbeInput, Source};
 use crate::base::error::Result;
 use crate::text::prompts::EncodedPrompt;
 
@@ -60,7 +60,7 @@ impl Drafter for Predictions {
         self.0[sequence] = Prediction { tokens, prompt_length, cursor: 0 };
     }
 
-    fn probe(&mut self, _: Source, seen: &Seen) -> Result<Option<Guess>> {
+    fn probe(&mut self, _: Source, seen: &ProbeInput) -> Result<Option<Guess>> {
         let prediction = &mut self.0[seen.sequence];
         let next = prediction.next(&seen.context[prediction.prompt_length..]);
         Ok(Guess::among(next.into_iter().collect()))

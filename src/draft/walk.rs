@@ -1,7 +1,7 @@
 //! What each head makes of each token of a reply that is already known.
 
 use super::lookup::sure_match;
-use super::{Drafter, Heads, Seen, Source};
+use super::{Drafter, Heads, ProbeInput, Source};
 use crate::base::error::Result;
 use crate::model::Model;
 use crate::sample::Sampler;
@@ -58,7 +58,7 @@ impl Walk {
         // Deepest first, so that the prediction left for the next row is the first head's.
         for (head, &depth) in depths.iter().enumerate().rev() {
             let recorded = depths[..head].iter().filter(|&&depth| depth > 0).count();
-            let seen = Seen {
+            let seen = ProbeInput {
                 model,
                 sequence: 0,
                 drafts: self.drafts,

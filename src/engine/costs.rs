@@ -32,7 +32,7 @@ const STEPS_UNTIL_FADING: usize = 12;
 
 pub struct LearnedCosts {
     arithmetic: Recent,
-    reading: Reading,
+    reading: WeightsRead,
     /// What one token reads of each layer, over the mean.
     relative_sizes: Vec<f32>,
     /// One layer for one row, in plain steps.
@@ -42,12 +42,12 @@ pub struct LearnedCosts {
     previous: Option<Timing>,
     unmeasured_steps: usize,
     /// Those of the step under way.
-    passes: Vec<Pass>,
+    passes: Vec<TimedLayer>,
 }
 
 /// How the weights that a step reads grow with its rows.
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct WeightsRead {
     /// Of what one token reads.
     share_in_experts: f32,
     /// The chance that a token does not use a given expert.
@@ -55,7 +55,7 @@ struct Reading {
 }
 
 /// One layer, run for some rows.
-pub struct Pass {
+pub struct TimedLayer {
     pub rows: usize,
     /// Scaled to a layer of the mean size. Absent on a GPU, which runs behind the program.
     pub seconds: Option<f32>,
@@ -89,7 +89,7 @@ impl LearnedCosts {
         let mut costs = Self::new(prior, &layers, step_bytes);
         if let Some(experts) = model.config().layers.iter().find_map(|layer| layer.experts()) {
             let in_experts: u64 = plan.layer_sizes.iter().map(|layer| layer.used_experts).sum();
-            costs.reading = Reading {
+            costs.reading = WeightsRead {
                 share_in_experts: in_experts as f32 / step_bytes as f32,
                 chance_unused: 1.0 - experts.used as f32 / experts.count as f32,
             };
@@ -102,7 +102,7 @@ impl LearnedCosts {
         let mean = layers.iter().sum::<u64>() as f32 / layers.len() as f32;
         Self {
             arithmetic: Recent::new(prior, MEASUREMENTS),
-            reading: Reading::default(),
+            reading: WeightsRead::default(),
             relative_sizes: layers.iter().map(|&bytes| bytes as f32 / mean).collect(),
             layer: mean / step_bytes as f32,
             step_seconds: None,
@@ -116,7 +116,7 @@ impl LearnedCosts {
         self.passes.clear();
     }
 
-    pub fn add_pass(&mut self, pass: Pass) {
+    pub fn add_pass(&mut self, pass: TimedLayer) {
         self.passes.push(pass);
     }
 
@@ -193,7 +193,7 @@ impl LearnedCosts {
     }
 }
 
-impl Reading {
+impl WeightsRead {
     /// Over what one row reads, if rows pick their experts independently.
     fn of(self, rows: usize) -> f32 {
         let experts: f32 = (0..rows as i32).map(|earlier| self.chance_unused.powi(earlier)).sum();
@@ -206,7 +206,7 @@ impl Reading {
         (cubed(rows) / cubed(1)).cbrt()
     }
 
-    /// The `a` at which [`Reading::step_cost`] gives the ratio of these two times, or the nearest that it can.
+    /// The `a` at which [`WeightsRead::step_cost`] gives the ratio of these two times, or the nearest that it can.
     fn arithmetic_of(self, one: Timing, other: Timing) -> Option<f32> {
         let (few, many) = if one.rows < other.rows { (one, other) } else { (other, one) };
         if few.rows == many.rows || few.seconds <= 0.0 {
@@ -269,7 +269,7 @@ mod tests {
     }
 
     fn step_cost(arithmetic: f32, rows: usize) -> f32 {
-        Reading::default().step_cost(arithmetic, rows)
+        WeightsRead::default().step_cost(arithmetic, rows)
     }
 
     /// Runs a step on a machine with this `a`, where a plain step takes a second. `load` multiplies
@@ -277,7 +277,7 @@ mod tests {
     fn step(costs: &mut LearnedCosts, a: f32, rows: usize, mut load: impl FnMut() -> f32) -> f32 {
         let times = [(); LAYERS].map(|()| load() * step_cost(a, rows) / LAYERS as f32);
         costs.start_step();
-        times.iter().for_each(|&time| costs.add_pass(Pass { rows, seconds: Some(time) }));
+        times.iter().for_each(|&time| costs.add_pass(TimedLayer { rows, seconds: Some(time) }));
         costs.end_step(times.iter().sum())
     }
 
@@ -324,7 +324,7 @@ mod tests {
 
     #[test]
     fn rows_that_share_few_experts_are_dear_however_quick_the_arithmetic() {
-        let reading = Reading { share_in_experts: 0.6, chance_unused: 1.0 - 8.0 / 128.0 };
+        let reading = WeightsRead { share_in_experts: 0.6, chance_unused: 1.0 - 8.0 / 128.0 };
         assert_close(&[1, 2, 4].map(|rows| reading.step_cost(0.0, rows)), &[1.0, 1.56, 2.58], 0.01);
         let timing = |rows| Timing { rows, seconds: reading.step_cost(0.4, rows) };
         assert_close(&[reading.arithmetic_of(timing(1), timing(4)).unwrap()], &[0.4], 0.01);
@@ -335,7 +335,7 @@ mod tests {
         let mut costs = costs();
         for rows in [1, 8].repeat(5) {
             costs.start_step();
-            (0..LAYERS).for_each(|_| costs.add_pass(Pass { rows, seconds: None }));
+            (0..LAYERS).for_each(|_| costs.add_pass(TimedLayer { rows, seconds: None }));
             costs.end_step(step_cost(0.08, rows));
         }
         assert_close(&[cost_of_four_rows(&costs)], &[step_cost(0.08, 4)], 1e-3);

@@ -19,10 +19,10 @@ pub fn reason(account: &Account) -> Option<String> {
 /// Whole sentences. A reply that was meant to draft and did not always has one.
 pub fn sentences(policy: &Policy) -> Vec<String> {
     let (rounds, mut sentences) = (policy.rounds, Vec::new());
-    if policy.dear_rounds > 0 {
+    if policy.costly_rounds > 0 {
         sentences.push(format!(
             "Drafting was paused in {} of {rounds} rounds, because one more row cost nearly a whole step.",
-            policy.dear_rounds
+            policy.costly_rounds
         ));
     }
     let pause = |account: &Account| Some((account.paused.min(rounds), reason(account)?));

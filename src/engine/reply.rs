@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::pauses;
 use crate::decode::account::Account;
 use crate::decode::mixer::Example;
-use crate::decode::{Exit, Look, Source, StopReason};
+use crate::decode::{Exit, HeadDecision, Source, StopReason};
 use crate::draft::store::HeadsSet;
 use crate::logits::logprobs::Logprobs;
 
@@ -39,7 +39,7 @@ pub struct Token {
     pub rejected: Option<Box<Token>>,
     /// What each head that it came to made of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub looks: Vec<Look>,
+    pub looks: Vec<HeadDecision>,
     /// Present if the request asks for them.
     #[serde(skip)]
     pub logprobs: Option<Box<Logprobs>>,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::costs::{LearnedCosts, Pass, SharedStep};
+use super::costs::{LearnedCosts, SharedStep, TimedLayer};
 use super::draw::{FinishedRows, draw};
 use super::request::{Accuracy, Drafting, Request};
 use crate::base::error::{Error, Result};
@@ -13,7 +13,7 @@ use crate::decode::policy::{Policy, Rule};
 use crate::decode::round::{Decoder, Limit};
 use crate::decode::{Costs, Probe, Source, StopReason, Target};
 use crate::device::Place;
-use crate::draft::{Candidate, Drafters, ExitPoint, Guess, KeptRows, Kind, Seen, Taps};
+use crate::draft::{Candidate, Drafters, ExitPoint, Guess, KeptRows, Kind, ProbeInput, Taps};
 use crate::load::{DraftModelState, Fallback};
 use crate::logits::LogitProcessor;
 use crate::model::placement::Plan;
@@ -194,7 +194,7 @@ impl<'a> Runner<'a> {
         let size = self.costs.relative_size(layer);
         let seconds =
             (layer < self.model.host_layers()).then(|| start.elapsed().as_secs_f32() / size);
-        self.costs.add_pass(Pass { rows: rows.len(), seconds });
+        self.costs.add_pass(TimedLayer { rows: rows.len(), seconds });
         Ok(())
     }
 
@@ -282,8 +282,15 @@ impl Target for Session<'_, '_> {
         // On a GPU this waits for the layers, which is no part of the probe's time.
         let state = model.state(self.first_row + row)?;
         let Slot { sequence, ref sampler, may_shortlist, .. } = *self.slot;
-        let seen =
-            Seen { model, sequence, drafts: row, context, state: &state, sampler, may_shortlist };
+        let seen = ProbeInput {
+            model,
+            sequence,
+            drafts: row,
+            context,
+            state: &state,
+            sampler,
+            may_shortlist,
+        };
         let (drafter, asked) = (drafters.of(source), Instant::now());
         // A backlog is read once, so it says nothing of what the next probe will cost.
         if drafter.backlog(sequence, context.len()) > 1.0 {

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::reply::{Event, Stats, Token};
 use super::request::Request;
 use crate::base::error::Result;
-use crate::decode::{Look, Source, Step, StopReason};
+use crate::decode::{HeadDecision, Source, Step, StopReason};
 use crate::logits::logprobs::Logprobs;
 use crate::text::Tokenizer;
 use crate::text::stream::TextStream;
@@ -16,7 +16,7 @@ pub struct Transcript<'a> {
     stream: TextStream<'a, Token>,
     tokens: Vec<Token>,
     /// At the token that is about to be committed.
-    looks: Vec<Look>,
+    looks: Vec<HeadDecision>,
     /// Those of each token arrive as it is drawn, which is before it is committed.
     logprobs: Receiver<Logprobs>,
     /// They are not looked for while `too_short` tokens of the answer are still to come.
@@ -104,7 +104,7 @@ impl<'a> Transcript<'a> {
     pub fn record(&mut self, step: Step) -> Result<Option<StopReason>> {
         let as_draft = |exit| Token::new(exit, self.tokenizer.preview(exit.token), None);
         match step {
-            Step::Looked(look) => self.looks.push(look),
+            Step::Decided(look) => self.looks.push(look),
             Step::Drafted(exit) => {
                 self.stats.drafted += 1;
                 self.has_pending_drafts = true;

@@ -3,7 +3,7 @@
 use egui::{Event, ImeEvent, InputState, Key, Modifiers};
 
 use super::actions::{Action, ChatAction};
-use super::chat::{Errand, Pace, Purpose};
+use super::chat::{Pace, Purpose, TurnRequest};
 use super::state::{Dialog, Field, State, Tab};
 use crate::base::error::Error;
 use crate::text::prompts::PROMPT_LIMIT;
@@ -85,8 +85,8 @@ fn compare_last(state: &mut State, actions: &mut Vec<Action>) {
     if open.turns[turn].full.is_some() && !open.is_busy() {
         open.turns[turn].play(Some(Pace::Recorded));
     } else if can_compare {
-        let errand = Errand { turn, purpose: Purpose::Compare, may_drop_turns: false };
-        actions.push(Action::Chat(ChatAction::Ask(errand)));
+        let turn_request = TurnRequest { turn, purpose: Purpose::Compare, may_drop_turns: false };
+        actions.push(Action::Chat(ChatAction::Ask(turn_request)));
     }
 }
 

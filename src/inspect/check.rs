@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::synthetic::shapes::{usual_keys, with};
-use super::synthetic::{Shape, random_rows};
+use super::synthetic::{ModelShape, random_rows};
 use crate::base::error::{IoContext, Result};
 use crate::base::watch::{Unit, Watch};
 use crate::bench::compare::is_identical;
@@ -22,7 +22,7 @@ use crate::weights::encoding::Encoding;
 /// A tiny model of random weights.
 struct Trial {
     name: &'static str,
-    shape: Shape,
+    shape: ModelShape,
     /// Neighbouring tensors take these in turn, so that every way of stacking them is used.
     encodings: &'static [Encoding],
     tokens: u32,
@@ -30,7 +30,7 @@ struct Trial {
 }
 
 fn trials() -> [Trial; 5] {
-    let shape = |architecture, keys| Shape { architecture, keys, vocab: 301, is_tied: true };
+    let shape = |architecture, keys| ModelShape { architecture, keys, vocab: 301, is_tied: true };
     let in_floats = |name, shape, tokens| Trial {
         name,
         shape,
@@ -65,7 +65,7 @@ fn trials() -> [Trial; 5] {
         // Against quantised weights the CPU rounds its inputs to 8 bits, which alone moves logits by about 3%.
         Trial {
             name: "mixed types",
-            shape: Shape {
+            shape: ModelShape {
                 vocab: 290,
                 is_tied: false,
                 ..shape("llama", usual_keys(2, 256, 256, [2, 2, 128]))

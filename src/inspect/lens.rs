@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::math::{entropy_and_top_probability, exponentiate};
 use crate::base::watch::{Unit, Watch};
 use crate::device::Route;
-use crate::draft::{Scores, Seen};
+use crate::draft::{ProbeInput, Scores};
 use crate::engine::reply::Token;
 use crate::engine::{Engine, Parts};
 use crate::model::Chunk;
@@ -167,7 +167,7 @@ pub fn read(
                     let state =
                         if depth > 0 { model.state_at(depth, row)? } else { Vec::new().into() };
                     let (context, sampler) = (&text[..=position], &Sampler::GREEDY);
-                    let seen = Seen {
+                    let seen = ProbeInput {
                         model,
                         sequence: 0,
                         drafts: 0,

@@ -17,7 +17,7 @@ use crate::hub::{Found, Hub, Peek};
 use crate::load::LoadOptions;
 use crate::model::LayerSize;
 use crate::model::blueprint::Blueprint;
-use crate::model::placement::{BUDGET_RULE, Estimate, Needs, Plan, Room};
+use crate::model::placement::{BUDGET_RULE, Estimate, FreeMemory, Needs, Plan};
 use crate::text::{TextSettings, check_tokenizer};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::config::Config;
@@ -64,7 +64,7 @@ pub struct Machine {
     /// Measured, of RAM and of VRAM.
     pub read_bytes_per_second: [Option<f64>; 2],
     #[serde(skip)]
-    pub room: Room,
+    pub room: FreeMemory,
 }
 
 #[derive(Serialize)]
@@ -128,7 +128,7 @@ impl Machine {
                 of_ram,
                 gpu.device().and_then(|gpu| gpu.read_bandwidth(BANDWIDTH_TEST_BYTES).ok()),
             ],
-            room: Room { vram: options.vram.or(room.vram), ..room },
+            room: FreeMemory { vram: options.vram.or(room.vram), ..room },
             gpu: gpu.device().and_then(|gpu| gpu.gpu_info()),
             no_gpu: match gpu {
                 GpuSearch::Found(_) => None,

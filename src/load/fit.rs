@@ -10,13 +10,13 @@ use crate::device::GpuSearch;
 use crate::draft::store::{HeadsSet, Identity};
 use crate::hub::Hub;
 use crate::model::blueprint::Blueprint;
-use crate::model::placement::{DraftModelBytes, Needs, Plan, Room};
+use crate::model::placement::{DraftModelBytes, FreeMemory, Needs, Plan};
 use crate::weights::checkpoint::Checkpoint;
 use crate::weights::precision::Precision;
 
 /// What loading a model that is on this machine would come to.
 #[cfg_attr(not(feature = "gui"), expect(dead_code))]
-pub struct Outlook {
+pub struct LoadForecast {
     pub file_bytes: u64,
     pub fits: bool,
     /// Absent if they would have to be downloaded first.
@@ -24,15 +24,15 @@ pub struct Outlook {
 }
 
 impl LoadOptions {
-    pub fn room(&self, gpu: &GpuSearch) -> Room {
+    pub fn room(&self, gpu: &GpuSearch) -> FreeMemory {
         let info = gpu.device().and_then(|gpu| gpu.gpu_info());
         let vram = info.map(|info| info.vram_free_bytes.min(self.vram.unwrap_or(u64::MAX)));
-        Room { ram: self.ram.unwrap_or_else(|| hardware::memory().free), vram }
+        FreeMemory { ram: self.ram.unwrap_or_else(|| hardware::memory().free), vram }
     }
 
     /// Takes the loader's own decisions, from the headers of the model at `path`.
     #[cfg_attr(not(feature = "gui"), expect(dead_code))]
-    pub fn outlook(&self, path: &Path, room: Room, hub: &Hub) -> Result<Outlook> {
+    pub fn forecast(&self, path: &Path, room: FreeMemory, hub: &Hub) -> Result<LoadForecast> {
         let checkpoint = Checkpoint::open(path)?;
         let (config, identity) =
             (&checkpoint.config, Identity::of(&self.location()?, &checkpoint)?);
@@ -47,12 +47,17 @@ impl LoadOptions {
         let fits =
             plan_that_fits(self, &checkpoint, room, &heads_bytes, DraftModelBytes::default())
                 .is_ok();
-        Ok(Outlook { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
+        Ok(LoadForecast { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
     }
 
     /// Downloads the model and refuses it as loading would, but takes no memory for its weights.
     #[cfg(feature = "gui")]
-    pub fn check(&self, room: Room, hub: &Hub, watch: &crate::base::watch::Watch) -> Result<()> {
+    pub fn check(
+        &self,
+        room: FreeMemory,
+        hub: &Hub,
+        watch: &crate::base::watch::Watch,
+    ) -> Result<()> {
         let checkpoint = Checkpoint::open(&hub.model(&self.location()?, watch)?)?;
         crate::text::Tokenizer::load(&checkpoint)?;
         plan_that_fits(self, &checkpoint, room, &|_| Ok(0), DraftModelBytes::default()).map(drop)
@@ -63,7 +68,7 @@ impl LoadOptions {
 pub fn plan_that_fits(
     options: &LoadOptions,
     checkpoint: &Checkpoint,
-    room: Room,
+    room: FreeMemory,
     heads_bytes: &dyn Fn(Precision) -> Result<u64>,
     draft_model: DraftModelBytes,
 ) -> Result<Plan> {

@@ -26,7 +26,7 @@ pub const SPARE_POSITIONS: usize = 16;
 
 /// Free bytes. `vram` is absent when no GPU is to be used.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Room {
+pub struct FreeMemory {
     pub ram: u64,
     pub vram: Option<u64>,
 }
@@ -98,7 +98,7 @@ pub struct Plan {
     #[serde(skip)]
     pub layer_sizes: Vec<LayerSize>,
     #[serde(skip)]
-    pub room: Room,
+    pub room: FreeMemory,
     #[serde(skip)]
     draft_cache_bytes: u64,
 }
@@ -187,11 +187,11 @@ impl Needs {
 
     /// What this model adds to another's plan by drafting for it.
     pub fn as_draft_model(&self, context: usize) -> DraftModelBytes {
-        let estimate = self.plan(context, Room { ram: 0, vram: None }).estimate;
+        let estimate = self.plan(context, FreeMemory { ram: 0, vram: None }).estimate;
         DraftModelBytes { total: estimate.total_bytes - PROGRAM_BYTES, cache: estimate.kv_bytes }
     }
 
-    pub fn plan(&self, context: usize, room: Room) -> Plan {
+    pub fn plan(&self, context: usize, room: FreeMemory) -> Plan {
         let layers = self.on_host.layers.len();
         let budget = room.vram.map_or(0, vram_budget);
         // Heads in 8 bits are held in 16 on a GPU.
@@ -271,7 +271,7 @@ impl Needs {
     }
 
     /// The longest context under this one that fits, by halving.
-    pub fn context_that_fits(&self, context: usize, room: Room) -> Option<usize> {
+    pub fn context_that_fits(&self, context: usize, room: FreeMemory) -> Option<usize> {
         let shorter = (8..context.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
         shorter.into_iter().find(|&context| self.plan(context, room).fits)
     }
@@ -346,7 +346,7 @@ mod tests {
 
     #[test]
     fn layers_fill_the_budget_with_their_cache_and_the_rest_stay_on_the_cpu() {
-        let plan = |vram| needs().plan(8176, Room { ram: 16 * GB, vram });
+        let plan = |vram| needs().plan(8176, FreeMemory { ram: 16 * GB, vram });
         // 7.2 - 0.512 - 1.051 GB leaves room for 12.0 layers of 436.2 + 33.6 MB, less a little.
         assert_eq!(
             [None, Some(GB), Some(8 * GB), Some(80 * GB)].map(|vram| plan(vram).gpu_layers),
@@ -368,14 +368,14 @@ mod tests {
 
     #[test]
     fn a_shorter_context_is_offered_only_if_it_fits() {
-        let room = |ram| Room { ram, vram: None };
+        let room = |ram| FreeMemory { ram, vram: None };
         assert_eq!(needs().context_that_fits(131_072, room(17 * GB)), Some(4096));
         assert_eq!(needs().context_that_fits(131_072, room(16 * GB)), None);
     }
 
     #[test]
     fn more_sequences_take_half_of_what_is_left() {
-        let plan = needs().plan(8176, Room { ram: 26 * GB, vram: None });
+        let plan = needs().plan(8176, FreeMemory { ram: 26 * GB, vram: None });
         assert_eq!([8176, 1008].map(|context| plan.sequences_that_fit(context)), [5, 40]);
     }
 }

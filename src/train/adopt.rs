@@ -38,7 +38,7 @@ impl Comparison {
         engine: &mut Engine,
         new: &mut Heads,
         default: &HeadsSet,
-        harvest: &Store,
+        data: &Store,
         work: &Path,
         watch: &Watch,
     ) -> Result<Option<Self>> {
@@ -47,9 +47,9 @@ impl Comparison {
             Ok(_) | Err(Error::File { .. }) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let mut records = harvest.split(true);
+        let mut records = data.split(true);
         let old_score = if old.depths() == new.depths() {
-            layers_saved(&mut old, harvest, &records, engine.model(), watch)?
+            layers_saved(&mut old, data, &records, engine.model(), watch)?
         } else {
             records.truncate(MOST_REPLIES_READ_AGAIN);
             score_at_other_depths(engine, &mut old, &records, &work.join("comparison"), watch)?
@@ -58,7 +58,7 @@ impl Comparison {
             against: default.id().to_owned(),
             replies: records.len(),
             tokens: records.iter().map(|record| record.example.supervised().len()).sum(),
-            new_score: layers_saved(new, harvest, &records, engine.model(), watch)?,
+            new_score: layers_saved(new, data, &records, engine.model(), watch)?,
             old_score,
         }))
     }

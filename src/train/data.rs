@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-pub use super::harvest::Purpose;
-use super::harvest::{CONTEXT, Given, Harvest};
+pub use super::collect::Purpose;
+use super::collect::{CONTEXT, Collector, Given};
 use super::pack::Example;
 use super::store::Store;
 use crate::base::error::{Error, IoContext, Result};
@@ -150,8 +150,8 @@ impl Data {
         // A long run of prompts that do not fit must not keep Ctrl+C waiting.
         let given = |number| watch.check().and_then(|()| self.encode(number, tokenizer));
         let source = self.count().is_some().then_some(&given as &dyn Fn(usize) -> _);
-        let mut harvest =
-            Harvest::new(model, tokenizer, source, exit_depths, &store, plan, goal.purpose)?;
+        let mut collector =
+            Collector::new(model, tokenizer, source, exit_depths, &store, plan, goal.purpose)?;
         let for_calibration = goal.purpose == Purpose::Calibration;
         let (start, earlier) = (Instant::now(), store.time_spent);
         let outcome = loop {
@@ -173,7 +173,7 @@ impl Data {
                     watch.report(&label, spent.as_secs(), goal.whole_job.as_secs(), Unit::Seconds)
                 }
             };
-            match reported.and_then(|()| harvest.step(&mut store, watch)) {
+            match reported.and_then(|()| collector.step(&mut store, watch)) {
                 Ok(true) => {}
                 Ok(false) => break Ok(()),
                 // A stored chat is never read further, and quick heads have too few to lose any part.
@@ -183,7 +183,7 @@ impl Data {
                 Err(error) => return Err(error),
             }
         };
-        let counted = harvest.finish(&mut store)?;
+        let counted = collector.finish(&mut store)?;
         let coverage =
             self.count().map(|given| Coverage { given, used: store.records.len(), ..counted });
         outcome.map(|()| Gathered { store, coverage })
@@ -200,7 +200,7 @@ pub fn recorded_depths(folder: &Path, config: &Config) -> Option<Vec<usize>> {
     (is_rising && depths.pop() == Some(config.layers.len())).then_some(depths)
 }
 
-/// A prompt that is far too long comes back empty, which the harvest counts as not fitting.
+/// A prompt that is far too long comes back empty, which the collector counts as not fitting.
 fn encode(prompt: &Prompt, tokenizer: &Tokenizer) -> Result<Given> {
     if prompt.messages.iter().map(|message| message.content.len()).sum::<usize>() > MOST_BYTES {
         return Ok(Given { prompt: Vec::new(), reply: Vec::new() });

@@ -1,4 +1,4 @@
-//! Fitting one head to the harvest.
+//! Fitting one head to the training data.
 //!
 //! A batch is a set of readers, each walking along its own reply a token a step. A reader whose
 //! last guess was right is usually fed that prediction in place of the true state, as in a chain
@@ -27,7 +27,7 @@ use crate::model::Model;
 /// For a hidden size of 960. Wider heads take proportionally smaller steps.
 const PEAK_LEARNING_RATE: f32 = 1e-3;
 const WARM_UP_STEPS: f32 = 30.0;
-/// Past this a head memorises its data, so a small harvest ends early.
+/// Past this a head memorises its data, so a run on little data ends early.
 const MOST_EPOCHS: usize = 8;
 /// How often a reader whose guess was right goes on from its own prediction.
 const CHAIN_SHARE: f32 = 0.7;

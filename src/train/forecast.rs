@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{HARVEST_SHARE, WORK_FOLDER};
+use super::{COLLECTING_SHARE, WORK_FOLDER};
 use crate::base::error::Result;
 use crate::decode::MAX_ROUND;
 use crate::engine::Engine;
@@ -24,7 +24,7 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn new(rows_per_second: f64, time: Duration) -> Self {
-        let writing = time.mul_f32(HARVEST_SHARE).as_secs_f64();
+        let writing = time.mul_f32(COLLECTING_SHARE).as_secs_f64();
         let tokens = rows_per_second * writing * TRAINING_SHARE_OF_ROWS;
         // Agreement was 0.32 on 20,000 tokens and 0.60 on 720,000, and nothing larger has been tried.
         let agreement = (0.32 + 0.078 * (tokens / 20_000.0).ln()).clamp(0.0, 0.6);

@@ -3,12 +3,12 @@
 mod adam;
 mod adopt;
 mod calibrate;
+mod collect;
 mod data;
 mod fit;
 mod folder;
 #[cfg(feature = "gui")]
 pub mod forecast;
-mod harvest;
 pub mod mixer;
 mod network;
 mod objective;
@@ -51,7 +51,7 @@ use crate::weights::config::Config;
 /// Under the output folder. A run that is stopped resumes from it.
 const WORK_FOLDER: &str = "dssd-work";
 /// Shares of the whole time. With these, fitting sees each token about five times.
-const HARVEST_SHARE: f32 = 0.68;
+const COLLECTING_SHARE: f32 = 0.68;
 const CALIBRATION_SHARE: f32 = 0.04;
 /// The gain comes from depth 0, so most of the fitting goes there.
 const DEEP_HEAD_SHARE: f32 = 0.08;
@@ -126,7 +126,7 @@ pub fn train(engine: &mut Engine, job: &Job, watch: &Watch) -> Result<Trained> {
     let exit_depths =
         data::recorded_depths(&work, config).unwrap_or_else(|| depths_at(&EXIT_SHARES, config));
     let heads = plan_heads(config, &exit_depths, job.width);
-    let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { HARVEST_SHARE });
+    let time = job.time.mul_f32(if job.tokens.is_some() { 0.9 } else { COLLECTING_SHARE });
     let goal = Goal { time, tokens: job.tokens, purpose: Purpose::Training, whole_job: job.time };
     let Gathered { store, coverage } =
         job.data.gather(engine, &exit_depths, &work, &goal, watch)?;
@@ -300,9 +300,9 @@ fn clear_work(work: &Path, keep_data: bool) -> Result<()> {
     checkpoints.try_for_each(|path| std::fs::remove_file(&path).writing(&path))
 }
 
-/// Reads all of a harvest that holds the final state alone.
+/// Reads all of a file of training data that holds the final state alone.
 #[cfg(any(test, fuzzing))]
-pub fn survey_harvest(path: &Path, model: &crate::model::Model) -> Result<()> {
+pub fn survey_data(path: &Path, model: &crate::model::Model) -> Result<()> {
     let Config { hidden_size, vocab_size, .. } = *model.config();
     let store = Store::open(path, "sample", hidden_size, vocab_size)?;
     [false, true].iter().try_for_each(|&held_out| Survey::new(&store, held_out, model).map(drop))

@@ -1,4 +1,4 @@
-//! The harvest on disk: chats, with the model's hidden states and best guesses along each reply.
+//! The training data on disk: chats, with the model's hidden states and best guesses along each reply.
 //!
 //! The file only grows, a record at a time, so a run that is killed loses at most a torn last
 //! record. Memory holds the tokens; states are read back one position at a time.
@@ -15,7 +15,7 @@ use std::time::Duration;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::harvest::CONTEXT;
+use super::collect::CONTEXT;
 use super::pack::Example;
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::remedy::Remedy;

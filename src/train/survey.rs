@@ -1,4 +1,4 @@
-//! What the harvest says before any fitting: which tokens are common, and how states are spread.
+//! What the training data says before any fitting: which tokens are common, and how states are spread.
 
 use super::store::{State, Store};
 use crate::base::error::Result;
@@ -40,7 +40,7 @@ impl Survey {
             reply.iter().for_each(|&token| counts[token as usize] += 1.0);
             for position in record.example.supervised().step_by(stride) {
                 let State { top, hidden: state } = store.state(record, position)?;
-                // Runners-up rank the tokens that a small harvest never drew.
+                // Runners-up rank the tokens that a short run never drew.
                 top.iter().for_each(|&(token, _)| counts[token as usize] += 0.05);
                 hidden.add(&state);
                 let (inner, last) = state.split_at(state.len() - width);

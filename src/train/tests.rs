@@ -373,7 +373,7 @@ fn chats_that_do_not_fit_are_counted() {
 }
 
 #[test]
-fn a_damaged_token_in_a_harvest_is_a_clear_error() {
+fn a_damaged_token_in_the_training_data_is_a_clear_error() {
     let (mut engine, folder) = (engine("tiny-qwen3"), tempfile::tempdir().unwrap());
     let data = short_chats(folder.path());
     drop(gather(&mut engine, &data, folder.path(), Some(1)));

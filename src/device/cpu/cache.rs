@@ -17,17 +17,17 @@ const WIDEST_IN_F32: usize = 1024;
 /// `[sequence][kv head][segment]`, each a segment's keys and then its values.
 pub struct Cache {
     lines: Lines,
-    shape: Shape,
+    layout: CacheLayout,
 }
 
 /// The cache while several threads store into it.
 pub struct CacheWriter<'a> {
     lines: Disjoint<'a, Line>,
-    shape: Shape,
+    layout: CacheLayout,
 }
 
 #[derive(Clone, Copy)]
-struct Shape {
+struct CacheLayout {
     element: Element,
     kv_heads: usize,
     head_dim: usize,
@@ -38,7 +38,7 @@ struct Shape {
 pub struct Segment<'a> {
     keys: &'a [Line],
     values: &'a [Line],
-    shape: Shape,
+    layout: CacheLayout,
 }
 
 /// A cache is f16. But scores that are not scaled down, as Gemma 4's, are large enough for the rounding of
@@ -53,24 +53,24 @@ impl Cache {
         let CacheSize { sequences, positions } = size;
         let AttentionSpec { kv_heads, head_dim, .. } = *spec;
         let segments = positions.div_ceil(SEGMENT);
-        let shape = Shape { element: element_of(spec), kv_heads, head_dim, segments };
-        let count = sequences * kv_heads * segments * shape.segment_lines();
-        Ok(Self { lines: Lines::zeroed(count.max(1))?, shape })
+        let layout = CacheLayout { element: element_of(spec), kv_heads, head_dim, segments };
+        let count = sequences * kv_heads * segments * layout.segment_lines();
+        Ok(Self { lines: Lines::zeroed(count.max(1))?, layout })
     }
 
     /// The segment that holds `place`.
     pub fn segment(&self, kv_head: usize, place: Place) -> Segment<'_> {
-        let lines = &self.lines.get()[self.shape.lines_of(kv_head, place)];
-        let (keys, values) = lines.split_at(self.shape.key_lines());
-        Segment { keys, values, shape: self.shape }
+        let lines = &self.lines.get()[self.layout.lines_of(kv_head, place)];
+        let (keys, values) = lines.split_at(self.layout.key_lines());
+        Segment { keys, values, layout: self.layout }
     }
 
     pub fn writer(&mut self) -> CacheWriter<'_> {
-        CacheWriter { lines: Disjoint::new(self.lines.get_mut()), shape: self.shape }
+        CacheWriter { lines: Disjoint::new(self.lines.get_mut()), layout: self.layout }
     }
 }
 
-impl Shape {
+impl CacheLayout {
     /// Those that a panel of so many inputs takes.
     fn panel_lines(&self, inputs: usize) -> usize {
         inputs * self.element.bytes() * LANES / size_of::<Line>()
@@ -112,9 +112,9 @@ impl CacheWriter<'_> {
             *number = number.clamp(f16::MIN.to_f32(), f16::MAX.to_f32());
         }
         // SAFETY: the lines are this KV head's alone, which the caller has to itself.
-        let lines = unsafe { self.lines.part(self.shape.lines_of(kv_head, place)) };
+        let lines = unsafe { self.lines.part(self.layout.lines_of(kv_head, place)) };
         let offset = place.position % SEGMENT;
-        match self.shape.element {
+        match self.layout.element {
             Element::F32 => self.write(lines, offset, key, value, <[f32]>::copy_from_slice),
             _ => self.write(lines, offset, key, value, <[f16]>::convert_from_f32_slice),
         }
@@ -128,8 +128,8 @@ impl CacheWriter<'_> {
         value: &[f32],
         narrow: impl Fn(&mut [T], &[f32]),
     ) {
-        let (keys, values) = segment.split_at_mut(self.shape.key_lines());
-        let panel = &mut keys[self.shape.key_panel(offset / LANES)..];
+        let (keys, values) = segment.split_at_mut(self.layout.key_lines());
+        let panel = &mut keys[self.layout.key_panel(offset / LANES)..];
         let steps = bytemuck::cast_slice_mut::<Line, [T; LANES]>(panel);
         for (steps, key) in steps.chunks_mut(LANES).zip(key.chunks(LANES)) {
             let narrowed = &mut [T::zeroed(); LANES][..key.len()];
@@ -146,17 +146,17 @@ impl CacheWriter<'_> {
 
 impl Segment<'_> {
     pub fn element(&self) -> Element {
-        self.shape.element
+        self.layout.element
     }
 
     /// The keys of the `group`th 32 positions.
     pub fn keys(&self, group: usize) -> [&[Line]; 2] {
-        [2 * group, 2 * group + 1].map(|panel| &self.keys[self.shape.key_panel(panel)..])
+        [2 * group, 2 * group + 1].map(|panel| &self.keys[self.layout.key_panel(panel)..])
     }
 
     /// The `group`th 32 dimensions of the values, from an even position on.
     pub fn values(&self, group: usize, position: usize) -> [&[Line]; 2] {
         [2 * group, 2 * group + 1]
-            .map(|panel| &self.values[self.shape.panel_lines(panel * SEGMENT + position)..])
+            .map(|panel| &self.values[self.layout.panel_lines(panel * SEGMENT + position)..])
     }
 }

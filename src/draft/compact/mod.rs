@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use self::file::{CompactFile, HeadCard, Quantised};
 use self::shortlist::{CUES, Scorer, Shortlist, Spread, context_cues};
 use super::heads::HeadNetworks;
-use super::{Scores, Seen};
+use super::{ProbeInput, Scores};
 use crate::base::error::Result;
 use crate::base::math::{Activation, dot, unit_rms};
 use crate::device::{Buffer, Linear, Norm, Part, Write};
@@ -164,7 +164,7 @@ impl HeadNetworks for CompactHeads {
         self.chains.insert(sequence, Chain { anchor: anchor.collect(), before });
     }
 
-    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+    fn score(&mut self, head: usize, seen: &ProbeInput) -> Result<Option<Scores<'_>>> {
         let Self { heads, shortlist, rare, scratch, .. } = self;
         let head = &heads[head];
         let Some(&token) = seen.context.last() else { return Ok(None) };

@@ -13,7 +13,7 @@ use self::published::StateDict;
 use self::shortlist::{AutomaticShortlist, COMMON_TOKENS};
 use super::compact::file::Quantised;
 use super::heads::HeadNetworks;
-use super::{Scores, Seen};
+use super::{ProbeInput, Scores};
 use crate::base::error::{Result, refuse};
 use crate::base::math::rms_norm;
 use crate::device::{Buffer, Part, Table, Write};
@@ -115,7 +115,7 @@ impl LinearHeads {
 }
 
 impl HeadNetworks for LinearHeads {
-    fn score(&mut self, head: usize, seen: &Seen) -> Result<Option<Scores<'_>>> {
+    fn score(&mut self, head: usize, seen: &ProbeInput) -> Result<Option<Scores<'_>>> {
         let Readout { norm, linear } = &self.readouts[head];
         let mut normed = seen.state.to_vec();
         rms_norm(&mut normed, norm, seen.model.config().norm_eps);

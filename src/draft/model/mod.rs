@@ -10,7 +10,7 @@ use self::bridge::{Bridge, Predict, Transcription};
 use self::predictor::{OnSequence, Predictor};
 use super::linear::shortlist;
 use super::store::{HeadsSet, Identity, Loader};
-use super::{Candidate, Drafter, ExitPoint, Guess, Kind, Seen, Source};
+use super::{Candidate, Drafter, ExitPoint, Guess, Kind, ProbeInput, Source};
 use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::device::Footprint;
@@ -192,7 +192,7 @@ impl Drafter for DraftModel {
         }
     }
 
-    fn probe(&mut self, _: Source, seen: &Seen) -> Result<Option<Guess>> {
+    fn probe(&mut self, _: Source, seen: &ProbeInput) -> Result<Option<Guess>> {
         if self.follow(seen.sequence, seen.context).is_err() {
             return Ok(None);
         }

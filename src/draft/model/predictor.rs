@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::device::Place;
 use crate::draft::lookup::lookup;
-use crate::draft::{Drafter, Guess, Heads, Seen, Source};
+use crate::draft::{Drafter, Guess, Heads, ProbeInput, Source};
 use crate::model::{Model, Wanted, shared_length};
 use crate::sample::Sampler;
 
@@ -51,12 +51,12 @@ struct Progress {
     /// How many of the text's tokens are unlikely to change.
     settled: usize,
     /// For the last positions of the cache, oldest first.
-    predictions: Vec<Prediction>,
+    predictions: Vec<RowOutput>,
     /// What the head has said since the last step, at neighbouring positions.
     guesses: Vec<HeadGuess>,
 }
 
-struct Prediction {
+struct RowOutput {
     position: usize,
     /// Found when it is first asked for, since many rows are only wrong guesses.
     top: Option<Vec<(u32, f32)>>,
@@ -196,7 +196,7 @@ impl Predictor {
         Ok(prediction.top.clone().unwrap_or_default())
     }
 
-    fn prediction(&self, sequence: usize, position: usize) -> Option<&Prediction> {
+    fn prediction(&self, sequence: usize, position: usize) -> Option<&RowOutput> {
         self.sequences[sequence]
             .predictions
             .iter()
@@ -206,7 +206,7 @@ impl Predictor {
     /// Runs `tokens` from `start` on, with guesses after them.
     fn step(&mut self, sequence: usize, mut tokens: Vec<u32>, start: usize) -> Result<()> {
         // A round is rolled back by at most its own length.
-        let is_still_useful = |old: &Prediction| old.position < start && old.position + 64 > start;
+        let is_still_useful = |old: &RowOutput| old.position < start && old.position + 64 > start;
         self.sequences[sequence].predictions.retain(is_still_useful);
         self.guess_ahead(sequence, &mut tokens, start)?;
         self.sequences[sequence].guesses.clear();
@@ -221,7 +221,7 @@ impl Predictor {
         self.model.forward(0..tokens.len() - start, Wanted::all(&taps), watch)?;
         for position in start..tokens.len() {
             let states = self.model.states(position - start, &taps)?;
-            self.sequences[sequence].predictions.push(Prediction { position, top: None, states });
+            self.sequences[sequence].predictions.push(RowOutput { position, top: None, states });
         }
         Ok(())
     }
@@ -266,7 +266,7 @@ impl Predictor {
             self.heads.restart(sequence, &before.states);
         }
         for position in start + current..tokens.len() {
-            let seen = Seen {
+            let seen = ProbeInput {
                 model: &self.model,
                 sequence,
                 drafts: position - start,

@@ -164,7 +164,7 @@ fn a_model_that_cannot_fit_is_refused_with_the_context_that_would() {
         crate::weights::checkpoint::Checkpoint::open(folder.path()).unwrap(),
         options(folder.path(), None),
     );
-    let room = crate::model::placement::Room { ram: 500_000_000, vram: None };
+    let room = crate::model::placement::FreeMemory { ram: 500_000_000, vram: None };
     let plan = |context| {
         crate::load::fit::plan_that_fits(
             &LoadOptions { context, ..options.clone() },

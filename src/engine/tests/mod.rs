@@ -23,7 +23,7 @@ use crate::bench::compare::is_identical;
 use crate::bench::stock::Stock;
 use crate::decode::{Costs, Probe, Source, Step, StopReason, Target};
 use crate::device::{DeviceChoice, Place};
-use crate::draft::{Drafter, Seen};
+use crate::draft::{Drafter, ProbeInput};
 use crate::hub::Hub;
 use crate::load::LoadOptions;
 use crate::model::Wanted;

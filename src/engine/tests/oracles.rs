@@ -21,7 +21,7 @@ fn prompts_replies_logits_and_head_entropies_follow_transformers() {
             assert_eq!(heads.depths(), [2, 4, 5]);
             for (head, layers) in [0..2, 2..4, 4..5].into_iter().enumerate() {
                 layers.for_each(|layer| model.run_layer(layer, 0..1, Wanted::all(&[])).unwrap());
-                let seen = Seen {
+                let seen = ProbeInput {
                     model,
                     sequence: 0,
                     drafts: 0,

@@ -8,8 +8,8 @@ use crate::decode::StopReason;
 use crate::engine::request::Request;
 use crate::gui::App;
 use crate::gui::chat::{
-    Answer, Chat, Command, Conversation, CopyId, Editing, Errand, Pane, Purpose, Setup, Speaker,
-    Turn,
+    Answer, Chat, Command, Conversation, CopyId, Editing, Pane, Purpose, Setup, Speaker, Turn,
+    TurnRequest,
 };
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, Field, Notice, Tab};
@@ -29,7 +29,7 @@ pub enum ChatAction {
     Send,
     Stop,
     Regenerate(usize),
-    Ask(Errand),
+    Ask(TurnRequest),
     /// Ends the editing, and with `resend` answers the message again.
     SaveEdit {
         resend: bool,
@@ -41,9 +41,9 @@ pub enum ChatAction {
 impl ChatAction {
     fn turn(&self) -> Option<usize> {
         match *self {
-            Self::Regenerate(turn) | Self::Remove(turn, _) | Self::Ask(Errand { turn, .. }) => {
-                Some(turn)
-            }
+            Self::Regenerate(turn)
+            | Self::Remove(turn, _)
+            | Self::Ask(TurnRequest { turn, .. }) => Some(turn),
             _ => None,
         }
     }
@@ -72,7 +72,7 @@ impl App {
                 self.prepare_change("The reply was replaced.", turn, true);
                 self.state.chats.open.ask(turn, Purpose::Answer, false);
             }
-            ChatAction::Ask(Errand { turn, purpose, may_drop_turns }) => {
+            ChatAction::Ask(TurnRequest { turn, purpose, may_drop_turns }) => {
                 self.state.chats.open.ask(turn, purpose, may_drop_turns);
             }
             ChatAction::SaveEdit { resend } => self.save_edit(resend),
@@ -189,16 +189,20 @@ impl App {
         let Some(conversation) = state.chats.all().find(|own| own.waiting.is_some()) else {
             return;
         };
-        let (copy, Some(errand)) = (conversation.copy, conversation.waiting) else { return };
-        let author = conversation.turns[errand.turn].answer().map(|answer| &answer.author);
+        let (copy, Some(turn_request)) = (conversation.copy, conversation.waiting) else { return };
+        let author = conversation.turns[turn_request.turn].answer().map(|answer| &answer.author);
         let is_anothers =
             author.zip(model.as_ref()).is_some_and(|(own, loaded)| !own.is(&loaded.author));
-        if errand.purpose == Purpose::Compare && is_anothers {
-            (conversation.waiting, conversation.needs_its_model) = (None, Some(errand));
+        if turn_request.purpose == Purpose::Compare && is_anothers {
+            (conversation.waiting, conversation.needs_its_model) = (None, Some(turn_request));
             return;
         }
-        let question =
-            question(&settings.usable_with(model.as_ref()), conversation, errand, served.is_none());
+        let question = question(
+            &settings.usable_with(model.as_ref()),
+            conversation,
+            turn_request,
+            served.is_none(),
+        );
         // A reply with the heads shows the level itself. One without them is previewed once they come.
         state.is_previewing &= model.as_ref().is_some_and(|model| model.lacks_quick_heads);
         match served {
@@ -213,29 +217,29 @@ impl App {
 fn question(
     settings: &Settings,
     conversation: &Conversation,
-    errand: Errand,
+    turn_request: TurnRequest,
     may_compare: bool,
 ) -> Question {
-    let turn = &conversation.turns[errand.turn];
-    let compares = errand.purpose == Purpose::Compare || settings.compare && may_compare;
+    let turn = &conversation.turns[turn_request.turn];
+    let compares = turn_request.purpose == Purpose::Compare || settings.compare && may_compare;
     let request = settings
         .request(settings.max_tokens.unwrap_or(usize::MAX), settings.early_exit || compares);
     let setup = Setup {
         system: settings.system(),
         thinking: settings.thinking,
-        first_turn: conversation.first_turn.min(errand.turn),
+        first_turn: conversation.first_turn.min(turn_request.turn),
         ..Setup::default()
     };
     let mut question = Question {
-        turns: conversation.saved_turns(errand.turn + 1),
+        turns: conversation.saved_turns(turn_request.turn + 1),
         start: Answer { setup, ..Answer::default() },
-        may_drop_turns: errand.may_drop_turns,
+        may_drop_turns: turn_request.may_drop_turns,
         request: Request { reports_progress: true, ..request },
         sampling: settings.sampling(),
         panes: vec![Pane::Reply],
         repeat: None,
     };
-    match (errand.purpose, turn.answer()) {
+    match (turn_request.purpose, turn.answer()) {
         (Purpose::Continue, Some(answer)) => {
             question.start = answer.clone();
             question.sampling.seed = answer.setup.seed.or(question.sampling.seed);

@@ -34,12 +34,12 @@ pub struct Conversation {
     /// Where it was recorded, if it did not run here. A recording is never saved.
     pub recorded: Option<String>,
     /// What the model is doing for it, and what waits for the model.
-    pub running: Option<Errand>,
-    pub waiting: Option<Errand>,
+    pub running: Option<TurnRequest>,
+    pub waiting: Option<TurnRequest>,
     pub progress: Option<Progress>,
-    pub failure: Option<(Errand, Error)>,
+    pub failure: Option<(TurnRequest, Error)>,
     /// A comparison that was asked for while another model than the reply's was loaded.
-    pub needs_its_model: Option<Errand>,
+    pub needs_its_model: Option<TurnRequest>,
     pub editing: Option<Editing>,
     pub inspection: Inspection,
     /// The transcript scrolls to this turn's end in the next frame.
@@ -49,7 +49,7 @@ pub struct Conversation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Errand {
+pub struct TurnRequest {
     pub turn: usize,
     pub purpose: Purpose,
     /// Leave the oldest turns out if the context is short of room.
@@ -125,8 +125,8 @@ impl Conversation {
     }
 
     pub fn snapshot(&mut self) -> Chat {
-        if let Some(errand) = self.running {
-            self.turns[errand.turn].sync();
+        if let Some(turn_request) = self.running {
+            self.turns[turn_request.turn].sync();
         }
         Chat {
             title: self.title.clone(),
@@ -151,7 +151,7 @@ impl Conversation {
     }
 
     pub fn ask(&mut self, turn: usize, purpose: Purpose, may_drop_turns: bool) {
-        self.waiting = Some(Errand { turn, purpose, may_drop_turns });
+        self.waiting = Some(TurnRequest { turn, purpose, may_drop_turns });
         (self.failure, self.editing, self.scroll_to) = (None, None, Some(turn));
         self.needs_its_model = None;
         self.close_comparison(turn);
@@ -165,7 +165,7 @@ impl Conversation {
         self.turns[turn].close_comparison();
     }
 
-    /// Makes the errand that waits the running one.
+    /// Makes the request that waits the running one.
     pub fn begin(&mut self) {
         self.running = self.waiting.take();
     }
@@ -203,20 +203,21 @@ impl Conversation {
     }
 
     pub fn hear(&mut self, update: ReplyUpdate) {
-        let Some(errand) = self.running else { return };
-        let turn = &mut self.turns[errand.turn];
+        let Some(turn_request) = self.running else { return };
+        let turn = &mut self.turns[turn_request.turn];
         match update {
             ReplyUpdate::Progress(progress) => self.progress = Some(progress),
             ReplyUpdate::Started { pane: Pane::Full, answer, .. } => {
                 turn.full = Some(ReplyView::starting(&answer));
             }
             ReplyUpdate::Started { pane, answer, run } => {
-                let is_continued = errand.purpose == Purpose::Continue;
+                let is_continued = turn_request.purpose == Purpose::Continue;
                 let mut view = ReplyView::of_saved(&answer);
                 view.resume();
                 *turn.pane(pane) = Some(view);
                 turn.layout.sides = Default::default();
-                self.inspection = Inspection { turn: Some(errand.turn), ..Inspection::default() };
+                self.inspection =
+                    Inspection { turn: Some(turn_request.turn), ..Inspection::default() };
                 if pane == Pane::Reply {
                     turn.run = (!is_continued).then_some(run);
                     self.first_turn = answer.setup.first_turn;
@@ -236,10 +237,10 @@ impl Conversation {
         }
     }
 
-    /// Ends the running errand, whether or not the engine has been heard from.
+    /// Ends the running request, whether or not the engine has been heard from.
     pub fn end(&mut self, failure: Option<Error>) {
-        let Some(errand) = self.running.take() else { return };
-        let turn = &mut self.turns[errand.turn];
+        let Some(turn_request) = self.running.take() else { return };
+        let turn = &mut self.turns[turn_request.turn];
         for view in [&mut turn.reply, &mut turn.rerun, &mut turn.full].into_iter().flatten() {
             if view.is_running {
                 view.stop();
@@ -252,7 +253,7 @@ impl Conversation {
         }
         turn.sync();
         self.progress = None;
-        self.failure = failure.map(|error| (errand, error));
+        self.failure = failure.map(|error| (turn_request, error));
     }
 
     pub fn last_answered(&self) -> Option<usize> {

@@ -12,7 +12,7 @@ mod tests;
 mod turn_view;
 mod verdict;
 
-pub use self::conversation::{Conversation, Editing, Errand, Inspection, Purpose, Speaker};
+pub use self::conversation::{Conversation, Editing, Inspection, Purpose, Speaker, TurnRequest};
 pub use self::folder::{CopyId, Folder, Summary};
 pub use self::replay::Pace;
 pub use self::reply_view::{Fate, ReplyView, Row};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use egui::{Align2, Color32, FontId, Pos2, Rect, Sense, Stroke, StrokeKind, Ui, Vec2, vec2};
 
-use super::token::{self, Look, Standing};
+use super::token::{self, Standing, TokenStyle};
 use crate::draft::{Mark, Source};
 use crate::engine::reply::Token;
 use crate::gui::chat::ReplyView;
@@ -110,7 +110,7 @@ pub fn show(
     reply: &ReplyView,
     tokens: Range<usize>,
     flow: &mut Flow,
-    look: Look,
+    look: TokenStyle,
 ) -> Option<usize> {
     let width = ui.available_width();
     let format = Format { width, first: tokens.start, keeps_rejected: look.keeps_rejected };
@@ -150,7 +150,14 @@ pub fn show(
     clicked
 }
 
-pub fn paint(ui: &Ui, rect: Rect, text: &str, source: Source, standing: Standing, look: Look) {
+pub fn paint(
+    ui: &Ui,
+    rect: Rect,
+    text: &str,
+    source: Source,
+    standing: Standing,
+    look: TokenStyle,
+) {
     let (painter, ink) = (ui.painter(), standing.ink(ui));
     match look.tint(ui, source) {
         _ if standing != Standing::Kept => standing.mark(ui, rect, source),

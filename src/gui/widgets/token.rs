@@ -9,7 +9,7 @@ use crate::gui::theme::{colours, source_colour};
 
 /// How to draw a reply.
 #[derive(Clone, Copy, Default)]
-pub struct Look {
+pub struct TokenStyle {
     pub is_plain: bool,
     pub keeps_rejected: bool,
     pub highlight: Option<Source>,
@@ -25,7 +25,7 @@ pub enum Standing {
     Rejected,
 }
 
-impl Look {
+impl TokenStyle {
     /// What stands behind a kept token's text.
     pub fn tint(&self, ui: &Ui, source: Source) -> Option<Color32> {
         match self.highlight {

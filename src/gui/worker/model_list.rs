@@ -8,8 +8,8 @@ use crate::draft::store::HeadsSet;
 use crate::hub::catalogue::{self, CATALOGUE, Entry, KnownHeads};
 use crate::hub::{Found, Hub, Location, gguf_files};
 use crate::load::LoadOptions;
-use crate::load::fit::Outlook;
-use crate::model::placement::Room;
+use crate::load::fit::LoadForecast;
+use crate::model::placement::FreeMemory;
 use crate::weights::checkpoint::Headers;
 
 #[derive(Clone, Debug)]
@@ -23,16 +23,16 @@ pub struct Listing {
     pub place: String,
 }
 
-fn describe(outlook: &Outlook) -> String {
-    let heads = match outlook.heads {
+fn describe(forecast: &LoadForecast) -> String {
+    let heads = match forecast.heads {
         Some(HeadsSet::None) => "no exit heads",
         Some(HeadsSet::Quick(_)) => "quick exit heads",
         Some(HeadsSet::Bundled) => "bundled exit heads",
         Some(_) => "your exit heads",
         None => "published exit heads",
     };
-    let fits = if outlook.fits { "fits" } else { "too large" };
-    [&*describe_size(outlook.file_bytes), fits, heads].join(" · ")
+    let fits = if forecast.fits { "fits" } else { "too large" };
+    [&*describe_size(forecast.file_bytes), fits, heads].join(" · ")
 }
 
 /// Before the download only the size of the weights is known, so nothing is said of a model that may fit.
@@ -48,16 +48,22 @@ fn describe_download(entry: &Entry, ram: u64) -> String {
 }
 
 /// `chosen` gives the device and the precision.
-fn outlook(model: &str, path: &Path, chosen: &LoadOptions, ram: u64, hub: &Hub) -> Result<Outlook> {
+fn forecast(
+    model: &str,
+    path: &Path,
+    chosen: &LoadOptions,
+    ram: u64,
+    hub: &Hub,
+) -> Result<LoadForecast> {
     let options =
         LoadOptions { model: model.to_owned(), heads: None, context: None, ..chosen.clone() };
-    options.outlook(path, Room { ram, vram: None }, hub)
+    options.forecast(path, FreeMemory { ram, vram: None }, hub)
 }
 
 pub fn listings(chosen: &LoadOptions, ram: u64, hub: &Hub) -> Vec<Listing> {
     let known = CATALOGUE.iter().map(|entry| {
         let folder = hub.cached_model(entry.repo);
-        let stored = folder.and_then(|folder| outlook(entry.name, &folder, chosen, ram, hub).ok());
+        let stored = folder.and_then(|folder| forecast(entry.name, &folder, chosen, ram, hub).ok());
         let (details, place) = match stored {
             Some(stored) => (describe(&stored), "downloaded"),
             None => (describe_download(entry, ram), "to download"),
@@ -74,9 +80,9 @@ pub fn listings(chosen: &LoadOptions, ram: u64, hub: &Hub) -> Vec<Listing> {
         found.push(Found { name, model: chosen.model.clone(), source: "on disk", path });
     }
     let others = found.into_iter().filter_map(|found| {
-        let outlook = outlook(&found.model, &found.path, chosen, ram, hub).ok()?;
+        let forecast = forecast(&found.model, &found.path, chosen, ram, hub).ok()?;
         Some(Listing {
-            details: describe(&outlook),
+            details: describe(&forecast),
             place: found.source.into(),
             name: found.name,
             model: found.model,
@@ -92,8 +98,8 @@ pub fn in_folder(chosen: &LoadOptions, ram: u64, hub: &Hub) -> Vec<Listing> {
         _ => return Vec::new(),
     };
     let listing = |found: Found| {
-        let outlook = outlook(&found.model, &found.path, chosen, ram, hub);
-        let details = outlook.map_or("dssd cannot run it".into(), |own| describe(&own));
+        let forecast = forecast(&found.model, &found.path, chosen, ram, hub);
+        let details = forecast.map_or("dssd cannot run it".into(), |own| describe(&own));
         Listing { name: found.name, model: found.model, details, place: found.source.into() }
     };
     gguf_files(&folder, "on disk").map(listing).collect()
@@ -106,7 +112,8 @@ fn a_model_is_listed_with_the_loaders_own_heads_and_plan() {
         (tempfile::tempdir().unwrap(), fixture("tiny-qwen3"), offline_hub());
     hub.data_home = Some(home.path().into());
     let options = LoadOptions { heads: None, ..options(&path, None) };
-    let details = |ram| describe(&options.outlook(&path, Room { ram, vram: None }, &hub).unwrap());
+    let details =
+        |ram| describe(&options.forecast(&path, FreeMemory { ram, vram: None }, &hub).unwrap());
     assert!(details(1 << 30).ends_with("fits · quick exit heads"));
 
     let folder = options.heads_store(engine("tiny-qwen3").identity(), &hub).unwrap().folder();

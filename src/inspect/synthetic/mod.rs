@@ -33,7 +33,7 @@ pub const NAME: &str = "synthetic";
 const FLOAT_MATRICES: [&str; 2] = ["ffn_gate_inp.weight", "ssm_conv1d.weight"];
 
 #[derive(Clone)]
-pub struct Shape {
+pub struct ModelShape {
     pub architecture: &'static str,
     /// The metadata that stands under the architecture's name.
     pub keys: Value,
@@ -53,7 +53,7 @@ pub enum Mix {
 
 impl Mix {
     /// Of a matrix, by its GGUF name, as llama.cpp's quantiser chooses.
-    pub fn encoding(self, shape: &Shape, name: &str, layer: usize) -> Encoding {
+    pub fn encoding(self, shape: &ModelShape, name: &str, layer: usize) -> Encoding {
         let layers = shape.keys["block_count"].as_u64().unwrap_or(1) as usize;
         let is_sensitive = match name.trim_end_matches(".weight") {
             "per_layer_model_proj" => return Encoding::Bf16,
@@ -94,7 +94,7 @@ fn values(name: &str, shape: &[usize], random: &mut fastrand::Rng) -> Vec<f32> {
     }
 }
 
-impl Shape {
+impl ModelShape {
     /// `encoding` takes a matrix's GGUF name and its layer.
     pub fn write(
         &self,

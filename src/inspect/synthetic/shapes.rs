@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Shape;
+use super::ModelShape;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum KnownShape {
@@ -42,9 +42,9 @@ pub fn with(mut keys: Value, more: Value) -> Value {
 }
 
 impl KnownShape {
-    pub fn shape(self) -> Shape {
+    pub fn shape(self) -> ModelShape {
         let shape =
-            |architecture, keys, vocab, is_tied| Shape { architecture, keys, vocab, is_tied };
+            |architecture, keys, vocab, is_tied| ModelShape { architecture, keys, vocab, is_tied };
         match self {
             Self::Qwen3 => shape("qwen3", usual_keys(28, 1024, 3072, [16, 8, 128]), 151_936, true),
             Self::Llama3 => {

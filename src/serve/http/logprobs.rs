@@ -15,7 +15,7 @@ use crate::text::vocabulary::Vocabulary;
 const LEAST_LOGPROB: f32 = -9999.0;
 
 /// Spells tokens out. The vocabulary is made for the first request that needs it.
-pub struct Speller {
+pub struct TokenTexts {
     encoder: Encoder,
     vocabulary: OnceLock<Vocabulary>,
 }
@@ -28,7 +28,7 @@ pub struct Entry<'a> {
     pub offset: usize,
 }
 
-impl Speller {
+impl TokenTexts {
     pub fn new(encoder: Encoder) -> Self {
         Self { encoder, vocabulary: OnceLock::new() }
     }

@@ -42,7 +42,7 @@ use self::connections::Connections;
 use self::fault::{Fault, json_response};
 use self::guard::Pacer;
 use self::intake::Intake;
-use self::logprobs::Speller;
+use self::logprobs::TokenTexts;
 use self::memory::Memory;
 use self::metrics::Metrics;
 use self::protocol::Protocol;
@@ -109,7 +109,7 @@ struct Shared {
     is_loopback: bool,
     model: String,
     encoder: Encoder,
-    speller: Arc<Speller>,
+    token_texts: Arc<TokenTexts>,
     memory: Memory,
     intake: Intake,
     queue: RequestSender,
@@ -196,7 +196,7 @@ impl Server {
         on_traffic(Traffic::Ready(sender.clone(), engine.encoder()));
         let idle_limit = settings.idle_limit;
         let shared = Shared {
-            speller: Arc::new(Speller::new(engine.encoder())),
+            token_texts: Arc::new(TokenTexts::new(engine.encoder())),
             memory: Memory::default(),
             intake: Intake::new(idle_limit),
             pacer: Pacer::new(settings.request_rate, sequences),

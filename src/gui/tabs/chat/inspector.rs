@@ -112,7 +112,7 @@ fn in_the_run(answer: &Answer, index: usize, head: usize, depth: usize) -> Strin
             format!("{guess}, and the draft model drafted in its place.")
         }
         (Outcome::Paused, _) => "was paused, because asking it had cost more than it saved.".into(),
-        (Outcome::TooDear, _) => {
+        (Outcome::TooCostly, _) => {
             "was not asked, because even a sure draft would not have paid here.".into()
         }
         (Outcome::NoGuess, _) => "had no guess for this token.".into(),

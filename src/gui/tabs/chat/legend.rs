@@ -10,7 +10,7 @@ use crate::gui::chat::TurnView;
 use crate::gui::settings::Settings;
 use crate::gui::state::State;
 use crate::gui::theme::{CONTROL_HEIGHT, colours};
-use crate::gui::widgets::token::{self, Look, Standing};
+use crate::gui::widgets::token::{self, Standing, TokenStyle};
 use crate::gui::widgets::{at_left, at_right, chips, segments};
 
 /// Clicking an entry highlights its tokens.
@@ -72,7 +72,7 @@ fn entry(ui: &mut Ui, source: Source, share: f64, is_on: bool) -> egui::Response
         ui.painter().rect_filled(rect, 6, colours.raised);
     }
     let swatch = Rect::from_center_size(rect.left_center() + vec2(15.0, 0.0), vec2(18.0, 14.0));
-    chips::paint(ui, swatch, "", source, Standing::Kept, Look::default());
+    chips::paint(ui, swatch, "", source, Standing::Kept, TokenStyle::default());
     ui.painter().galley(
         rect.left_center() + vec2(30.0, -galley.size().y / 2.0),
         galley,

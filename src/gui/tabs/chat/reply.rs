@@ -5,11 +5,11 @@ use egui::{Frame, Margin, Ui};
 use super::{figures, prompt};
 use crate::decode::StopReason;
 use crate::gui::actions::{Action, ChatAction};
-use crate::gui::chat::{Editing, Errand, Pace, Purpose, ReplyView, SideLayout, Speaker};
+use crate::gui::chat::{Editing, Pace, Purpose, ReplyView, SideLayout, Speaker, TurnRequest};
 use crate::gui::settings::Settings;
 use crate::gui::state::{Drawer, State};
 use crate::gui::theme::{colours, semibold};
-use crate::gui::widgets::token::Look;
+use crate::gui::widgets::token::TokenStyle;
 use crate::gui::widgets::{
     Icon, at_left, at_right, chips, copy_button, counted, icon_button, markdown, quiet_button,
     release_focus, short_hint,
@@ -33,7 +33,7 @@ pub fn show(
     }
     let inspection =
         Some(&conversation.inspection).filter(|_| conversation.inspected_turn() == Some(index));
-    let look = Look {
+    let look = TokenStyle {
         is_plain: settings.plain_text,
         keeps_rejected: settings.keep_rejected,
         highlight: state.highlight,
@@ -94,7 +94,7 @@ fn heading(ui: &mut Ui, sides: &[&ReplyView], side: usize) {
 #[derive(Clone, Copy)]
 struct Body<'a> {
     reply: &'a ReplyView,
-    look: Look,
+    look: TokenStyle,
     shows_tokens: bool,
 }
 
@@ -170,7 +170,7 @@ impl Body<'_> {
 
 fn strip(ui: &mut Ui, index: usize, state: &mut State, actions: &mut Vec<Action>) {
     let conversation = &state.chats.open;
-    if conversation.running.is_some_and(|errand| errand.turn == index) {
+    if conversation.running.is_some_and(|turn_request| turn_request.turn == index) {
         return;
     }
     ui.add_space(2.0);
@@ -229,7 +229,7 @@ fn message_buttons(ui: &mut Ui, index: usize, state: &mut State, actions: &mut V
 }
 
 pub fn ask(turn: usize, purpose: Purpose) -> Action {
-    Action::Chat(ChatAction::Ask(Errand { turn, purpose, may_drop_turns: false }))
+    Action::Chat(ChatAction::Ask(TurnRequest { turn, purpose, may_drop_turns: false }))
 }
 
 pub fn continue_obstacle(index: usize, state: &State) -> Option<String> {

@@ -7,7 +7,7 @@ use crate::base::error::Error;
 use crate::decode::StopReason;
 use crate::device::DeviceChoice;
 use crate::gui::actions::{Action, ChatAction};
-use crate::gui::chat::{Errand, Purpose};
+use crate::gui::chat::{Purpose, TurnRequest};
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, Dialog, State, Tab};
 use crate::gui::theme::{colours, semibold};
@@ -24,21 +24,21 @@ pub fn show(
     actions: &mut Vec<Action>,
 ) {
     let conversation = &state.chats.open;
-    let is_here = |errand: &Errand| errand.turn == index;
+    let is_here = |turn_request: &TurnRequest| turn_request.turn == index;
     if conversation.waiting.as_ref().is_some_and(is_here) {
         ui.horizontal(|ui| hint(ui, waiting_for(state.activity)));
     } else if conversation.running.as_ref().is_some_and(is_here) {
         ui.horizontal(|ui| running(ui, index, state));
-    } else if let Some((errand, error)) =
-        conversation.failure.as_ref().filter(|(errand, _)| is_here(errand))
+    } else if let Some((turn_request, error)) =
+        conversation.failure.as_ref().filter(|(turn_request, _)| is_here(turn_request))
     {
         if matches!(error.cause(), Error::Overlong(_)) {
-            let errand = *errand;
-            return full_context(ui, errand, state, actions);
+            let turn_request = *turn_request;
+            return full_context(ui, turn_request, state, actions);
         }
-        card(ui, |ui| failure(ui, *errand, error, state, actions));
-    } else if let Some(errand) = conversation.needs_its_model.filter(is_here) {
-        card(ui, |ui| offer_model(ui, errand, settings, state, actions));
+        card(ui, |ui| failure(ui, *turn_request, error, state, actions));
+    } else if let Some(turn_request) = conversation.needs_its_model.filter(is_here) {
+        card(ui, |ui| offer_model(ui, turn_request, settings, state, actions));
     } else if let Some(place) = &conversation.recorded {
         hint(
             ui,
@@ -82,16 +82,22 @@ fn running(ui: &mut Ui, index: usize, state: &State) {
     };
 }
 
-fn failure(ui: &mut Ui, errand: Errand, error: &Error, state: &State, actions: &mut Vec<Action>) {
+fn failure(
+    ui: &mut Ui,
+    turn_request: TurnRequest,
+    error: &Error,
+    state: &State,
+    actions: &mut Vec<Action>,
+) {
     ui.add(Label::new(RichText::new(sentence(error)).color(colours(ui).error)).selectable(true));
     ui.horizontal(|ui| {
         if matches!(error, Error::Gpu(_)) && ui.button("Use the CPU").clicked() {
             actions
                 .push(Action::Load(LoadOptions { device: DeviceChoice::Cpu, ..state.options() }));
-            actions.push(Action::Chat(ChatAction::Ask(errand)));
+            actions.push(Action::Chat(ChatAction::Ask(turn_request)));
         }
         if ui.button("Ask again").clicked() {
-            actions.push(Action::Chat(ChatAction::Ask(errand)));
+            actions.push(Action::Chat(ChatAction::Ask(turn_request)));
         }
     });
 }
@@ -99,12 +105,12 @@ fn failure(ui: &mut Ui, errand: Errand, error: &Error, state: &State, actions: &
 /// Only the model that gave a reply can be compared with it.
 fn offer_model(
     ui: &mut Ui,
-    errand: Errand,
+    turn_request: TurnRequest,
     settings: &Settings,
     state: &mut State,
     actions: &mut Vec<Action>,
 ) {
-    let Some(answer) = state.chats.open.turns[errand.turn].answer() else { return };
+    let Some(answer) = state.chats.open.turns[turn_request.turn].answer() else { return };
     let name = answer.author.model.clone();
     ui.label(format!("This reply came from {name}, and only that model can be compared with it."));
     let is_it = |model: &&String| {
@@ -118,7 +124,7 @@ fn offer_model(
         match settings.recent_models.iter().chain(listed).find(is_it) {
             Some(model) => {
                 actions.push(Action::Choose(model.clone()));
-                actions.push(Action::Chat(ChatAction::Ask(errand)));
+                actions.push(Action::Chat(ChatAction::Ask(turn_request)));
             }
             None => state.open_dialog(Dialog::Models { typed: name, folder: Vec::new() }),
         }
@@ -126,19 +132,24 @@ fn offer_model(
 }
 
 /// Offers only what is possible: turns to drop, and room to raise the context.
-fn full_context(ui: &mut Ui, errand: Errand, state: &mut State, actions: &mut Vec<Action>) {
+fn full_context(
+    ui: &mut Ui,
+    turn_request: TurnRequest,
+    state: &mut State,
+    actions: &mut Vec<Action>,
+) {
     let Some((context, most)) =
         state.model.as_ref().map(|model| (model.context, model.most_context))
     else {
         return;
     };
     let conversation = &state.chats.open;
-    let first_turn = match (errand.purpose, conversation.turns[errand.turn].answer()) {
+    let first_turn = match (turn_request.purpose, conversation.turns[turn_request.turn].answer()) {
         (Purpose::Continue, Some(answer)) => answer.setup.first_turn,
         _ => conversation.first_turn,
     };
-    let can_drop = first_turn < errand.turn && !errand.may_drop_turns;
-    let advice = match errand.purpose {
+    let can_drop = first_turn < turn_request.turn && !turn_request.may_drop_turns;
+    let advice = match turn_request.purpose {
         _ if can_drop => "The model can leave the oldest turns unread. They stay in the chat.",
         Purpose::Continue => {
             "This turn fills it alone. Send a new message, and this turn can be left unread."
@@ -153,8 +164,10 @@ fn full_context(ui: &mut Ui, errand: Errand, state: &mut State, actions: &mut Ve
         }
         ui.horizontal(|ui| {
             if can_drop && ui.button("Drop the oldest turns").clicked() {
-                actions
-                    .push(Action::Chat(ChatAction::Ask(Errand { may_drop_turns: true, ..errand })));
+                actions.push(Action::Chat(ChatAction::Ask(TurnRequest {
+                    may_drop_turns: true,
+                    ..turn_request
+                })));
             }
             if context < most && ui.button("Raise the context").clicked() {
                 state.go_to(Tab::Model);
@@ -184,8 +197,9 @@ fn ending(
         state.model.as_ref().is_some_and(|model| conversation.context_used() >= model.context);
     let why = match answer.stop_reason {
         Some(StopReason::Context) if can_continue && is_full => {
-            let errand = Errand { turn: index, purpose: Purpose::Continue, may_drop_turns: false };
-            return full_context(ui, errand, state, actions);
+            let turn_request =
+                TurnRequest { turn: index, purpose: Purpose::Continue, may_drop_turns: false };
+            return full_context(ui, turn_request, state, actions);
         }
         Some(StopReason::Context) => "The context was full here.",
         Some(StopReason::Length) if settings.max_tokens.is_some() => {

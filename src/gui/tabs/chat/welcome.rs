@@ -7,7 +7,7 @@ use crate::gui::actions::{Action, ChatAction};
 use crate::gui::settings::Settings;
 use crate::gui::state::{Field, State};
 use crate::gui::theme::{colours, semibold};
-use crate::gui::widgets::token::{Look, Standing};
+use crate::gui::widgets::token::{Standing, TokenStyle};
 use crate::gui::widgets::{Icon, card, chips, column, quiet_button};
 use crate::gui::worker::ModelInfo;
 
@@ -72,7 +72,7 @@ fn key(ui: &mut Ui, source: Source) {
     ui.spacing_mut().interact_size.y = 18.0;
     ui.horizontal(|ui| {
         let swatch = ui.allocate_space(vec2(22.0, 16.0)).1;
-        chips::paint(ui, swatch, "", source, Standing::Kept, Look::default());
+        chips::paint(ui, swatch, "", source, Standing::Kept, TokenStyle::default());
         ui.label(RichText::new(source.label().explanation).size(13.0).weak());
     });
 }
@@ -107,7 +107,7 @@ fn picture(ui: &mut Ui, drafters: &[Source]) {
                 _ => (word, drafter, Standing::Kept),
             };
             let chip = Rect::from_min_size(pos2(left, middle - 13.0), vec2(44.0, 26.0));
-            chips::paint(ui, chip, word, source, standing, Look::default());
+            chips::paint(ui, chip, word, source, standing, TokenStyle::default());
             if step == 1 && place >= 2 {
                 let icon = if standing == Standing::Kept { Icon::Tick } else { Icon::Close };
                 painter.circle(

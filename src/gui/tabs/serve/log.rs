@@ -7,7 +7,7 @@ use egui::{Label, RichText, ScrollArea, Ui};
 use crate::gui::chat::{Answer, ReplyView};
 use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::chips::{self, Flow};
-use crate::gui::widgets::token::Look;
+use crate::gui::widgets::token::TokenStyle;
 use crate::gui::widgets::{at_left, at_right, counted, hint, title};
 use crate::serve::http::Traffic;
 use crate::serve::tune::trial::Timing;
@@ -129,7 +129,7 @@ impl Entry {
                 ScrollArea::vertical().id_salt(self.id).max_height(84.0).min_scrolled_height(84.0);
             let all = 0..reply.tokens().len();
             area.stick_to_bottom(true)
-                .show(ui, |ui| chips::show(ui, reply, all, flow, Look::default()));
+                .show(ui, |ui| chips::show(ui, reply, all, flow, TokenStyle::default()));
             ui.add_space(6.0);
         }
     }

@@ -11,7 +11,7 @@ use super::parse::{Style, Text};
 use crate::engine::reply::Token;
 use crate::gui::chat::ReplyView;
 use crate::gui::theme::{self, SEMIBOLD, WEIGHT_AXIS, colours};
-use crate::gui::widgets::token::{self, Look, Standing};
+use crate::gui::widgets::token::{self, Standing, TokenStyle};
 
 #[derive(Clone, Copy)]
 pub struct Type {
@@ -32,7 +32,7 @@ pub struct Unsettled<'a> {
 /// Draws the texts of one reply.
 pub struct Writer<'a> {
     pub reply: &'a ReplyView,
-    pub look: Look,
+    pub look: TokenStyle,
     pub is_quiet: bool,
     /// The white space between the parsed text and the unsettled tokens.
     pub before_tail: &'static str,

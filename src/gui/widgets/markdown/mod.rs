@@ -11,7 +11,7 @@ use egui::{Align2, FontId, Frame, Layout, Margin, Rect, Ui, UiBuilder, pos2, vec
 
 use self::inline::{Type, Unsettled, Writer};
 use self::parse::{Block, Kind, Text};
-use super::token::{Look, Standing};
+use super::token::{Standing, TokenStyle};
 use super::{at_right, copy_button, short_hint};
 use crate::gui::chat::ReplyView;
 use crate::gui::theme::colours;
@@ -73,7 +73,7 @@ pub fn show(
     reply: &ReplyView,
     mut bytes: Range<usize>,
     document: &mut Document,
-    look: Look,
+    look: TokenStyle,
     is_quiet: bool,
 ) -> Option<usize> {
     let is_running = reply.is_running && bytes.end == reply.text.len();

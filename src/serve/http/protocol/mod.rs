@@ -17,7 +17,7 @@ use super::Shared;
 use super::events::{End, Update};
 use super::fault::Fault;
 use super::fields::Fields;
-use super::logprobs::Speller;
+use super::logprobs::TokenTexts;
 use super::prepare::{Prepared, Prompt};
 use super::query::{Form, Query, Reader};
 use crate::engine::reply::Token;
@@ -52,7 +52,7 @@ pub struct Heading {
     created: i64,
     /// The model that writes it, whichever the request named.
     model: String,
-    speller: Arc<Speller>,
+    token_texts: Arc<TokenTexts>,
     prompts: Vec<Prompt>,
     form: Form,
 }
@@ -87,7 +87,7 @@ impl Heading {
             id: format!("{:016x}", fastrand::u64(..)),
             created: chrono::Utc::now().timestamp(),
             model: shared.model.clone(),
-            speller: Arc::clone(&shared.speller),
+            token_texts: Arc::clone(&shared.token_texts),
             prompts,
             form,
         }

@@ -83,7 +83,7 @@ impl Completion {
         let exits = form.has_exits.then(|| raw_json(&tokens));
         let logprobs = if self.is_chat {
             fields[if is_streamed { "delta" } else { "message" }] = self.message(index, events);
-            has_logprobs.then(|| self.heading.speller.for_chat(&tokens))
+            has_logprobs.then(|| self.heading.token_texts.for_chat(&tokens))
         } else {
             let logprobs = has_logprobs
                 .then(|| self.logprobs(index, &tokens, end.as_ref().map(|end| &*end.reply)));
@@ -185,8 +185,8 @@ impl Completion {
     fn logprobs(&self, index: usize, tokens: &[Token], ended: Option<&Reply>) -> Box<RawValue> {
         let (echo, prompt) = (self.heading.form.echo, self.unechoed(index));
         let echoed = ended.filter(|_| echo != Echo::ReplyOnly);
-        let mut entries =
-            echoed.map_or(Vec::new(), |reply| self.heading.speller.prompt_entries(prompt, reply));
+        let mut entries = echoed
+            .map_or(Vec::new(), |reply| self.heading.token_texts.prompt_entries(prompt, reply));
         let mut offset = self.progress[index].characters + prompt.chars().count();
         for token in tokens {
             entries.push(Entry { token: token.id, logprobs: token.logprobs.as_deref(), offset });
@@ -197,7 +197,7 @@ impl Completion {
         if let Some(end) = end.filter(|_| echo == Echo::PromptAndReply) {
             entries.push(Entry { token: end.chosen.token, logprobs: Some(end), offset });
         }
-        raw_json(&self.heading.speller.for_completion(&entries))
+        raw_json(&self.heading.token_texts.for_completion(&entries))
     }
 }
 

@@ -110,7 +110,7 @@ impl Response {
 
     fn logprobs(&self, tokens: &[Token]) -> Value {
         let all = tokens.iter().filter_map(|token| token.logprobs.as_deref());
-        all.map(|logprobs| self.heading.speller.for_token(logprobs)).collect()
+        all.map(|logprobs| self.heading.token_texts.for_token(logprobs)).collect()
     }
 
     /// The first text has those of the whole answer.

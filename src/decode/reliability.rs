@@ -8,11 +8,11 @@ const MEMORY: f32 = 0.995;
 
 /// For each band of claimed probability: the sum of the claims, and how many came true.
 #[derive(Clone, Default)]
-pub struct Ledger {
+pub struct Reliability {
     bins: [(f32, f32); BINS],
 }
 
-impl Ledger {
+impl Reliability {
     /// The chance that a guess claiming this probability is right. A band with little evidence
     /// follows the drafter's overall record, and a drafter with none is taken at its word.
     pub fn chance(&self, claim: f32) -> f32 {

@@ -57,7 +57,7 @@ pub struct Given {
 /// Where chats come from: the user's, by number, until they run out, or else the model itself.
 pub type ChatSource<'a> = Option<&'a dyn Fn(usize) -> Result<Option<Given>>>;
 
-pub struct Harvest<'a> {
+pub struct Collector<'a> {
     model: BorrowedCache<'a>,
     tokenizer: &'a Tokenizer,
     source: ChatSource<'a>,
@@ -88,7 +88,7 @@ struct Chat {
     states: Vec<u8>,
 }
 
-impl<'a> Harvest<'a> {
+impl<'a> Collector<'a> {
     /// Continues after the chats that `store` already has.
     pub fn new(
         model: &'a mut Model,
