@@ -1,6 +1,7 @@
 """Time the real window under Xvfb.
 
     window.py frames DSSD                                 layout, opening and idling, on 1,000 sample chats
+                                                          (build it with --features frame-times)
     window.py estimate DSSD --model M --tokens 50 2000    the estimated speedup against Compare's
 
 Needs Xvfb and xdotool.

@@ -17,6 +17,8 @@
 //! The method is in `decode/round.rs`, and `docs/architecture.md` maps the rest.
 
 #![warn(missing_docs)]
+// What only a front end uses is dead code without it. The default build still finds any that is truly dead.
+#![cfg_attr(not(feature = "gui"), allow(dead_code))]
 
 // A module imports only from those listed above it.
 mod base;
@@ -111,10 +113,11 @@ pub unsafe fn run() -> ExitCode {
 
 #[cfg(feature = "gui")]
 fn open_window(cli: &Cli) -> Result<()> {
-    match &cli.time_frames {
-        Some(home) => cli::terminal::print_json(&gui::time_frames(home)?),
-        None => gui::open(|saved| cli.load.over(saved), cli.replay.as_deref()),
+    #[cfg(feature = "frame-times")]
+    if let Some(home) = &cli.time_frames {
+        return cli::terminal::print_json(&gui::time_frames(home)?);
     }
+    gui::open(|saved| cli.load.over(saved), cli.replay.as_deref())
 }
 
 #[cfg(not(feature = "gui"))]

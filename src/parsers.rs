@@ -15,7 +15,8 @@ use crate::hub::Hub;
 use crate::load::LoadOptions;
 use crate::report::export::export;
 use crate::serve::tune::Profile;
-use crate::text::prompts::{EncodedPrompt, read_prompts};
+use crate::text::EncodedPrompt;
+use crate::text::prompts::read_prompts;
 
 /// One format's reader.
 pub struct Parser {

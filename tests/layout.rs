@@ -47,3 +47,11 @@ fn only_the_device_folder_names_cuda() {
         assert!(!source.to_lowercase().contains("cuda"), "{path:?}");
     }
 }
+
+#[test]
+fn only_the_front_ends_know_of_cargo_features() {
+    for (path, module, source) in sources() {
+        let is_front_end = ["serve", "cli", "gui"].contains(&module.as_str());
+        assert!(is_front_end || !source.contains("(feature = "), "{path:?}");
+    }
+}

@@ -54,7 +54,6 @@ impl Error {
     }
 
     /// The error without its remedy.
-    #[cfg(feature = "server")]
     pub fn cause(&self) -> &Self {
         if let Self::Remedied { error, .. } = self { error } else { self }
     }

@@ -14,7 +14,8 @@ use crate::engine::Engine;
 use crate::engine::encoder::Framing;
 use crate::engine::reply::{DrafterReport, Reply, per};
 use crate::engine::request::Request;
-use crate::text::prompts::{EncodedPrompt, Prompt};
+use crate::text::EncodedPrompt;
+use crate::text::prompts::Prompt;
 
 /// Enough to wake the threads and touch the scratch.
 const WARM_UP_TOKENS: usize = 4;

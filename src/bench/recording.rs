@@ -54,7 +54,6 @@ impl Recording {
         })
     }
 
-    #[cfg(any(test, feature = "gui"))]
     pub fn open(path: &std::path::Path) -> Result<Self> {
         let mut recording: Self = crate::base::files::read_versioned(path, "recording", VERSION)?;
         // An older recording has each reason only beside its drafter.

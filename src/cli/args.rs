@@ -26,8 +26,8 @@ pub struct Cli {
     #[arg(long, value_name = "FILE")]
     pub replay: Option<std::path::PathBuf>,
     /// Fill a new folder with sample chats, and time the window's frames on them without a display
-    #[cfg(feature = "gui")]
-    #[arg(long, value_name = "DIR", hide = true)]
+    #[cfg(feature = "frame-times")]
+    #[arg(long, value_name = "DIR")]
     pub time_frames: Option<std::path::PathBuf>,
 }
 

@@ -32,7 +32,8 @@ use crate::engine::request::Drafting;
 use crate::hub::Hub;
 use crate::hub::catalogue::DRAFT_MODEL;
 use crate::load::{DraftModelState, LoadOptions};
-use crate::text::prompts::{self, EncodedPrompt, PROMPT_LIMIT, Prompt, PromptsFile};
+use crate::text::EncodedPrompt;
+use crate::text::prompts::{self, PROMPT_LIMIT, Prompt, PromptsFile};
 use crate::train::quick;
 
 /// What every command is given.

@@ -35,7 +35,6 @@ pub enum GpuSearch {
 
 impl DeviceChoice {
     /// Each choice with its name for people.
-    #[cfg(feature = "gui")]
     pub const NAMED: [(Self, &str); 4] =
         [(Self::Auto, "Best"), (Self::Cpu, "CPU"), (Self::Cuda, "CUDA"), (Self::Candle, "candle")];
     pub const GPU: Self = Self::Cuda;

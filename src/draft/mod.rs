@@ -21,7 +21,7 @@ use crate::base::error::Result;
 use crate::base::watch::Watch;
 use crate::model::Model;
 use crate::sample::Sampler;
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 
 /// Guesses the next token for much less than the full model costs. A guess can change how fast the
 /// reply comes, and never what it says.

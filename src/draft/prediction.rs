@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Candidate, Drafter, ExitPoint, Guess, Kind, ProbeInput, Source};
 use crate::base::error::Result;
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 
 /// Past this, a longer match says nothing more.
 const LONGEST_MATCH: usize = 32;

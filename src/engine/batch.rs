@@ -15,8 +15,8 @@ use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::load::Loaded;
 use crate::model::placement::SPARE_POSITIONS;
+use crate::text::EncodedPrompt;
 use crate::text::Tokenizer;
-use crate::text::prompts::EncodedPrompt;
 
 pub struct Batch<'a> {
     runner: Runner<'a>,

@@ -224,7 +224,6 @@ impl WeightsRead {
 
 impl Engine {
     /// What a reply would be charged, with a probe for each head in order.
-    #[cfg(feature = "gui")]
     pub fn costs_of_heads(&self) -> Costs {
         use crate::draft::Drafter;
         let step_bytes = self.loaded.plan.step_bytes.iter().sum::<u64>() as f32;

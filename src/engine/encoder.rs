@@ -8,9 +8,10 @@ use crate::base::remedy::Remedy;
 use crate::logits::grammar::{Grammar, GrammarCompiler};
 use crate::logits::shape::Shape;
 use crate::sample::{Sampler, SamplingOptions};
+use crate::text::EncodedPrompt;
 use crate::text::Tokenizer;
 use crate::text::chat::{Chat, Ending, Turn};
-use crate::text::prompts::{EncodedPrompt, Message, PROMPT_LIMIT, Prompt, Role};
+use crate::text::prompts::{Message, PROMPT_LIMIT, Prompt, Role};
 use crate::text::thinking::Thinking;
 use crate::weights::config::{Config, RecommendedSampling};
 
@@ -82,7 +83,6 @@ impl Encoder {
     }
 
     /// Exact for a chat that fits the context, and a close lower bound for one that does not.
-    #[cfg(feature = "server")]
     pub fn count(&self, chat: &Chat) -> Result<usize> {
         if chat.turns.iter().map(|turn| turn.message.content.len()).sum::<usize>() > PROMPT_LIMIT {
             return Err(over_the_limit());
@@ -115,7 +115,6 @@ impl Encoder {
         own.compile(shape)
     }
 
-    #[cfg(feature = "server")]
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
@@ -140,19 +139,16 @@ impl Encoder {
         ))
     }
 
-    #[cfg(feature = "server")]
     pub fn context(&self) -> usize {
         self.context
     }
 
     /// Whether the chat template has a switch for thinking.
-    #[cfg(feature = "gui")]
     pub fn can_think(&self) -> bool {
         self.tokenizer.habits(&Chat::default()).has_thinking_switch
     }
 
     /// A prompt with the start of its reply, which is `text` and then `tokens`.
-    #[cfg(feature = "gui")]
     pub fn extend(
         &self,
         prompt: EncodedPrompt,
@@ -171,7 +167,6 @@ impl Encoder {
     }
 
     /// Refuses a reply that this model could not have given to the prompt.
-    #[cfg(feature = "gui")]
     pub fn check_reply(&self, prompt: &EncodedPrompt, reply: &[u32]) -> Result<()> {
         self.tokenizer.check_ids(reply)?;
         self.check_room(prompt.tokens.len() + reply.len().saturating_sub(1), "")

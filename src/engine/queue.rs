@@ -11,7 +11,7 @@ use super::scheduler::{next_to_admit, next_to_refuse};
 use super::sequence::Client;
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 
 pub const MOST_SEQUENCES: usize = 64;
 pub const QUEUE_LIMIT: usize = 512;

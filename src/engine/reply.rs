@@ -73,7 +73,6 @@ pub struct Reply {
     pub stop_reason: StopReason,
     /// The one that ended it.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub stop_text: Option<String>,
     /// Without the end token.
     pub tokens: Vec<Token>,
@@ -100,11 +99,9 @@ pub struct Reply {
     pub examples: Vec<Example>,
     /// If the request asks for them: those of the prompt from its second token on.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub prompt_logprobs: Vec<Logprobs>,
     /// Likewise, those of the end token.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub end_logprobs: Option<Logprobs>,
 }
 

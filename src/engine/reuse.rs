@@ -9,7 +9,6 @@ const BLOCK: usize = 64;
 
 /// Prompts share a cache only if their scopes are equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(not(any(test, feature = "server")), expect(dead_code))]
 pub enum CacheScope {
     /// This process's own user.
     #[default]

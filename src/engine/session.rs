@@ -19,8 +19,8 @@ use crate::logits::LogitProcessor;
 use crate::model::placement::Plan;
 use crate::model::{BorrowedCache, Wanted};
 use crate::sample::Sampler;
+use crate::text::EncodedPrompt;
 use crate::text::Tokenizer;
-use crate::text::prompts::EncodedPrompt;
 use crate::text::thinking::Thinking;
 
 /// A drafter's backlog is priced as if it were spread over this many probes.

@@ -8,55 +8,22 @@ use egui::{Pos2, RawInput, Rect, vec2};
 use serde_json::{Value, json};
 
 use super::App;
-use super::chat::{Answer, Author, Chat, Conversation, CopyId, Folder, Pane, Run, Turn};
+use super::chat::folder::Folder;
+use super::chat::{Conversation, CopyId, Pane, Run};
+use super::sample_chat::{answer, sample_chat, tokens};
 use super::settings::Settings;
 use super::state::Drawer;
 use super::worker::ReplyUpdate;
 use crate::base::error::{Result, refuse};
-use crate::decode::{Source, StopReason};
-use crate::engine::reply::{Event, Token};
+use crate::decode::Source;
+use crate::engine::reply::Event;
 use crate::engine::request::Request;
 use crate::hub::Hub;
-use crate::serve::tune::trial::percentile;
+use crate::serve::timing::percentile;
 
 const CHATS: usize = 1000;
 const TURNS: usize = 200;
-const TOKENS_A_TURN: usize = 300;
 const STREAMED_TOKENS: usize = 2000;
-const SAMPLE: &str = "## Step N\n\nThe loop below walks the list **once**, and keeps the `largest` value that \
-    it has seen by step N, so it needs no memory beyond one variable.\n\n- It starts from item N.\n- It stops \
-    at the end.\n\n```python\ndef largest_N(items):\n    best = items[0]\n    for item in items:\n        \
-    best = max(best, item)\n    return best\n```\n\n| Items | Steps |\n|---|---|\n| N | N |\n\n";
-
-/// Markdown of every kind, in rounds of three. The numbers keep egui from reusing an earlier layout.
-fn tokens() -> impl Iterator<Item = Token> {
-    let words = (0..).flat_map(|step: usize| {
-        SAMPLE.split_inclusive([' ', '\n']).map(move |word| word.replace('N', &step.to_string()))
-    });
-    let sources = [Source::DraftModel, Source::Lookup, Source::Full].into_iter().cycle();
-    words.zip(sources).map(|(text, source)| Token {
-        id: 0,
-        text,
-        source,
-        depth: 0,
-        uncertainty: None,
-        rejected: None,
-        looks: Vec::new(),
-        logprobs: None,
-    })
-}
-
-fn answer(tokens: Vec<Token>) -> Answer {
-    let author = Author { model: "Sample".into(), layers: 36, ..Author::default() };
-    Answer { author, tokens, stop_reason: Some(StopReason::Eos), ..Answer::default() }
-}
-
-pub fn sample_chat(turns: usize) -> Chat {
-    let answer = Some(answer(tokens().take(TOKENS_A_TURN).collect()));
-    let turn =
-        Arc::new(Turn { prompt: "How do I find the largest item of a list?".into(), answer });
-    Chat { title: format!("A chat of {turns} turns"), turns: vec![turn; turns], ..Chat::default() }
-}
 
 /// Fills `home` with sample chats, which stay there so that a real window can be timed on them.
 pub fn time_frames(home: &Path) -> Result<Value> {

@@ -4,9 +4,14 @@
 mod actions;
 mod chat;
 mod files;
+#[cfg(feature = "frame-times")]
 mod frame_time;
 mod keys;
 mod panels;
+mod reply;
+#[cfg(any(test, feature = "frame-times"))]
+mod sample_chat;
+mod server_state;
 mod settings;
 mod settings_file;
 mod state;
@@ -28,6 +33,7 @@ use self::chat::{Conversation, Store};
 #[cfg(any(test, fuzzing))]
 pub use self::chat::{read_chat, read_recording};
 use self::files::{Browse, Picker};
+#[cfg(feature = "frame-times")]
 pub use self::frame_time::time_frames;
 use self::settings::Settings;
 use self::state::{Activity, Field, State};

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::chat::{Chat, Conversation, CopyId, Summary, TurnView};
+use super::chat::{Conversation, CopyId, Summary, TurnView};
 use super::files::Export;
-use super::tabs::serve::ServeView;
+use super::server_state::ServerState;
 use super::worker::{Description, Listing, ModelInfo, Task, Update};
 use crate::base::error::Error;
 use crate::base::watch::Progress;
 use crate::bench::sweep::Sweep;
 use crate::decode::Source;
+use crate::gui::reply::Chat;
 use crate::load::LoadOptions;
 use crate::report::charts::{self, Chart, Mark};
 
@@ -125,7 +126,7 @@ pub struct State {
     pub chats: Chats,
     pub benchmark: BenchmarkView,
     pub about: ModelView,
-    pub serve: ServeView,
+    pub serve: ServerState,
 }
 
 #[derive(Default)]

@@ -18,7 +18,6 @@ use std::time::Duration;
 
 use self::cache::RepoCache;
 use self::client::Client;
-#[cfg(feature = "gui")]
 pub use self::discover::gguf_files;
 pub use self::discover::{Found, ollama_template};
 use self::discover::{OtherCaches, files_under};

@@ -2,7 +2,6 @@
 
 pub mod check;
 pub mod lens;
-#[cfg(feature = "gui")]
 pub mod preview;
 pub mod report;
 pub mod synthetic;

@@ -15,7 +15,6 @@ use crate::weights::checkpoint::Checkpoint;
 use crate::weights::precision::Precision;
 
 /// What loading a model that is on this machine would come to.
-#[cfg_attr(not(feature = "gui"), expect(dead_code))]
 pub struct LoadForecast {
     pub file_bytes: u64,
     pub fits: bool,
@@ -31,7 +30,6 @@ impl LoadOptions {
     }
 
     /// Takes the loader's own decisions, from the headers of the model at `path`.
-    #[cfg_attr(not(feature = "gui"), expect(dead_code))]
     pub fn forecast(&self, path: &Path, room: FreeMemory, hub: &Hub) -> Result<LoadForecast> {
         let checkpoint = Checkpoint::open(path)?;
         let (config, identity) =
@@ -51,7 +49,6 @@ impl LoadOptions {
     }
 
     /// Downloads the model and refuses it as loading would, but takes no memory for its weights.
-    #[cfg(feature = "gui")]
     pub fn check(
         &self,
         room: FreeMemory,

@@ -160,7 +160,6 @@ impl Grammar {
     }
 
     /// A generous guess at the memory that it takes.
-    #[cfg(feature = "server")]
     pub fn bytes(&self) -> usize {
         (256 << 10) + 100 * self.0.source.len()
     }

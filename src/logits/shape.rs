@@ -26,10 +26,6 @@ pub struct Shape {
 }
 
 /// What the reply may be, other than tool calls.
-#[cfg_attr(
-    not(any(test, feature = "server")),
-    expect(dead_code, reason = "only the server takes tools")
-)]
 #[derive(Clone)]
 pub enum Content {
     /// It must call a tool.

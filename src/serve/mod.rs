@@ -2,4 +2,5 @@
 
 #[cfg(feature = "server")]
 pub mod http;
+pub mod timing;
 pub mod tune;

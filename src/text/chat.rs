@@ -37,7 +37,6 @@ pub struct ToolCall {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(not(feature = "server"), allow(dead_code))]
 pub enum Ending {
     /// The assistant's turn is begun.
     #[default]

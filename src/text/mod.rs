@@ -7,6 +7,7 @@ pub mod chat;
 mod chat_tests;
 mod control;
 pub mod digits;
+mod encoded;
 mod gguf;
 pub mod habits;
 pub mod prompts;
@@ -23,6 +24,7 @@ pub mod vocabulary;
 use std::collections::HashMap;
 
 use self::chat::Chat;
+pub use self::encoded::EncodedPrompt;
 use self::habits::Habits;
 pub use self::sources::TextSettings;
 use self::template::ChatTemplate;
@@ -120,7 +122,6 @@ impl Tokenizer {
     }
 
     /// Every id is below this.
-    #[cfg(feature = "server")]
     pub fn size(&self) -> usize {
         self.embedding_rows
     }

@@ -131,7 +131,6 @@ impl ThinkingParser {
         self.release(self.thinking.split_so_far(&self.text))
     }
 
-    #[cfg(any(test, feature = "server"))]
     pub fn finish(&mut self) -> Parts {
         if self.is_answering {
             Parts::default()

@@ -7,7 +7,6 @@ mod collect;
 mod data;
 mod fit;
 mod folder;
-#[cfg(feature = "gui")]
 pub mod forecast;
 pub mod mixer;
 mod network;

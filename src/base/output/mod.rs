@@ -20,7 +20,6 @@ const RANDOM_CHARACTERS: usize = 6;
 enum Readers {
     /// Whoever may read the file that it replaces, or else any new file.
     Usual,
-    #[cfg_attr(not(any(test, feature = "gui")), expect(dead_code))]
     Owner,
 }
 
@@ -114,14 +113,12 @@ pub fn write_atomically_with(
 }
 
 /// As [`write_atomically_with`], for what only its owner may read.
-#[cfg(any(test, feature = "gui"))]
 pub fn write_privately(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     write_for(Readers::Owner, path, write)
 }
 
 /// Takes all access to a file or a folder from everybody but its owner. Windows keeps a user's data
 /// folder private by itself, and some disks have no modes, so this never fails.
-#[cfg(any(test, feature = "gui"))]
 #[cfg_attr(not(unix), expect(unused_variables))]
 pub fn make_private(path: &Path) {
     #[cfg(unix)]

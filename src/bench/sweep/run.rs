@@ -11,7 +11,7 @@ use crate::decode::StopReason;
 use crate::engine::Engine;
 use crate::engine::reply::{Reply, per};
 use crate::engine::request::{Accuracy, Drafting, Request};
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 
 /// A saved run keeps this much of each prompt.
 const PROMPT_CHARACTERS: usize = 200;

@@ -85,7 +85,6 @@ impl HeadsStore {
         self.home.join(TRAINED_ROOT).join(self.identity.folder_name())
     }
 
-    #[cfg(feature = "gui")]
     pub fn calibrated_folder(&self) -> PathBuf {
         self.home.join(CALIBRATED_ROOT).join(self.identity.folder_name())
     }

@@ -11,7 +11,7 @@ use crate::logits::logprobs::Logprobs;
 use crate::logits::penalties::Penalties;
 use crate::sample::Sampler;
 use crate::testing::*;
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 use crate::text::thinking::Thinking;
 
 fn random_request(random: &mut fastrand::Rng) -> Request {

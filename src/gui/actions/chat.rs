@@ -8,9 +8,9 @@ use crate::decode::StopReason;
 use crate::engine::request::Request;
 use crate::gui::App;
 use crate::gui::chat::{
-    Answer, Chat, Command, Conversation, CopyId, Editing, Pane, Purpose, Setup, Speaker, Turn,
-    TurnRequest,
+    Command, Conversation, CopyId, Editing, Pane, Purpose, Speaker, TurnRequest,
 };
+use crate::gui::reply::{Answer, Chat, Setup, Turn};
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, Field, Notice, Tab};
 use crate::gui::worker::{Question, Task};

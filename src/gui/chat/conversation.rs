@@ -7,8 +7,6 @@ use std::sync::Arc;
 
 use super::folder::CopyId;
 use super::replay::Pace;
-use super::reply_view::ReplyView;
-use super::saved::{Answer, Author, Chat, Setup, Turn};
 use super::turn_view::{Pane, TurnView};
 use crate::base::error::Error;
 use crate::base::watch::Progress;
@@ -16,6 +14,8 @@ use crate::bench::compare::Side;
 use crate::bench::recording::Recording;
 use crate::decode::StopReason;
 use crate::engine::reply::Event;
+use crate::gui::reply::ReplyView;
+use crate::gui::reply::{Answer, Author, Chat, Setup, Turn};
 use crate::gui::worker::ReplyUpdate;
 use crate::inspect::lens::TokenLens;
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::saved::{Chat, Turn};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{MIB, read_text};
 use crate::base::output::write_privately;
+use crate::gui::reply::{Chat, Turn};
 use crate::weights::settings::MOST_LAYERS;
 
 const VERSION: u64 = 1;

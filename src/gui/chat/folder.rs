@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::file::{self, Header, Writer};
-use super::saved::Chat;
 use crate::base::error::{IoContext, Result};
 use crate::base::output::make_private;
+use crate::gui::reply::Chat;
 
 const EXTENSION: &str = "jsonl";
 

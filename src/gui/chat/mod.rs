@@ -2,24 +2,18 @@
 
 mod conversation;
 mod file;
-mod folder;
+pub mod folder;
 mod replay;
-mod reply_view;
-mod saved;
 mod store;
 #[cfg(test)]
 mod tests;
 mod turn_view;
-mod verdict;
 
 pub use self::conversation::{Conversation, Editing, Inspection, Purpose, Speaker, TurnRequest};
-pub use self::folder::{CopyId, Folder, Summary};
+pub use self::folder::{CopyId, Summary};
 pub use self::replay::Pace;
-pub use self::reply_view::{Fate, ReplyView, Row};
-pub use self::saved::{Answer, Author, Chat, Figures, Setup, Turn};
 pub use self::store::{Command, News, Store};
 pub use self::turn_view::{Pane, Run, SideLayout, TurnView};
-pub use self::verdict::Verdict;
 
 /// Opens a chat as the window does, and exports it.
 #[cfg(any(test, fuzzing))]

@@ -2,7 +2,7 @@
 //!
 //! All sides share one clock, so they finish in the order and the ratio that were measured.
 
-use super::reply_view::ReplyView;
+use crate::gui::reply::ReplyView;
 
 /// Slow motion stretches the first side's mean round to at least this long.
 const SLOW_ROUND_SECONDS: f32 = 0.7;

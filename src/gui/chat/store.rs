@@ -5,9 +5,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use super::folder::{CopyId, Folder, Saved, Summary};
-use super::saved::Chat;
 use crate::base::error::{Error, Result, refuse};
 use crate::base::output::write_atomically;
+use crate::gui::reply::Chat;
 use crate::gui::settings::Settings;
 use crate::gui::settings_file;
 

@@ -2,10 +2,12 @@
 
 use proptest::prelude::*;
 
+use super::folder::Folder;
 use super::*;
 use crate::decode::Source;
 use crate::engine::reply::Event;
-use crate::gui::frame_time::sample_chat;
+use crate::gui::reply::{Answer, Chat, Fate, ReplyView, Turn};
+use crate::gui::sample_chat::sample_chat;
 use crate::testing::{assert_refused, damage, fixture, seeded, token};
 
 #[test]

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::replay::{Pace, Replay};
-use super::reply_view::ReplyView;
-use super::saved::{Answer, Turn};
-use super::verdict::noise_of;
 use crate::decode::StopReason;
 use crate::engine::request::Request;
+use crate::gui::reply::ReplyView;
+use crate::gui::reply::verdict::noise_of;
+use crate::gui::reply::{Answer, Turn};
 use crate::gui::widgets::chips::Flow;
 use crate::gui::widgets::markdown::Document;
-use crate::text::prompts::EncodedPrompt;
+use crate::text::EncodedPrompt;
 
 /// Where a run's tokens go.
 #[derive(Clone, Copy, Debug, PartialEq)]

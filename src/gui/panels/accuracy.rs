@@ -5,7 +5,7 @@ use egui::{Checkbox, Role, Slider, Ui, WidgetInfo, vec2};
 use crate::draft::calibration::{LEVELS, nearest_index};
 use crate::draft::store::HeadsSet;
 use crate::engine::reply::per;
-use crate::gui::chat::{ReplyView, Verdict};
+use crate::gui::reply::{ReplyView, Verdict};
 use crate::gui::settings::{Method, Settings};
 use crate::gui::state::{Activity, State};
 use crate::gui::theme::semibold;

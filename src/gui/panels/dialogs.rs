@@ -5,9 +5,9 @@ use egui::{Grid, Id, Modal, Ui};
 use super::model_picker;
 use crate::base::files::expand_home;
 use crate::gui::actions::{Action, ChatAction};
-use crate::gui::chat::Chat;
 use crate::gui::files::{Browse, Export, typed_name};
 use crate::gui::keys::KEYS;
+use crate::gui::reply::Chat;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Dialog, Field, State};
 use crate::gui::widgets::{

@@ -7,7 +7,8 @@ use egui::{
 use crate::decode::Source;
 use crate::engine::reply::{describe_depth, spell_out};
 use crate::gui::actions::Action;
-use crate::gui::chat::{Conversation, Inspection, ReplyView};
+use crate::gui::chat::{Conversation, Inspection};
+use crate::gui::reply::ReplyView;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::theme::{colours, source_colour};

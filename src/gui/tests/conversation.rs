@@ -1,7 +1,7 @@
 //! Writing messages, and what can be done to them.
 
 use super::*;
-use crate::gui::frame_time::sample_chat;
+use crate::gui::sample_chat::sample_chat;
 
 #[test]
 fn the_composer_has_the_keyboard_and_enter_sends_and_clears() {

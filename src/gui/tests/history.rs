@@ -1,8 +1,8 @@
 //! Saved chats, as the user meets them.
 
 use super::*;
-use crate::gui::chat::Folder;
-use crate::gui::frame_time::sample_chat;
+use crate::gui::chat::folder::Folder;
+use crate::gui::sample_chat::sample_chat;
 
 fn files(home: &Path) -> Vec<std::path::PathBuf> {
     Folder::new(home).list("").into_iter().map(|summary| summary.path).collect()

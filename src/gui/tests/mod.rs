@@ -17,13 +17,14 @@ use tempfile::TempDir;
 
 use super::App;
 use super::actions::Action;
-use super::chat::{Answer, Chat, Conversation, CopyId, Pane, ReplyView, Run};
+use super::chat::{Conversation, CopyId, Pane, Run};
 use super::settings::Settings;
 use super::state::Activity;
 use super::worker::ReplyUpdate;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Token};
 use crate::engine::request::Request;
+use crate::gui::reply::{Answer, Chat, ReplyView};
 use crate::testing::{copy_of, edit_json, fixture, offline_hub, options};
 
 struct Window {

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use egui::{Align2, Color32, FontId, Pos2, Rect, Sense, Stroke, StrokeKind, Ui, Vec2, vec2};
 
-use super::token::{self, Standing, TokenStyle};
+use super::token::{self, TokenStyle};
 use crate::draft::{Mark, Source};
 use crate::engine::reply::Token;
-use crate::gui::chat::ReplyView;
+use crate::gui::reply::ReplyView;
+use crate::gui::reply::Standing;
 use crate::gui::theme::{colours, source_colour};
 
 const FONT: FontId = FontId::monospace(13.0);

@@ -5,6 +5,7 @@ use egui::{Color32, Rect, Response, Role, Shape, Stroke, StrokeKind, Ui, WidgetI
 use super::hint;
 use crate::decode::Source;
 use crate::engine::reply::{Token, describe_depth, spell_out};
+use crate::gui::reply::Standing;
 use crate::gui::theme::{colours, source_colour};
 
 /// How to draw a reply.
@@ -16,13 +17,6 @@ pub struct TokenStyle {
     pub pinned: Option<usize>,
     /// Scroll to the pinned token.
     pub follows_pin: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    Kept,
-    Pending,
-    Rejected,
 }
 
 impl TokenStyle {

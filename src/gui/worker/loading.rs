@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
 use crate::draft::store::HeadsStore;
 use crate::engine::Engine;
-use crate::gui::chat::Author;
+use crate::gui::reply::Author;
 use crate::hub::Hub;
 use crate::load::LoadOptions;
 use crate::train::forecast;

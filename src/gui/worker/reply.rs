@@ -14,9 +14,11 @@ use crate::engine::encoder::{Encoder, Framing};
 use crate::engine::queue::{RequestSender, Submission};
 use crate::engine::reply::{Event, Reply};
 use crate::engine::request::{Accuracy, Request};
-use crate::gui::chat::{Answer, Author, Pane, Run, Turn};
+use crate::gui::chat::{Pane, Run};
+use crate::gui::reply::{Answer, Author, Turn};
 use crate::sample::SamplingOptions;
-use crate::text::prompts::{EncodedPrompt, Message, Role};
+use crate::text::EncodedPrompt;
+use crate::text::prompts::{Message, Role};
 use crate::text::thinking::Thinking;
 
 /// Dropping turns frees this much of the context. Each drop means reading the rest again, so it

@@ -15,7 +15,7 @@ use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
 use crate::engine::encoder::Framing;
 use crate::engine::request::{Drafting, Request};
-use crate::gui::chat::{Answer, Turn};
+use crate::gui::reply::{Answer, Turn};
 use crate::hub::catalogue::DRAFT_MODEL;
 use crate::inspect::lens;
 use crate::inspect::preview::Preview;

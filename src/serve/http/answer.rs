@@ -25,7 +25,7 @@ use crate::base::error::Error;
 use crate::base::watch::Watch;
 use crate::engine::queue::Submission;
 use crate::engine::reply::{Event, Reply, Token};
-use crate::serve::tune::trial::Timer;
+use crate::serve::timing::Timer;
 
 /// News of a reply, by its index. The channel is unbounded so that a slow reader never holds the
 /// batch up. The replies bound it.

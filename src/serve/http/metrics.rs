@@ -11,7 +11,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::engine::queue::Occupancy;
 use crate::engine::reply::{Reply, per};
-use crate::serve::tune::trial::Timing;
+use crate::serve::timing::Timing;
 
 pub struct Metrics {
     registry: Registry,

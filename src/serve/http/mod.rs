@@ -54,8 +54,8 @@ use crate::engine::encoder::Encoder;
 use crate::engine::queue::{self, RequestSender};
 use crate::engine::reply::Event;
 use crate::engine::request::Drafting;
+use crate::serve::timing::Timing;
 use crate::serve::tune::Profile;
-use crate::serve::tune::trial::Timing;
 
 pub const DEFAULT_PORT: u16 = 8000;
 const DEFAULT_CONCURRENCY: usize = 8;

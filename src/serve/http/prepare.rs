@@ -8,9 +8,9 @@ use super::splitter::{CallReading, Splitter};
 use crate::base::error::Error;
 use crate::engine::request::Request;
 use crate::logits::shape::Shape;
+use crate::text::EncodedPrompt;
 use crate::text::calls::CallFormat;
 use crate::text::chat::{Chat, Ending};
-use crate::text::prompts::EncodedPrompt;
 
 /// For `n` times the number of prompts.
 pub const MOST_CHOICES: usize = 128;

@@ -10,7 +10,6 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{PromptsFile, read_prompts};
-use super::thinking::Thinking;
 
 /// The most bytes of text in one prompt or chat, wherever it comes from.
 pub const PROMPT_LIMIT: usize = 4 << 20;
@@ -48,23 +47,6 @@ pub struct Prompt {
     pub messages: Vec<Message>,
     /// The answer to that turn, where the file has one.
     pub reply: Option<String>,
-}
-
-/// A prompt as the model reads it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct EncodedPrompt {
-    pub tokens: Vec<u32>,
-    /// The chat that it was made from, for a draft model with a template of its own. Empty for raw text.
-    pub chat: Vec<Message>,
-    /// What the reply is expected to be, for drafting from. Usually empty.
-    pub prediction: Vec<u32>,
-    pub thinking: Thinking,
-}
-
-impl From<&[u32]> for EncodedPrompt {
-    fn from(tokens: &[u32]) -> Self {
-        Self { tokens: tokens.to_vec(), ..Self::default() }
-    }
 }
 
 impl Prompt {

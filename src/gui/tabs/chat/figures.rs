@@ -3,7 +3,7 @@
 use egui::{ScrollArea, Ui};
 
 use crate::engine::reply::per;
-use crate::gui::chat::{Answer, Figures, Verdict};
+use crate::gui::reply::{Answer, Figures, Verdict};
 use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::{counted, grouped, hint, paragraph, percent, short_hint};
 

@@ -5,10 +5,11 @@ use egui::{Label, Layout, RichText, ScrollArea, Ui};
 use crate::decode::{Outcome, Source};
 use crate::engine::reply::{Token, describe_depth, spell_out};
 use crate::gui::actions::Action;
-use crate::gui::chat::Answer;
+use crate::gui::reply::Answer;
+use crate::gui::reply::Standing;
 use crate::gui::state::State;
 use crate::gui::theme::semibold;
-use crate::gui::widgets::token::{self, Standing};
+use crate::gui::widgets::token::{self};
 use crate::gui::widgets::{Icon, guesses, hint, icon_button};
 use crate::inspect::lens::TokenLens;
 

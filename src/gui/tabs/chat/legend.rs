@@ -7,10 +7,11 @@ use egui::{FontId, Rect, Role, ScrollArea, Sense, Ui, WidgetInfo, vec2};
 use crate::decode::Source;
 use crate::engine::reply::per;
 use crate::gui::chat::TurnView;
+use crate::gui::reply::Standing;
 use crate::gui::settings::Settings;
 use crate::gui::state::State;
 use crate::gui::theme::{CONTROL_HEIGHT, colours};
-use crate::gui::widgets::token::{self, Standing, TokenStyle};
+use crate::gui::widgets::token::{self, TokenStyle};
 use crate::gui::widgets::{at_left, at_right, chips, segments};
 
 /// Clicking an entry highlights its tokens.

@@ -5,7 +5,8 @@ use egui::{Align, Align2, FontId, Rect, Role, ScrollArea, Sense, Ui, WidgetInfo,
 
 use crate::decode::Source;
 use crate::engine::reply::{describe_depth, spell_out};
-use crate::gui::chat::{Conversation, Fate, Row};
+use crate::gui::chat::Conversation;
+use crate::gui::reply::{Fate, Row};
 use crate::gui::theme::{colours, source_colour};
 use crate::gui::widgets::{Icon, depth_axis, release_focus, short_hint, token};
 

@@ -4,10 +4,11 @@ use egui::{Align2, FontId, Rect, RichText, Role, ScrollArea, Sense, Ui, WidgetIn
 
 use crate::decode::Source;
 use crate::gui::actions::{Action, ChatAction};
+use crate::gui::reply::Standing;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Field, State};
 use crate::gui::theme::{colours, semibold};
-use crate::gui::widgets::token::{Standing, TokenStyle};
+use crate::gui::widgets::token::TokenStyle;
 use crate::gui::widgets::{Icon, card, chips, column, quiet_button};
 use crate::gui::worker::ModelInfo;
 

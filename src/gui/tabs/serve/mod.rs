@@ -3,51 +3,12 @@
 mod log;
 mod tuner;
 
-use std::net::SocketAddr;
-
 use egui::{DragValue, RichText, Ui};
 
-use self::log::Log;
-use crate::bench::compare::Side;
 use crate::gui::actions::Action;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::widgets::{card, copy_button, hint, labelled, page, primary_button, title};
-use crate::gui::worker::{ModelInfo, ServedModel};
-use crate::serve::http::Traffic;
-use crate::serve::tune::Tuned;
-use crate::serve::tune::controller::Trial;
-
-#[derive(Default)]
-pub struct ServeView {
-    pub address: Option<SocketAddr>,
-    /// How the chat reaches the model while the server has it.
-    pub model: Option<ServedModel>,
-    log: Log,
-    pub trials: Vec<(Side, Trial)>,
-    pub tuned: Option<Box<Tuned>>,
-}
-
-impl ServeView {
-    pub fn hear(&mut self, traffic: Traffic, model: Option<&ModelInfo>) {
-        match traffic {
-            Traffic::Ready(queue, encoder) => {
-                self.model = model.map(|info| ServedModel { queue, encoder, info: info.clone() });
-                // Requests are numbered from the server's start.
-                self.log = Log::default();
-            }
-            other => self.log.hear(other),
-        }
-    }
-
-    pub fn close(&mut self) {
-        (self.address, self.model) = (None, None);
-    }
-
-    pub fn is_quiet(&self) -> bool {
-        self.model.is_some() && self.log.is_quiet()
-    }
-}
 
 pub fn show(ui: &mut Ui, settings: &mut Settings, state: &mut State, actions: &mut Vec<Action>) {
     page(ui, "serve", |ui| {

@@ -2,10 +2,10 @@
 
 use egui::{Button, DragValue, Ui};
 
-use super::ServeView;
 use crate::bench::compare::Side;
 use crate::decode::Source;
 use crate::gui::actions::Action;
+use crate::gui::server_state::ServerState;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::widgets::{card, hint, labelled, paragraph, plot, title};
@@ -76,7 +76,7 @@ fn controls(ui: &mut Ui, settings: &mut Settings, state: &State, actions: &mut V
 fn latency_chart(
     title: &'static str,
     x_label: &'static str,
-    view: &ServeView,
+    view: &ServerState,
     limit: f64,
     mark: impl Fn(&Trial) -> Option<Mark>,
 ) -> Chart {

@@ -9,9 +9,10 @@ use egui::{FontId, Galley, Pos2, Rect, Response, Role, Sense, Stroke, TextFormat
 
 use super::parse::{Style, Text};
 use crate::engine::reply::Token;
-use crate::gui::chat::ReplyView;
+use crate::gui::reply::ReplyView;
+use crate::gui::reply::Standing;
 use crate::gui::theme::{self, SEMIBOLD, WEIGHT_AXIS, colours};
-use crate::gui::widgets::token::{self, Standing, TokenStyle};
+use crate::gui::widgets::token::{self, TokenStyle};
 
 #[derive(Clone, Copy)]
 pub struct Type {

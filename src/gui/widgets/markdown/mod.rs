@@ -11,9 +11,10 @@ use egui::{Align2, FontId, Frame, Layout, Margin, Rect, Ui, UiBuilder, pos2, vec
 
 use self::inline::{Type, Unsettled, Writer};
 use self::parse::{Block, Kind, Text};
-use super::token::{Standing, TokenStyle};
+use super::token::TokenStyle;
 use super::{at_right, copy_button, short_hint};
-use crate::gui::chat::ReplyView;
+use crate::gui::reply::ReplyView;
+use crate::gui::reply::Standing;
 use crate::gui::theme::colours;
 
 pub const BODY_SIZE: f32 = 15.0;

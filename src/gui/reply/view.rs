@@ -6,9 +6,15 @@ use super::saved::{Answer, Figures};
 use super::verdict::Verdict;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Reply, Token};
-use crate::gui::widgets::token::Standing;
 use crate::inspect::preview::{Exits, Preview};
 use crate::text::thinking::Split;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Kept,
+    Pending,
+    Rejected,
+}
 
 #[derive(Default)]
 pub struct ReplyView {
