@@ -186,7 +186,8 @@ pub fn tokenizer_json(metadata: &Metadata) -> Result<String, String> {
     let (normalizer, decoder) = match splitting {
         Splitting::SentencePiece => spaces_as_marks(adds_space.unwrap_or(true)),
         Splitting::Gemma4 => spaces_as_marks(false),
-        Splitting::Qwen2 | Splitting::Qwen35 => (json!({"type": "NFC"}), bytes(true)),
+        // Qwen3.5's words take in combining marks, which llama.cpp leaves uncomposed.
+        Splitting::Qwen2 => (json!({"type": "NFC"}), bytes(true)),
         _ => (Value::Null, bytes(true)),
     };
     let file = TokenizerFile {
