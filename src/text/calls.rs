@@ -69,6 +69,12 @@ impl CallFormat {
         if self == Self::Bare { Self::Tagged.frame().start } else { self.frame().start }
     }
 
+    /// Every tag that may open a call. Granite 3.1 is asked for its own, and writes the usual one.
+    pub fn tags(self) -> impl Iterator<Item = &'static str> {
+        let usual = matches!(self, Self::List(_)).then(|| Self::Tagged.tag());
+        std::iter::once(self.tag()).chain(usual)
+    }
+
     /// One call up to its arguments.
     pub fn opening(self, name: &str) -> String {
         match self {

@@ -117,9 +117,10 @@ impl Splitter {
             State::Untagged => self.start_untagged(),
             State::Text => {
                 // Whitespace in front of the tag stays with it.
-                let tag = self.calls.format.tag();
-                let found = self.held.find(tag);
-                let end = found.unwrap_or(self.held.len() - begun_tag(&self.held, tag));
+                let format = self.calls.format;
+                let found = format.tags().filter_map(|tag| self.held.find(tag)).min();
+                let begun = format.tags().map(|tag| begun_tag(&self.held, tag)).max();
+                let end = found.unwrap_or(self.held.len() - begun.unwrap_or(0));
                 self.release(self.held[..end].trim_end().len(), Event::Text);
                 found.map(|_| State::Tagged)
             }
@@ -175,7 +176,7 @@ impl Splitter {
 
     fn start_tagged(&mut self) -> Option<State> {
         let format = self.calls.format;
-        let inside = &self.held.trim_start()[format.tag().len()..];
+        let inside = format.tags().find_map(|tag| self.held.trim_start().strip_prefix(tag))?;
         let (mut streamed, mut whole) = (Cursor(inside), Cursor(inside));
         if matches!(format, CallFormat::Tagged | CallFormat::Bare) {
             match streamed.name().and_then(|name| streamed.up_to_arguments().map(|()| name)) {

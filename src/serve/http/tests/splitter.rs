@@ -94,7 +94,8 @@ fn json_without_tags_is_a_call_only_if_it_is_the_whole_reply_and_names_a_tool() 
     }
 }
 
-const NATIVE_CALLS: [(CallFormat, &str); 6] = [
+const NATIVE_CALLS: [(CallFormat, &str); 7] = [
+    (CallFormat::List("<|tool_call|>"), r#"<tool_call>[{"name": "add", "arguments": ARGUMENTS}]"#),
     (
         CallFormat::List("<|tool_call|>"),
         r#"<|tool_call|>[{"name": "add", "arguments": ARGUMENTS, "id": "1"}]"#,

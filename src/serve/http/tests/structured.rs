@@ -52,7 +52,7 @@ fn a_schema_that_cannot_be_enforced_refuses_only_a_strict_tool() {
 
 #[test]
 fn a_named_tool_is_called_with_valid_arguments_and_its_result_is_taken() {
-    let bare = "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.content }}\
+    let bare = "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}{% for m in messages %}{{ m.content }}\
         {% for call in m.tool_calls or [] %}{\"name\": \"{{ call.function.name }}\", \"parameters\": {}}{% endfor %}{% endfor %}";
     let starts = [
         "<|tool_call|>",
