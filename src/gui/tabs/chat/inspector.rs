@@ -3,6 +3,7 @@
 use egui::{Label, Layout, RichText, ScrollArea, Ui};
 
 use crate::decode::{Outcome, Source};
+use crate::device::Route;
 use crate::engine::reply::{Token, describe_depth, spell_out};
 use crate::gui::actions::Action;
 use crate::gui::reply::Answer;
@@ -69,7 +70,10 @@ pub fn show(ui: &mut Ui, state: &mut State, actions: &mut Vec<Action>) {
         }
         ui.add_space(4.0);
         match (lens, state.lens_obstacle()) {
-            (Some(lens), _) => read_again(ui, lens, &token),
+            (Some(lens), _) => {
+                read_again(ui, lens, &token);
+                experts(ui, lens);
+            }
             (None, Some(obstacle)) => _ = hint(ui, obstacle),
             (None, None) => _ = hint(ui, "Reading the model's other guesses…"),
         }
@@ -146,5 +150,22 @@ fn read_again(ui: &mut Ui, lens: &TokenLens, token: &Token) {
                 });
             }
         });
+    }
+}
+
+/// For each layer that has them: the experts that the token's row went through, and their weights.
+fn experts(ui: &mut Ui, lens: &TokenLens) {
+    if lens.experts.is_empty() {
+        return;
+    }
+    ui.add_space(4.0);
+    hint(ui, "The experts that chose it, by layer, each with its weight");
+    ui.spacing_mut().item_spacing.y = 1.0;
+    for (layer, routes) in (1..).zip(&lens.experts).filter(|(_, routes)| !routes.is_empty()) {
+        let describe = |route: &Route| {
+            format!("{:>5} {:>3.0}%", format!("#{}", route.expert), 100.0 * route.weight)
+        };
+        let line: String = routes.iter().map(describe).collect();
+        ui.add(Label::new(RichText::new(format!("Layer {layer:<2}{line}")).monospace()).truncate());
     }
 }
