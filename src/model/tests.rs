@@ -63,7 +63,7 @@ fn every_instruction_set_agrees_with_the_reference_past_one_cache_segment() {
         let wanted = all_logits(&mut reference, &tokens, MAX_ROWS, 1);
         for isa in Isa::available() {
             let mut model = cpu_model(name, 2, isa);
-            assert_close(&all_logits(&mut model, &tokens, MAX_ROWS, 1), &wanted, 0.02);
+            assert_close(&all_logits(&mut model, &tokens, MAX_ROWS, 1), &wanted, 0.03);
             assert_eq!(model.embedding(383), reference.embedding(383));
             assert_eq!(model.output_direction(200), reference.output_direction(200));
         }

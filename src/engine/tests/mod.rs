@@ -1,5 +1,6 @@
 mod batch;
 mod exactness;
+mod families;
 mod formats;
 mod loading;
 mod oracles;

@@ -9,7 +9,11 @@ use crate::testing::*;
 use crate::weights::precision::Precision;
 
 fn load_in(home: &Path, precision: Precision) -> Engine {
-    let options = LoadOptions { heads: None, precision, ..options(&fixture("tiny-qwen3"), None) };
+    model_in("tiny-qwen3", home, precision)
+}
+
+fn model_in(name: &str, home: &Path, precision: Precision) -> Engine {
+    let options = LoadOptions { heads: None, precision, ..options(&fixture(name), None) };
     let mut hub = offline_hub();
     hub.data_home = Some(home.into());
     Engine::load(&options, &hub, &Watch::default()).unwrap()
@@ -57,5 +61,19 @@ fn every_chat_of_the_corpus_has_a_reply_and_none_is_a_benchmark_prompt() {
     let benchmark = crate::text::prompts::built_in_prompts();
     for chat in PromptsFile::parse(CORPUS, "jsonl").unwrap().prompts {
         assert!(chat.reply.is_some() && benchmark.iter().all(|own| own.messages != chat.messages));
+    }
+}
+
+#[test]
+fn they_draft_for_experts_recurrent_layers_and_shared_caches() {
+    for name in ["tiny-granite-moe", "tiny-qwen3.5", "tiny-gemma4"] {
+        let home = tempfile::tempdir().unwrap();
+        let mut engine = model_in(name, home.path(), Precision::Native);
+        make(&mut engine, &Watch::default()).unwrap();
+        let prompt = cases(name).remove(2).prompt_ids;
+        let [full, early] = [None, Some(Drafting { lookup: false, ..EAGER })].map(|drafting| {
+            generate(&mut engine, &prompt, &Request { ignore_eos: true, ..request(200, drafting) })
+        });
+        assert!(is_identical(&full, &early) && early.stats.accepted > 0, "{name}");
     }
 }
