@@ -36,6 +36,13 @@ pub const CATALOGUE: &[Entry] = &[
     entry("SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_423, KnownHeads::None),
     entry("SmolLM3-3B", "HuggingFaceTB/SmolLM3-3B", 6_150, KnownHeads::Bundled),
     entry(
+        "Granite-3.1-1B-A400M",
+        "ibm-granite/granite-3.1-1b-a400m-instruct",
+        2_669,
+        KnownHeads::None,
+    ),
+    entry("Granite-3.3-2B", "ibm-granite/granite-3.3-2b-instruct", 5_067, KnownHeads::None),
+    entry(
         "DSSD-Qwen3-0.6B",
         "Qwen/Qwen3-0.6B",
         1_200,
