@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Context;
 use super::terminal::{note, print, print_json};
 use crate::base::error::{Result, refuse};
+use crate::base::hardware::describe_size;
 use crate::draft::store::{HeadsSet, HeadsStore, Identity};
 use crate::hub::Hub;
 use crate::weights::checkpoint::Checkpoint;
@@ -143,9 +144,21 @@ fn table(store: &HeadsStore) -> Result<String> {
             (None, HeadsSet::None) => "no exit heads".into(),
             (None, HeadsSet::Quick(_)) => "made when they are first wanted".into(),
             (None, HeadsSet::Trained { .. }) => format!("damaged, or from a later dssd: {set}"),
+            (None, HeadsSet::Makers { format, .. }) => {
+                format!("{} from its makers: {set}", format.name())
+            }
             (None, _) => set.to_string(),
         };
         text += &format!("  {mark:<8}{:<12}{about}\n", set.id());
+    }
+    for offer in store.offers() {
+        let size = describe_size(offer.megabytes * 1_000_000);
+        text += &format!(
+            "  {:<8}{:<12}a download of about {size}: --heads {}\n",
+            "",
+            offer.format.id(),
+            offer.repo
+        );
     }
     Ok(text)
 }

@@ -6,6 +6,7 @@ use super::Context;
 use super::args::GenerateArgs;
 use super::terminal::{print, print_json};
 use crate::base::error::Result;
+use crate::engine::reply::describe_depths;
 use crate::engine::reply::spell_out;
 use crate::engine::request::Drafting;
 use crate::inspect::lens::{self, Reading, TokenLens};
@@ -27,6 +28,9 @@ pub fn run(args: &GenerateArgs, context: &Context) -> Result<()> {
         return print_json(
             &json!({"text": reply.text, "prompt_ids": prompt.tokens, "tokens": tokens, "seed": reply.seed, "device": reply.device}),
         );
+    }
+    if let read @ [_, ..] = engine.heads().layers_read() {
+        print(&format!("The head reads the earlier tokens {}.\n", describe_depths(read)))?;
     }
     let layers = engine.model().layers().max(6);
     let heads: String = engine

@@ -25,7 +25,7 @@ struct Budget {
 const AUTO_BUDGET: Budget = Budget { opening: 0.6, most: 2.0, allowance_per_round: 0.002 };
 /// Whoever sets a level wants to see the heads at work, so a head may lose 2% of the time.
 const LEVEL_BUDGET: Budget = Budget { opening: 1.5, most: 2.0, allowance_per_round: 0.02 };
-/// Its probes are dearer than a head's, so it needs more to ride out a run of bad luck.
+/// Its probes, and those of makers' heads, are dear, so they need more to ride out a run of bad luck.
 const DRAFT_MODEL_BUDGET: Budget = Budget { opening: 1.2, most: 3.0, allowance_per_round: 0.008 };
 
 #[derive(Clone)]
@@ -42,9 +42,10 @@ pub struct Account {
     credit: f32,
     budget: Budget,
     is_paused: bool,
-    /// What its probes took, as shares of the first estimate, and what this round takes as usual.
-    cost_ratios: Recent,
-    cost_ratio: f32,
+    /// What its probes took, as shares of the first estimate, and what this round takes as usual. The
+    /// second of each is for a round's later probes, where those differ from its first.
+    cost_ratios: [Recent; 2],
+    cost_ratio: [f32; 2],
     unprobed_rounds: usize,
     /// How true its own probabilities have been.
     pub(super) claims: Reliability,
@@ -56,8 +57,8 @@ impl Account {
     pub(super) fn new(exit: ExitPoint, has_level: bool) -> Self {
         let budget = match exit.kind {
             Kind::Head if has_level => LEVEL_BUDGET,
-            Kind::Head => AUTO_BUDGET,
-            Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
+            Kind::Head if !exit.starts_rounds => AUTO_BUDGET,
+            Kind::Head | Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
         };
         Self {
             exit,
@@ -70,8 +71,8 @@ impl Account {
             credit: if exit.depth == 0 { budget.opening } else { budget.opening / 3.0 },
             budget,
             is_paused: false,
-            cost_ratios: Recent::new(1.0, TIMED_PROBES),
-            cost_ratio: 1.0,
+            cost_ratios: std::array::from_fn(|_| Recent::new(1.0, TIMED_PROBES)),
+            cost_ratio: [1.0; 2],
             unprobed_rounds: 0,
             claims: Reliability::default(),
             chances: Reliability::default(),
@@ -83,9 +84,9 @@ impl Account {
         self.is_paused = false;
         self.unprobed_rounds += 1;
         if self.unprobed_rounds.is_multiple_of(ROUNDS_UNTIL_FADING) {
-            self.cost_ratios.fade();
+            self.cost_ratios.iter_mut().for_each(Recent::fade);
         }
-        self.cost_ratio = self.cost_ratios.trimmed_mean(LONGEST_PROBE);
+        self.cost_ratio = self.cost_ratios.each_ref().map(|own| own.trimmed_mean(LONGEST_PROBE));
     }
 
     pub(super) fn is_in_debt(&self) -> bool {
@@ -93,13 +94,17 @@ impl Account {
     }
 
     /// The first estimate, corrected by the probes that have been timed.
-    pub(super) fn probe_cost(&self, estimate: f32) -> f32 {
-        estimate * self.cost_ratio
+    pub(super) fn probe_cost(&self, estimate: f32, row: usize) -> f32 {
+        estimate * self.cost_ratio[self.kind_of_probe(row)]
     }
 
-    pub(super) fn time_probe(&mut self, cost: Option<f32>, estimate: f32) {
+    fn kind_of_probe(&self, row: usize) -> usize {
+        usize::from(self.exit.starts_rounds && row > 0)
+    }
+
+    pub(super) fn time_probe(&mut self, cost: Option<f32>, estimate: f32, row: usize) {
         if let Some(cost) = cost.filter(|_| estimate > 0.0) {
-            self.cost_ratios.push(cost / estimate);
+            self.cost_ratios[self.kind_of_probe(row)].push(cost / estimate);
         }
         self.probes += 1;
         self.unprobed_rounds = 0;
@@ -111,9 +116,9 @@ impl Account {
         self.is_paused = true;
     }
 
-    pub(super) fn pay_for_probe(&mut self, estimate: f32) {
-        self.spent += self.probe_cost(estimate);
-        self.credit -= self.probe_cost(estimate);
+    pub(super) fn pay_for_probe(&mut self, estimate: f32, row: usize) {
+        self.spent += self.probe_cost(estimate, row);
+        self.credit -= self.probe_cost(estimate, row);
     }
 
     /// `steps` is negative for a row's cost.

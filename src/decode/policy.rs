@@ -153,7 +153,7 @@ impl Policy {
             }
             let Probe { guess, cost } = probe(source)?;
             let account = &mut self.accounts[exit];
-            account.time_probe(cost, self.costs.probes.get(exit).copied().unwrap_or(0.0));
+            account.time_probe(cost, self.costs.probes.get(exit).copied().unwrap_or(0.0), row);
             asked.push(exit);
             let Some(guess) = guess else { continue };
             let claim = guess.best.probability.max(f32::MIN_POSITIVE);
@@ -186,15 +186,15 @@ impl Policy {
         let chosen = best.filter(|offer| self.gain(offer.chance, row, depth) > 0.0);
         let row_cost = self.costs.of_draft(row, depth);
         for &exit in asked {
-            let ExitPoint { source, kind, .. } = self.accounts[exit].exit;
+            let ExitPoint { source, kind, starts_rounds, .. } = self.accounts[exit].exit;
             let own = chosen.filter(|offer| offer.exit.source == source);
             let by_lookup = chosen.filter(|offer| self.kind_of(offer.exit.source) == Kind::Counts);
-            // When lookup drafts, a head's probe is free: its prediction lets heads read the next row.
-            if kind == Kind::Counts || kind == Kind::Head && by_lookup.is_some() {
+            // When lookup drafts, a small head's probe is free: its prediction lets heads read the next row.
+            if kind == Kind::Counts || kind == Kind::Head && !starts_rounds && by_lookup.is_some() {
                 continue;
             }
-            self.accounts[exit].pay_for_probe(self.costs.probes[exit]);
-            self.reply_cost.steps += self.accounts[exit].probe_cost(self.costs.probes[exit]);
+            self.accounts[exit].pay_for_probe(self.costs.probes[exit], row);
+            self.reply_cost.steps += self.accounts[exit].probe_cost(self.costs.probes[exit], row);
             if let Some(offer) = own {
                 self.accounts[exit].earn(-row_cost);
                 let worth = if depth == 0 { USUAL_WORTH } else { self.inner_worth };
@@ -285,7 +285,7 @@ impl Policy {
                 .map(|known| self.worth_of_another_opinion(row, depth, known)),
         };
         let account = &mut self.accounts[exit];
-        let cost = account.probe_cost(self.costs.probes[exit]);
+        let cost = account.probe_cost(self.costs.probes[exit], row);
         // Row 0 has the best odds, so a drafter that is hopeless there is paused outright.
         if account.is_in_debt() || (row == 0 && at_best <= cost) {
             account.pause();

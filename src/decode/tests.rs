@@ -63,6 +63,7 @@ fn heads_at(depths: &[usize]) -> Vec<ExitPoint> {
         depth,
         probe_bytes: 0,
         kind: Kind::Head,
+        starts_rounds: false,
     };
     depths.iter().enumerate().map(exit).collect()
 }
@@ -74,7 +75,8 @@ impl Scripted {
             Source::Lookup => (0, Kind::Counts),
             _ => (self.exits.len(), Kind::Model),
         };
-        self.exits.insert(at, ExitPoint { source, depth: 0, probe_bytes: 0, kind });
+        self.exits
+            .insert(at, ExitPoint { source, depth: 0, probe_bytes: 0, kind, starts_rounds: false });
         self.costs.probes.insert(at, probe_cost);
         self
     }

@@ -1,5 +1,6 @@
 //! The operations through which a token sees earlier ones.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Buffer, Slice, SliceMut};
@@ -21,7 +22,7 @@ pub struct CacheSize {
 
 /// One layer's keys and values. It keeps every position, also past a window, so rewinding is free.
 pub trait KvCache: Send + Sync {
-    /// Norms and rotates the heads, stores any keys and values, and attends causally. `qkv` is
+    /// Norms and rotates the heads, stores any keys and values, and then attends. `qkv` is
     /// `[rows, projected heads, head_dim]`, and is used up. `mixed` is `[rows, query heads, head_dim]`.
     fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()>;
 }
@@ -33,6 +34,8 @@ pub struct AttentionStep<'a> {
     pub rows: Range<usize>,
     /// Of all the model's rows.
     pub places: &'a [Place],
+    /// If present, each row sees the positions before this one, wherever it stands itself.
+    pub horizon: Option<usize>,
     /// The weights of the norms on each head.
     pub q_norm: Option<&'a Buffer>,
     pub k_norm: Option<&'a Buffer>,
@@ -77,6 +80,17 @@ pub const LENGTH_EPS: f32 = 1e-6;
 /// the state before the first token.
 pub fn delta_net_state_length(spec: &DeltaNetSpec) -> usize {
     spec.value_heads * spec.key_dim * spec.value_dim.next_multiple_of(STATE_COLUMNS)
+}
+
+impl AttentionStep<'_> {
+    /// For each of its rows, the last position that the row sees.
+    pub(super) fn last_seen(&self) -> Cow<'_, [Place]> {
+        let own = &self.places[self.rows.clone()];
+        match self.horizon {
+            Some(end) => own.iter().map(|&place| Place { position: end - 1, ..place }).collect(),
+            None => own.into(),
+        }
+    }
 }
 
 impl DeltaNetStep<'_> {

@@ -68,6 +68,12 @@ impl Calibration {
         Self::from_stored(&stored, heads).map_err(|problem| Error::file(&path, problem))
     }
 
+    /// For one head whose own probabilities are trusted: it exits where they are over the level.
+    pub fn by_probability() -> Self {
+        let level = |accuracy: f32| Level { accuracy, thresholds: vec![Some(1.0 - accuracy)] };
+        Self { metric: Metric::Doubt, levels: LEVELS.map(level).into(), shortlist: Vec::new() }
+    }
+
     pub fn from_stored(stored: &StoredCalibration, heads: usize) -> Result<Self, String> {
         let mut levels = Vec::new();
         for (key, by_head) in &stored.thresholds {

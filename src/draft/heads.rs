@@ -27,6 +27,25 @@ pub(in crate::draft) trait HeadNetworks: Send + Sync {
 
     fn restart(&mut self, _sequence: usize, _states: &[f32]) {}
 
+    /// The depths that they read of the verified tokens, if they keep a context of their own. Only such
+    /// heads have the three methods that follow.
+    fn layers_read(&self) -> &[usize] {
+        &[]
+    }
+
+    fn taps(&self, _model: &Model) -> Option<Taps> {
+        None
+    }
+
+    fn observe(&mut self, _kept: &KeptRows) -> Result<()> {
+        Ok(())
+    }
+
+    /// How much of a text in sequence 0 they need not be shown again.
+    fn known_length(&self, text: &[u32]) -> usize {
+        text.len()
+    }
+
     /// Whether they score fewer tokens when [`ProbeInput::may_shortlist`] allows it.
     fn have_automatic_shortlist(&self) -> bool {
         false
@@ -47,6 +66,14 @@ pub(in crate::draft) trait HeadNetworks: Send + Sync {
 pub struct Scores<'a> {
     pub tokens: Cow<'a, [u32]>,
     pub logits: Vec<f32>,
+    /// The chance that its draft is kept, if it says so apart from its logits.
+    pub confidence: Option<f32>,
+}
+
+impl<'a> Scores<'a> {
+    pub fn new(tokens: impl Into<Cow<'a, [u32]>>, logits: Vec<f32>) -> Self {
+        Self { tokens: tokens.into(), logits, confidence: None }
+    }
 }
 
 #[derive(Default)]
@@ -82,6 +109,16 @@ impl Heads {
     /// The depths at which a head reads a layer's output, which is all but 0.
     pub fn inner_depths(&self) -> Vec<usize> {
         self.depths.iter().copied().filter(|&depth| depth > 0).collect()
+    }
+
+    /// The depths that makers' heads read of the verified tokens. Empty for any others.
+    pub fn layers_read(&self) -> &[usize] {
+        self.networks.as_ref().map_or(&[], |networks| networks.layers_read())
+    }
+
+    /// How much of a text in sequence 0 they need not be shown again.
+    pub fn known_length(&self, text: &[u32]) -> usize {
+        self.networks.as_ref().map_or(text.len(), |networks| networks.known_length(text))
     }
 
     pub fn calibration(&self) -> &Calibration {
@@ -137,26 +174,33 @@ impl Drafter for Heads {
             depth,
             probe_bytes: networks.probe_bytes(head),
             kind: Kind::Head,
+            starts_rounds: !networks.layers_read().is_empty(),
         };
         self.depths.iter().enumerate().map(exit).collect()
     }
 
-    fn taps(&self) -> Taps {
-        Taps { depths: self.verified_taps().unwrap_or_default(), of_whole_prompt: false }
+    fn taps(&self, model: &Model) -> Taps {
+        let own = self.networks.as_ref().and_then(|networks| networks.taps(model));
+        own.unwrap_or_else(|| Taps {
+            depths: self.verified_taps().unwrap_or_default(),
+            of_whole_prompt: false,
+        })
     }
 
     fn observe(&mut self, kept: &KeptRows) -> Result<()> {
         if let Some(taps) = self.verified_taps().filter(|_| !kept.is_mid_prompt) {
             self.restart(kept.sequence, &kept.model.states(kept.rows.end - 1, &taps)?);
         }
-        Ok(())
+        self.networks.as_mut().map_or(Ok(()), |networks| networks.observe(kept))
     }
 
     /// A head that cannot read the state, or whose logits are not numbers, has no guess.
     fn probe(&mut self, source: Source, seen: &ProbeInput) -> Result<Option<Guess>> {
         let Some(head) = source.head() else { return Ok(None) };
         let metric = self.calibration.metric;
-        let Some(Scores { tokens, mut logits }) = self.score(head, seen)? else { return Ok(None) };
+        let Some(Scores { tokens, mut logits, confidence }) = self.score(head, seen)? else {
+            return Ok(None);
+        };
         Ok(Isa::best().vectorise(
             #[inline(always)]
             || {
@@ -169,6 +213,12 @@ impl Drafter for Heads {
                 let candidates = best
                     .map(|(index, weight)| Candidate::new(tokens[index as usize], weight / total));
                 let guess = Guess::among(candidates.collect())?;
+                if let Some(chance) = confidence.filter(|chance| chance.is_finite()) {
+                    return Some(Guess {
+                        uncertainty: Some(1.0 - chance),
+                        ..guess.with_chance(chance)
+                    });
+                }
                 let doubt = 1.0 - guess.best.probability;
                 let uncertainty = plain.map_or(doubt, |(entropy, top)| metric.of(entropy, top));
                 Some(Guess { uncertainty: Some(uncertainty), ..guess })

@@ -16,7 +16,13 @@ pub struct Lookup;
 
 impl Drafter for Lookup {
     fn exits(&self) -> Vec<ExitPoint> {
-        vec![ExitPoint { source: Source::Lookup, depth: 0, probe_bytes: 0, kind: Kind::Counts }]
+        vec![ExitPoint {
+            source: Source::Lookup,
+            depth: 0,
+            probe_bytes: 0,
+            kind: Kind::Counts,
+            starts_rounds: false,
+        }]
     }
 
     fn probe(&mut self, _: Source, seen: &ProbeInput) -> Result<Option<Guess>> {

@@ -5,6 +5,7 @@ pub mod compact;
 mod heads;
 pub mod linear;
 pub mod lookup;
+pub mod makers;
 pub mod model;
 mod prediction;
 mod source;
@@ -33,7 +34,7 @@ pub trait Drafter: Send + Sync {
     fn probe(&mut self, source: Source, seen: &ProbeInput) -> Result<Option<Guess>>;
 
     /// Which hidden states it reads when it is shown rows.
-    fn taps(&self) -> Taps {
+    fn taps(&self, _model: &Model) -> Taps {
         Taps::default()
     }
 
@@ -67,6 +68,8 @@ pub struct ExitPoint {
     /// About how many bytes a probe reads, which is the first estimate of its cost.
     pub probe_bytes: u64,
     pub kind: Kind,
+    /// Its first probe of a round reads the verified tokens, and may cost far more than the others.
+    pub starts_rounds: bool,
 }
 
 /// What a drafter's guesses rest on. This is all that the policy knows of it.
@@ -173,6 +176,16 @@ impl Guess {
         let total = (1.0 - listed).max(0.0) + kept.iter().map(|own| own.probability).sum::<f32>();
         kept.iter_mut().for_each(|candidate| candidate.probability /= total);
         Some(Self { uncertainty: self.uncertainty, ..Self::among(kept)? })
+    }
+
+    /// Gives the best candidate this probability. The others share the rest as before, and stay behind it.
+    fn with_chance(mut self, chance: f32) -> Self {
+        let factor = (1.0 - chance) / (1.0 - self.best.probability).max(f32::EPSILON);
+        for other in &mut self.others {
+            other.probability = (other.probability * factor).min(chance);
+        }
+        self.best.probability = chance;
+        self
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {

@@ -48,7 +48,13 @@ impl Prediction {
 
 impl Drafter for Predictions {
     fn exits(&self) -> Vec<ExitPoint> {
-        vec![ExitPoint { source: Source::Prediction, depth: 0, probe_bytes: 0, kind: Kind::Given }]
+        vec![ExitPoint {
+            source: Source::Prediction,
+            depth: 0,
+            probe_bytes: 0,
+            kind: Kind::Given,
+            starts_rounds: false,
+        }]
     }
 
     fn resize(&mut self, sequences: usize) {

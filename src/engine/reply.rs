@@ -186,6 +186,16 @@ pub fn describe_depth(depth: usize) -> String {
     if depth == 0 { "before layer 1".to_owned() } else { format!("after layer {depth}") }
 }
 
+pub fn describe_depths(depths: &[usize]) -> String {
+    match depths {
+        [depth] => describe_depth(*depth),
+        _ => format!(
+            "after layers {}",
+            Vec::from_iter(depths.iter().map(usize::to_string)).join(", ")
+        ),
+    }
+}
+
 /// A token's text with its whitespace made visible.
 pub fn spell_out(text: &str) -> String {
     let spell = |character: char| match character {

@@ -113,7 +113,13 @@ impl<'a> Runner<'a> {
         if request.rules.grammar.is_some() {
             exits.insert(
                 0,
-                ExitPoint { source: Source::Grammar, depth: 0, probe_bytes: 0, kind: Kind::Given },
+                ExitPoint {
+                    source: Source::Grammar,
+                    depth: 0,
+                    probe_bytes: 0,
+                    kind: Kind::Given,
+                    starts_rounds: false,
+                },
             );
         }
         exits.retain(|exit| {
@@ -124,7 +130,7 @@ impl<'a> Runner<'a> {
         policy.examples = request.keep_examples.then(Vec::new);
         let mut taps = Taps::default();
         for drafter in self.drafters.behind(&exits) {
-            let own = drafter.taps();
+            let own = drafter.taps(&self.model);
             taps.depths.extend(own.depths);
             taps.of_whole_prompt |= own.of_whole_prompt;
             drafter.begin(sequence, &prompt, request.reuse_cache);

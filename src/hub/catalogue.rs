@@ -1,5 +1,7 @@
 //! The models that the program offers by name.
 
+use crate::weights::makers::MakersFormat::{self, Assistant, DFlash, DSpark, Eagle3};
+
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
 /// It drafts for any model that is large enough, unless the user says otherwise.
@@ -73,4 +75,67 @@ pub const CATALOGUE: &[Entry] = &[
 pub fn find(name: &str) -> Option<&'static Entry> {
     let name = name.trim();
     CATALOGUE.iter().find(|entry| entry.name.eq_ignore_ascii_case(name) || entry.repo == name)
+}
+
+/// Heads that were published for a model. An MTP layer needs no entry, since it comes with its model.
+#[derive(Debug, PartialEq)]
+pub struct MakersEntry {
+    model: &'static str,
+    pub format: MakersFormat,
+    pub repo: &'static str,
+    /// As their published shapes imply.
+    pub megabytes: u64,
+}
+
+const fn makers(
+    model: &'static str,
+    format: MakersFormat,
+    repo: &'static str,
+    megabytes: u64,
+) -> MakersEntry {
+    MakersEntry { model, format, repo, megabytes }
+}
+
+/// Of one model's, the first that has been downloaded is the default.
+const MAKERS_HEADS: &[MakersEntry] = &[
+    makers("qwen3-1.7b", Eagle3, "AngelSlim/Qwen3-1.7B_eagle3", 270),
+    makers("qwen3-4b", DSpark, "deepseek-ai/dspark_qwen3_4b_block7", 2_800),
+    makers("qwen3-4b", DFlash, "z-lab/Qwen3-4B-DFlash-b16", 1_100),
+    makers("qwen3-4b", Eagle3, "deepseek-ai/eagle3_qwen3_4b_ttt7", 1_900),
+    makers("qwen3-8b", DSpark, "deepseek-ai/dspark_qwen3_8b_block7", 4_700),
+    makers("qwen3-8b", DFlash, "z-lab/Qwen3-8B-DFlash-b16", 2_100),
+    makers("qwen3-8b", Eagle3, "RedHatAI/Qwen3-8B-speculator.eagle3", 2_000),
+    makers("qwen3-14b", DSpark, "deepseek-ai/dspark_qwen3_14b_block7", 6_800),
+    makers("qwen3.5-4b", DFlash, "z-lab/Qwen3.5-4B-DFlash", 1_100),
+    makers("qwen3.5-9b", DFlash, "z-lab/Qwen3.5-9B-DFlash", 2_100),
+    makers("minicpm5-2b", DSpark, "openbmb/MiniCPM5-2B-DSpark", 650),
+    makers("llama-3.1-8b-instruct", DFlash, "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat", 2_100),
+    makers(
+        "llama-3.1-8b-instruct",
+        Eagle3,
+        "RedHatAI/Llama-3.1-8B-Instruct-speculator.eagle3",
+        1_900,
+    ),
+    makers("gemma-4-e2b-it", Assistant, "google/gemma-4-E2B-it-assistant", 160),
+];
+
+/// For a model that goes by this Hub id or file name, in any quantisation.
+pub fn makers_heads(name: &str) -> impl Iterator<Item = &'static MakersEntry> {
+    const ENDINGS: [&str; 8] = [":", "-gguf", ".gguf", "-q", ".q", "-iq", "-bf16", "-f16"];
+    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    MAKERS_HEADS.iter().filter(move |entry| {
+        let rest = name.trim_start_matches("meta-").strip_prefix(entry.model);
+        rest.is_some_and(|rest| rest.is_empty() || ENDINGS.iter().any(|own| rest.starts_with(own)))
+    })
+}
+
+#[test]
+fn makers_heads_go_with_a_models_quantisations_and_not_with_its_relatives() {
+    let names = [
+        "Qwen/Qwen3-4B",
+        "unsloth/Qwen3-4B-GGUF:Q4_K_M",
+        "Qwen3-4B-Q8_0.gguf",
+        "Qwen/Qwen3-4B-Base",
+    ];
+    assert_eq!(names.map(|name| makers_heads(name).count()), [3, 3, 3, 0]);
 }

@@ -8,6 +8,8 @@ use super::download::Downloader;
 use super::{Hub, Location};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::watch::Watch;
+use crate::weights::makers::MakersFormat;
+use crate::weights::safetensors;
 
 pub const COMPACT_FILE: &str = "heads.safetensors";
 pub const PUBLISHED_CONFIG_FILE: &str = "config.json";
@@ -34,7 +36,8 @@ impl Hub {
                     || Format::of(folder) != Some(Format::Published)
                     || !RepoCache::new(&self.cache, repo).may_lack(folder, CALIBRATION_FILE)
             }),
-            _ => None,
+            Location::Gguf { repo, tag } => self.cached_gguf(repo, tag),
+            Location::Url(_) => None,
         }
     }
 
@@ -42,7 +45,8 @@ impl Hub {
     pub fn heads_snapshot(&self, repo: &str) -> Option<PathBuf> {
         let can_load = |folder: &PathBuf| match Format::of(folder) {
             Some(Format::Published) => folder.join(PUBLISHED_CONFIG_FILE).exists(),
-            format => format.is_some(),
+            Some(_) => true,
+            None => MakersFormat::may_be_at(folder) && folder.join(PUBLISHED_CONFIG_FILE).exists(),
         };
         RepoCache::new(&self.cache, repo).snapshots().into_iter().find(can_load)
     }
@@ -52,7 +56,13 @@ impl Hub {
         let repo = match (self.cached_heads(location), location) {
             (Some(folder), _) => return Ok(folder),
             (_, Location::Repo(repo)) => repo,
-            _ => refuse!("`{}` cannot hold heads. Give a folder or a Hub id.", location.name()),
+            (_, Location::Gguf { repo, tag }) => {
+                return self.download_gguf(repo, tag, watch, || Ok(()));
+            }
+            _ => refuse!(
+                "`{}` cannot hold heads. Give a folder, a file or a Hub id.",
+                location.name()
+            ),
         };
         if let Some(folder) = self.heads_snapshot(repo) {
             return self
@@ -65,6 +75,16 @@ impl Hub {
         }
         downloader.require(PUBLISHED_CONFIG_FILE)?;
         downloader.fetch(CALIBRATION_FILE)?;
+        if let Some(folder) = downloader.fetch(safetensors::SINGLE_FILE)? {
+            return Ok(folder);
+        }
+        if let Some(folder) = downloader.fetch(safetensors::INDEX_FILE)? {
+            let shards = safetensors::shard_names(&folder)?;
+            return shards
+                .iter()
+                .try_for_each(|name| downloader.require(name).map(drop))
+                .map(|()| folder);
+        }
         downloader.require(PUBLISHED_WEIGHTS_FILE)
     }
 }
@@ -82,7 +102,7 @@ impl Format {
     pub fn require(folder: &Path) -> Result<Self> {
         Self::of(folder).ok_or_else(|| {
             let problem = format!(
-                "it holds neither {COMPACT_FILE} nor {PUBLISHED_WEIGHTS_FILE}. Give a folder of heads."
+                "it holds neither {COMPACT_FILE} nor {PUBLISHED_WEIGHTS_FILE}, nor makers' heads in safetensors. Give a folder of heads."
             );
             Error::file(folder, problem)
         })

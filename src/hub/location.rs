@@ -5,9 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::catalogue;
+use super::heads::COMPACT_FILE;
 use crate::base::error::{Result, refuse};
 use crate::base::files::expand_home;
 use crate::weights::gguf;
+use crate::weights::safetensors::SINGLE_FILE;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
@@ -56,6 +58,16 @@ impl Location {
                 catalogue::DEFAULT_MODEL
             )
         }
+    }
+
+    /// Heads in safetensors may be named by their file, as well as by its folder.
+    pub fn of_heads(name: &str) -> Result<Self> {
+        let path = expand_home(name);
+        let is_whole = [SINGLE_FILE, COMPACT_FILE].iter().any(|file| path.ends_with(file));
+        if is_whole && path.is_file() {
+            return Ok(Self::Path(Path::new(".").join(path).with_file_name("")));
+        }
+        Self::parse(name)
     }
 
     /// The Hub id, or the name of the folder or file.

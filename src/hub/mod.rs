@@ -158,19 +158,13 @@ impl Hub {
             }
             (Some(path), _) => Ok(path),
             (_, Location::Repo(repo)) => self.download_safetensors(repo, watch),
-            (_, Location::Gguf { repo, tag }) => {
-                let mut downloader = Downloader::new(Client::new(self, repo, watch)?, None);
-                let names = downloader.client.files()?;
-                let parts = downloader.client.files_with_tag(&names, tag)?;
+            (_, Location::Gguf { repo, tag }) => self.download_gguf(repo, tag, watch, || {
                 // A model that cannot be run is refused before its weights are fetched.
                 let Peek { headers, path, .. } = self.peek(location, watch)?;
                 headers.config(&path)?;
                 headers.tensors.check_types()?;
-                check_tokenizer(&headers)?;
-                RepoCache::new(&self.cache, repo).note_listing(&names);
-                let paths = parts.iter().map(|part| Ok(downloader.require(part)?.join(part)));
-                Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
-            }
+                check_tokenizer(&headers)
+            }),
             _ => refuse!(
                 "`{}` can be inspected, but not run from there. Download the file, or use HUB_ID:Q4_K_M.",
                 location.name()
@@ -197,6 +191,23 @@ impl Hub {
             missing.iter().try_for_each(|name| downloader.fetch(name).map(drop))
         });
         if let Err(Error::Cancelled) = fetched { fetched } else { Ok(()) }
+    }
+
+    /// `check` runs once the tag is known to name a file.
+    fn download_gguf(
+        &self,
+        repo: &str,
+        tag: &str,
+        watch: &Watch,
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<PathBuf> {
+        let mut downloader = Downloader::new(Client::new(self, repo, watch)?, None);
+        let names = downloader.client.files()?;
+        let parts = downloader.client.files_with_tag(&names, tag)?;
+        check()?;
+        RepoCache::new(&self.cache, repo).note_listing(&names);
+        let paths = parts.iter().map(|part| Ok(downloader.require(part)?.join(part)));
+        Ok(paths.collect::<Result<Vec<_>>>()?.swap_remove(0))
     }
 
     fn download_safetensors(&self, repo: &str, watch: &Watch) -> Result<PathBuf> {

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::math::{entropy_and_top_probability, exponentiate};
 use crate::base::watch::{Unit, Watch};
 use crate::device::Route;
-use crate::draft::{ProbeInput, Scores};
+use crate::draft::{Drafter, KeptRows, ProbeInput, Scores};
 use crate::engine::reply::Token;
 use crate::engine::{Engine, Parts};
 use crate::model::Chunk;
@@ -41,6 +41,9 @@ pub struct Reading {
 #[derive(Clone, Debug, Serialize)]
 pub struct HeadReading {
     pub depth: usize,
+    /// The depths that makers' heads read of the tokens before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers_read: Vec<usize>,
     /// In nats. Absent if the head cannot read this position.
     pub entropy: Option<f32>,
     #[serde(flatten)]
@@ -113,9 +116,11 @@ pub fn read(
     let text: Vec<u32> = prompt.iter().copied().chain(reply.iter().map(|token| token.id)).collect();
     // A token is decided at the position before it, and a head also reads the one before that.
     let deciding = prompt.len() + wanted.start - 1..prompt.len() + wanted.end - 1;
-    let start = deciding.start.saturating_sub(1);
+    let start = deciding.start.saturating_sub(1).min(heads.known_length(&text));
     let (layers, vocab) = (model.layers(), model.config().vocab_size);
-    let (depths, taps) = (heads.depths().to_vec(), heads.verified_taps());
+    let (depths, layers_read) = (heads.depths().to_vec(), heads.layers_read().to_vec());
+    let reads_verified = heads.verified_taps().is_some();
+    let taps = [&depths[..], &heads.taps(model).depths].concat();
     let blank = |token: &Token| TokenLens {
         id: token.id,
         text: token.text.clone(),
@@ -129,7 +134,7 @@ pub fn read(
     model.read(
         &text[..deciding.end],
         start,
-        &depths,
+        &taps,
         watch,
         |model, Chunk { positions, depth }| {
             let done = positions.start - start + positions.len() * depth / layers;
@@ -177,12 +182,16 @@ pub fn read(
                         may_shortlist: false,
                     };
                     let scores =
-                        heads.score(head, &seen)?.filter(|_| position > 0 || taps.is_none());
-                    lens.heads.push(HeadReading::new(depth, scores, lens.id, tokenizer));
+                        heads.score(head, &seen)?.filter(|_| position > 0 || !reads_verified);
+                    let reading = HeadReading::new(depth, scores, lens.id, tokenizer);
+                    lens.heads.push(HeadReading { layers_read: layers_read.clone(), ..reading });
                 }
-                if let Some(taps) = &taps {
-                    heads.restart(0, &model.states(row, taps)?);
-                }
+                heads.observe(&KeptRows {
+                    model,
+                    sequence: 0,
+                    rows: row..row + 1,
+                    is_mid_prompt: false,
+                })?;
             }
             Ok(())
         },
@@ -192,12 +201,22 @@ pub fn read(
 
 impl HeadReading {
     fn new(depth: usize, scores: Option<Scores>, own: u32, tokenizer: &Tokenizer) -> Self {
-        let Some(Scores { tokens, logits }) = scores else {
-            return Self { depth, entropy: None, reading: Reading::default() };
+        let Some(Scores { tokens, logits, .. }) = scores else {
+            return Self {
+                depth,
+                layers_read: Vec::new(),
+                entropy: None,
+                reading: Reading::default(),
+            };
         };
         let (entropy, _) = entropy_and_top_probability(&logits);
         let own = tokens.iter().position(|&token| token == own);
         let reading = Reading::new(&logits, |index| tokens.get(index).copied(), own, tokenizer);
-        Self { depth, entropy: entropy.is_finite().then_some(entropy), reading }
+        Self {
+            depth,
+            layers_read: Vec::new(),
+            entropy: entropy.is_finite().then_some(entropy),
+            reading,
+        }
     }
 }

@@ -5,6 +5,7 @@ use crate::base::watch::{Unit, Watch};
 use crate::decode::policy::UNGATED_DRAFTS;
 use crate::decode::{Costs, Source};
 use crate::draft::walk::{Position, Readings, Walk};
+use crate::draft::{Drafter, KeptRows};
 use crate::engine::{Engine, Parts};
 use crate::model::Chunk;
 use crate::sample::Sampler;
@@ -40,26 +41,33 @@ impl Preview {
     ) -> Result<Self> {
         let costs = engine.costs_of_heads();
         let Parts { model, heads, .. } = engine.parts();
-        let (text, taps) = ([prompt, reply].concat(), heads.inner_depths());
-        let positions = prompt.len() - 1..text.len() - 1;
+        let (text, depths) = ([prompt, reply].concat(), heads.inner_depths());
+        let taps = [&depths[..], &heads.taps(model).depths].concat();
+        let first = prompt.len() - 1;
+        let positions = first.min(heads.known_length(&text))..text.len() - 1;
         let mut walk: Option<Walk> = None;
         let mut readings = Vec::new();
         model.read(&text[..positions.end], positions.start, &taps, watch, |model, chunk| {
             let Chunk { positions: own, depth } = chunk;
             let done = own.start - positions.start + own.len() * depth / model.layers();
-            watch.report("Reading the reply", done as u64, reply.len() as u64, Unit::Steps)?;
+            watch.report("Reading the reply", done as u64, positions.len() as u64, Unit::Steps)?;
             if depth < model.layers() {
                 return Ok(());
             }
             for (row, position) in own.enumerate() {
-                let (states, next) = (model.states(row, &taps)?, text[position + 1]);
+                let (states, next) = (model.states(row, &depths)?, text[position + 1]);
                 match &mut walk {
-                    None => walk = Some(Walk::new(states, sampler)),
+                    None => walk = (position == first).then(|| Walk::new(states, sampler)),
                     Some(walk) => {
                         let at =
                             Position { context: &text[..=position], states, next, chosen: next };
                         readings.push(walk.read(heads, model, at)?);
                     }
+                }
+                // The walk itself tells other heads where each round starts.
+                if !heads.layers_read().is_empty() {
+                    let rows = row..row + 1;
+                    heads.observe(&KeptRows { model, sequence: 0, rows, is_mid_prompt: false })?;
                 }
             }
             Ok(())

@@ -240,7 +240,8 @@ fn heads_bytes(options: &LoadOptions, config: &Config, peek: &Peek, hub: &Hub) -
             Ok(published_bytes(count, config, options.precision))
         }
         (set, _) => {
-            set.unwrap_or(HeadsSet::None).bytes(config, &identity.fingerprint, options.precision)
+            let (set, context) = (set.unwrap_or(HeadsSet::None), options.context_for(config)?);
+            set.bytes(config, &identity.fingerprint, options.precision, context)
         }
     }
 }

@@ -37,9 +37,9 @@ impl LoadOptions {
         Blueprint::new(config, &checkpoint.headers, self.precision)?;
         let heads = self.heads_at_hand(config, &identity, hub)?;
         let heads_bytes = |precision| {
-            heads
-                .as_ref()
-                .map_or(Ok(0), |heads| heads.bytes(config, &identity.fingerprint, precision))
+            heads.as_ref().map_or(Ok(0), |heads| {
+                heads.bytes(config, &identity.fingerprint, precision, self.context_for(config)?)
+            })
         };
         // The automatic draft model gives way where there is no room for it.
         let fits =

@@ -92,10 +92,16 @@ impl Decisions {
             None => options.fetch_heads(&identity, hub, watch, &mut notes)?,
         };
 
+        if let (HeadsSet::Makers { path, .. }, Some(_)) = (&heads, &options.heads) {
+            identity.open_makers_heads(path, config)?;
+        }
+
         let mut draft_model = options.choose_draft_model(&blueprint, hub, watch)?;
         let gpu = options.device.find_gpu(Some(config), &processor)?;
         let plan_with = |draft_model: &DraftModelChoice| {
-            let heads_bytes = |precision| heads.bytes(config, &identity.fingerprint, precision);
+            let heads_bytes = |precision| {
+                heads.bytes(config, &identity.fingerprint, precision, options.context_for(config)?)
+            };
             let draft_bytes =
                 draft_model.files().map(|files| files.bytes(options.device.host_footprint()));
             plan_that_fits(
@@ -167,7 +173,15 @@ impl Decisions {
             notes,
             fallback: None,
         };
-        loaded.use_heads(&heads)?;
+        match loaded.use_heads(&heads) {
+            // Nobody asked for these by name, so the model must not depend on them.
+            Err(error @ (Error::File { .. } | Error::Remedied { .. }))
+                if options.heads.is_none() && matches!(heads, HeadsSet::Makers { .. }) =>
+            {
+                loaded.notes.push(format!("Going on without the makers' heads: {error}"));
+            }
+            outcome => outcome?,
+        }
         loaded.use_draft_model(draft_model, &devices, watch).map(|()| loaded)
     }
 

@@ -56,11 +56,12 @@ impl LoadOptions {
     /// Absent if there is no home folder to keep one in.
     pub fn heads_store(&self, identity: &Identity, hub: &Hub) -> Option<HeadsStore> {
         let (home, published) = (hub.data_home.clone()?, self.published_heads_at_hand(hub));
-        Some(HeadsStore { home, identity: identity.clone(), precision: self.precision, published })
+        let (precision, makers) = (self.precision, makers_heads_at_hand(identity, hub));
+        Some(HeadsStore { home, identity: identity.clone(), precision, published, makers })
     }
 
     /// The heads to use, unless they must be downloaded first: those that are named, or else the
-    /// default of the model's store, or else published ones, or else quick ones.
+    /// default of the model's store, or else published ones, or else its makers', or else quick ones.
     pub fn heads_at_hand(
         &self,
         config: &Config,
@@ -74,7 +75,8 @@ impl LoadOptions {
                 Some(store) => store.preferred()?,
                 None => has_bundled.then_some(HeadsSet::Bundled),
             };
-            let last_resort = store.as_ref().map(HeadsStore::quick).unwrap_or_default();
+            let makers = makers_heads_at_hand(identity, hub).into_iter().next();
+            let last_resort = makers.or(store.as_ref().map(HeadsStore::quick)).unwrap_or_default();
             return Ok(default.or_else(|| self.published_set(hub, last_resort)));
         };
         if name == "none" {
@@ -90,7 +92,9 @@ impl LoadOptions {
         }
         match HeadsSet::parse_own(name, config).filter(|_| !Path::new(name).is_dir()) {
             Some(own) => own.map(Some),
-            None => hub.cached_heads(&Location::parse(name)?).map(HeadsSet::in_folder).transpose(),
+            None => {
+                hub.cached_heads(&Location::of_heads(name)?).map(HeadsSet::in_folder).transpose()
+            }
         }
     }
 
@@ -116,7 +120,7 @@ impl LoadOptions {
         notes: &mut Vec<String>,
     ) -> Result<HeadsSet> {
         let fetch =
-            |name: &str| hub.heads(&Location::parse(name)?, watch).and_then(HeadsSet::in_folder);
+            |name: &str| hub.heads(&Location::of_heads(name)?, watch).and_then(HeadsSet::in_folder);
         match (&self.heads, self.catalogue_entry().map(|entry| &entry.heads)) {
             (Some(name), _) => fetch(name),
             (None, Some(KnownHeads::Published { repo, .. })) => match fetch(repo) {
@@ -132,6 +136,14 @@ impl LoadOptions {
             _ => Ok(HeadsSet::None),
         }
     }
+}
+
+/// Those that the catalogue pairs with the model and that have been downloaded, and then its own MTP layer.
+fn makers_heads_at_hand(identity: &Identity, hub: &Hub) -> Vec<HeadsSet> {
+    let downloaded = catalogue::makers_heads(&identity.name).filter_map(|offer| {
+        Some(HeadsSet::Makers { format: offer.format, path: hub.heads_snapshot(offer.repo)? })
+    });
+    downloaded.chain(identity.mtp.clone()).collect()
 }
 
 /// A model's folder may also hold what the user saved there, such as an earlier run.

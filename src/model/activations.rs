@@ -72,6 +72,11 @@ impl Rows {
         self.buffer.slice(rows.start * self.width..rows.end * self.width)
     }
 
+    /// Sets the rows from 0 on.
+    pub fn fill(&mut self, values: &[f32]) -> Result<()> {
+        self.buffer.slice_mut(0..values.len()).copy_from(values.into())
+    }
+
     pub fn get_mut(&mut self, rows: &Range<usize>) -> SliceMut<'_> {
         self.buffer.slice_mut(rows.start * self.width..rows.end * self.width)
     }

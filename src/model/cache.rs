@@ -59,6 +59,18 @@ impl Model {
         self.index.size.positions
     }
 
+    pub fn cache_size(&self) -> CacheSize {
+        self.index.size
+    }
+
+    pub fn position_of(&self, row: usize) -> usize {
+        self.places[row].position
+    }
+
+    pub fn token_of(&self, row: usize) -> u32 {
+        self.index.token_at(self.places[row])
+    }
+
     /// Takes a sequence back to at most `length` positions, and returns the length that it reached. That is
     /// `length` if only drafts are taken back, or if the model has no recurrent layers.
     #[must_use]

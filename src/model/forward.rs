@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Model;
 use super::activations::Rows;
-use super::mixer::Pass;
+use super::mixer::{Pass, Wiring};
 use super::stage::Embeddings;
 use crate::base::error::Result;
 use crate::base::watch::Watch;
@@ -105,6 +105,7 @@ impl Model {
             wanted: wanted_rows,
             places: &self.places,
             promises: &self.index.promises,
+            wiring: Wiring::default(),
         };
         let stage = &mut self.stages[stage];
         stage.allocate(self.index.size)?;

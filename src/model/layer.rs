@@ -154,7 +154,7 @@ impl Layer {
         context: Context,
         pass: &Pass,
         activations: &mut Activations,
-        source: Option<&mut dyn Mixer>,
+        source: Option<&dyn Mixer>,
     ) -> Result<()> {
         self.mixer.mix(context, pass, context.norm(&self.input_norm), activations, source)?;
         let rows = &pass.wanted;

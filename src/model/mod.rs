@@ -14,8 +14,9 @@ mod mlp;
 mod output;
 mod per_layer;
 pub mod placement;
-mod planner;
+pub mod planner;
 pub mod quantised_copy;
+mod stack;
 mod stage;
 mod tensor_loader;
 #[cfg(test)]
@@ -26,15 +27,18 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use self::activations::Rows;
+pub use self::activations::Rows;
 use self::cache::CacheIndex;
 pub use self::cache::{BorrowedCache, shared_length};
 pub use self::forward::{Chunk, Wanted, WantedRows, even_chunk};
 pub use self::layer::LayerSize;
 pub use self::load::Devices;
+use self::mixer::Mixer;
 use self::output::OutputHead;
 pub use self::output::Readout;
+pub use self::stack::{Stack, StackPass};
 use self::stage::Stage;
+pub use self::tensor_loader::TensorLoader;
 pub use self::verify::{CHECK_VERSION, Reference};
 use crate::base::error::Result;
 use crate::base::math::unit_rms;
@@ -109,6 +113,11 @@ impl Model {
 
     fn stage_of(&self, layer: usize) -> usize {
         usize::from(layer >= self.host_layers())
+    }
+
+    fn mixer(&self, layer: usize) -> &dyn Mixer {
+        let layers = &self.stages[self.stage_of(layer)].layers;
+        &*layers[layer - layers[0].index].mixer
     }
 
     pub fn embedding(&self, token: u32) -> Vec<f32> {

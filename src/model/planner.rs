@@ -47,6 +47,8 @@ pub struct Planner<'a> {
     prefix: String,
     /// For the values and the down projections of this layer.
     pub sensitive_role: Role,
+    /// The hidden size, but for the first layer of some makers' heads.
+    pub mixer_input_width: usize,
     /// All that have been made since the prefix was set.
     pub linears: Vec<LinearPlan>,
     used: HashSet<String>,
@@ -89,6 +91,7 @@ impl<'a> Planner<'a> {
             precision,
             prefix: String::new(),
             sensitive_role: Role::Sensitive,
+            mixer_input_width: config.hidden_size,
             linears: Vec::new(),
             used: HashSet::new(),
         }

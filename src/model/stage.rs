@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::activations::Activations;
 use super::forward::prefill_rows;
 use super::layer::{Context, Layer};
-use super::mixer::{Mixer, Pass};
+use super::mixer::Pass;
 use crate::base::error::Result;
 use crate::device::{CacheSize, Device};
 use crate::weights::config::Config;
@@ -67,10 +67,8 @@ impl Stage {
         let within = self.layers.partition_point(|layer| layer.index < index);
         let (earlier, rest) = self.layers.split_at_mut(within);
         let layer = &mut rest[0];
-        let source = layer
-            .state_source
-            .and_then(|source| earlier.iter_mut().find(|own| own.index == source));
-        let source = source.map(|own| &mut *own.mixer as &mut dyn Mixer);
+        let own_source = earlier.iter().find(|own| Some(own.index) == layer.state_source);
+        let source = pass.wiring.source.or(own_source.map(|own| &*own.mixer));
         let context = Context { device: &*self.device, norm_eps: self.norm_eps };
         layer.run(context, pass, &mut self.activations, source)
     }

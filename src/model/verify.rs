@@ -89,6 +89,7 @@ impl Reference<'_> {
                 wanted: ROWS,
                 places: &model.places,
                 promises: &model.index.promises,
+                wiring: Default::default(),
             },
         )
     }
@@ -126,6 +127,7 @@ fn attend_far(device: &dyn Device, spec: &AttentionSpec) -> Result<Vec<f32>> {
             spec,
             rows: ROWS,
             places: &places,
+            horizon: None,
             q_norm: None,
             k_norm: None,
             eps: 1e-6,

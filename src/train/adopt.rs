@@ -13,6 +13,7 @@ use crate::base::watch::Watch;
 use crate::draft::Heads;
 use crate::draft::store::HeadsSet;
 use crate::engine::Engine;
+use crate::weights::makers::MakersFormat;
 
 /// On less than this, the better heads may lose by chance.
 const FEWEST_REPLIES: usize = 4;
@@ -42,6 +43,16 @@ impl Comparison {
         work: &Path,
         watch: &Watch,
     ) -> Result<Option<Self>> {
+        if let HeadsSet::Makers { format, .. } = default {
+            let against = format.id().to_owned();
+            return Ok(Some(Self {
+                against,
+                replies: 0,
+                tokens: 0,
+                new_score: 0.0,
+                old_score: 0.0,
+            }));
+        }
         let mut old = match engine.heads_loader().load(default) {
             Ok(old) if !old.depths().is_empty() => old,
             Ok(_) | Err(Error::File { .. }) => return Ok(None),
@@ -73,6 +84,11 @@ impl Comparison {
 
     pub fn describe(&self) -> String {
         let Self { against, tokens, new_score, old_score, .. } = self;
+        if MakersFormat::ALL.iter().any(|format| format.id() == against) {
+            return format!(
+                "The makers' heads, `{against}`, had far more training, and stay in use."
+            );
+        }
         if !self.has_enough() {
             return format!(
                 "Too few replies were held out to show that the new heads beat `{against}`."

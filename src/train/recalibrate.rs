@@ -50,6 +50,9 @@ pub fn recalibrate(
             Remedy::NameHeads => "{} has no heads to calibrate.", engine.identity().name
         );
     }
+    if !engine.heads().layers_read().is_empty() {
+        refuse!(Remedy::NameHeads => "makers' heads go by their own probabilities, and are not calibrated here.");
+    }
     let original = Original::of(engine)?;
     original.check(out)?;
     let work = WorkFolder(out.join("dssd-calibration"));

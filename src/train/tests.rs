@@ -303,6 +303,7 @@ fn new_heads_become_the_default_only_by_beating_it_on_the_same_replies() {
     // These stand at other depths, so the held-out replies are read a second time for them.
     let published = Some(fixture("tiny-qwen3/heads"));
     let store = HeadsStore {
+        makers: Vec::new(),
         home: folder.path().join("home"),
         identity: engine.identity().clone(),
         precision: engine.precision(),

@@ -3,13 +3,13 @@
 //! Only headers are read up front. A tensor is mapped while it is in use.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapOptions};
 
-use super::architecture::{Architecture, LLAMA};
+use super::architecture::Architecture;
 use super::config::Config;
 use super::encoding::Encoding;
 use super::gguf_config::architecture_name;
@@ -51,8 +51,7 @@ impl Headers {
             let tensors = if is_gguf {
                 let header = gguf::read_header(file, &path)?;
                 let name = architecture_name(headers.gguf.get_or_insert(header.metadata));
-                // A model that cannot be run is still described.
-                let architecture = Architecture::of_gguf(name, &path).unwrap_or(&LLAMA);
+                let architecture = Architecture::of_tensors(name);
                 headers.tensors.rope_pairs_adjoin = architecture.gguf_pairs_adjoin;
                 let tensors = header.tensors.into_iter();
                 tensors.map(|(name, info)| (architecture.hub_name(name), info)).collect()
@@ -110,12 +109,16 @@ impl Checkpoint {
         // A folder with no config is no model, and that says more than a missing shard does.
         let config = path.is_dir().then(|| Config::read(path)).transpose()?;
         let headers = Headers::open(path)?;
+        let config = config.map_or_else(|| headers.config(path), Ok)?;
+        Self::with_config(path, headers, config)
+    }
+
+    pub(super) fn with_config(path: &Path, headers: Headers, config: Config) -> Result<Self> {
         let mut shards = Vec::new();
         for (path, &expected) in shard_paths(path)?.into_iter().zip(&headers.lengths) {
             let file = open_whole(&path, expected)?;
             shards.push((path, file));
         }
-        let config = config.map_or_else(|| headers.config(path), Ok)?;
         let mut checkpoint = Self { path: path.to_owned(), config, headers, shards };
         if checkpoint.headers.tensors.by_name.contains_key(ROPE_DIVISORS) {
             checkpoint.read_rope_divisors()?;
@@ -175,6 +178,27 @@ impl Checkpoint {
     pub fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let (encoding, bytes) = self.tensor(name, shape)?;
         encoding.decode(&bytes)
+    }
+
+    /// A vector of whole numbers, such as tokens.
+    pub(crate) fn integers(&self, name: &str) -> Result<Vec<i64>> {
+        let info = &self.headers.tensors.by_name[name];
+        let (path, file) = &self.shards[info.shard];
+        let (mut file, mut bytes) = (file, vec![0; info.bytes as usize]);
+        file.seek(SeekFrom::Start(info.offset))
+            .and_then(|_| file.read_exact(&mut bytes))
+            .reading(path)?;
+        match info.kind.as_str() {
+            "I64" => Ok(bytes.as_chunks().0.iter().map(|&own| i64::from_le_bytes(own)).collect()),
+            "I32" => {
+                Ok(bytes.as_chunks().0.iter().map(|&own| i32::from_le_bytes(own).into()).collect())
+            }
+            kind => {
+                let problem =
+                    format!("`{name}` is {kind}, and must be whole numbers. Download it again.");
+                Err(Error::file(path, problem))
+            }
+        }
     }
 
     /// The weight that a norm multiplies by.

@@ -36,7 +36,20 @@ pub struct Keys<'a> {
     architecture: &'static Architecture,
 }
 
-impl Keys<'_> {
+impl<'a> Keys<'a> {
+    pub(super) fn new(
+        metadata: &'a Metadata,
+        tensors: &'a Tensors,
+        architecture: &'static Architecture,
+    ) -> Self {
+        Self { metadata, tensors, architecture }
+    }
+
+    /// `kind` is `eos`, for one.
+    pub fn token_id(&self, kind: &str) -> Option<&Value> {
+        self.metadata.get(&format!("tokenizer.ggml.{kind}_token_id"))
+    }
+
     fn full_name(&self, key: &str) -> String {
         format!("{}.{key}", self.architecture.gguf_name)
     }
@@ -70,7 +83,7 @@ impl Keys<'_> {
         flags.map_or(Value::Null, |flags| flags.iter().map(kind).collect())
     }
 
-    fn refuse_what_is_not_built(&self) -> Result<(), String> {
+    pub(super) fn refuse_what_is_not_built(&self) -> Result<(), String> {
         let head_dim = self.head_dim()? as f64;
         let of_heads: [(&str, &[f64]); 2] =
             [("rope.dimension_count", &[head_dim]), ("attention.value_length", &[head_dim])];
@@ -80,7 +93,8 @@ impl Keys<'_> {
                 return Err(unsupported(&self.full_name(key)));
             }
         }
-        if self.get("attention.causal").is_some_and(|causal| causal == false) {
+        let may_look_ahead = self.architecture.own_keys.contains(&"attention.causal");
+        if self.get("attention.causal").is_some_and(|causal| causal == false) && !may_look_ahead {
             return Err(unsupported(&self.full_name("attention.causal")));
         }
         // The weights of such a file are rotated, and so must the activations be.
@@ -108,10 +122,9 @@ impl Keys<'_> {
         })
     }
 
-    fn settings(&self) -> Result<Settings, String> {
+    pub(super) fn settings(&self) -> Result<Settings, String> {
         let embedding = self.tensors.by_name.get("model.embed_tokens.weight");
-        let end_tokens = ["eos", "eot", "eom"]
-            .map(|kind| self.metadata.get(&format!("tokenizer.ggml.{kind}_token_id")));
+        let end_tokens = ["eos", "eot", "eom"].map(|kind| self.token_id(kind));
         let mut settings = Settings::of(json!({
             "vocab_size": embedding.map_or(1, |table| table.shape[0]),
             "hidden_size": self.need("embedding_length")?,
@@ -166,7 +179,7 @@ pub fn architecture_name(metadata: &Metadata) -> &str {
 impl Config {
     pub fn from_gguf(metadata: &Metadata, tensors: &Tensors) -> Result<Self> {
         let architecture = Architecture::of_gguf(architecture_name(metadata), &tensors.origin)?;
-        let config = Keys { metadata, tensors, architecture }.config();
+        let config = Keys::new(metadata, tensors, architecture).config();
         config.map_err(|problem| Error::file(&tensors.origin, problem))
     }
 }

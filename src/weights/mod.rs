@@ -10,6 +10,7 @@ pub mod gguf_writer;
 pub mod iq4;
 mod k_quants;
 pub mod layer_spec;
+pub mod makers;
 pub mod precision;
 mod quantise;
 pub mod rope;

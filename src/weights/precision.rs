@@ -18,6 +18,10 @@ pub enum Precision {
     #[value(skip)]
     #[serde(skip)]
     Q5,
+    /// For makers' heads: 4 bits in blocks of 32, which are quick enough to make at each launch.
+    #[value(skip)]
+    #[serde(skip)]
+    Q4Blocks,
 }
 
 impl Precision {
@@ -27,6 +31,7 @@ impl Precision {
             Self::Q8 => "q8",
             Self::Q4 => "q4",
             Self::Q5 => "q5",
+            Self::Q4Blocks => "q4_0",
         }
     }
 
@@ -37,7 +42,7 @@ impl Precision {
             (Self::Native, _) | (_, Role::Deciding) => &[],
             (Self::Q8, _) => &[Encoding::Q8_0],
             (Self::Q5, _) => &[Encoding::Q5_0],
-            (Self::Q4, Role::Guessing) => &[Encoding::Q4_0],
+            (Self::Q4Blocks, _) | (Self::Q4, Role::Guessing) => &[Encoding::Q4_0],
             (Self::Q4, Role::Usual) => &[Encoding::Q4K, Encoding::Q5_0],
             (Self::Q4, Role::Sensitive) => &[Encoding::Q6K, Encoding::Q8_0],
         };

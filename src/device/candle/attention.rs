@@ -74,19 +74,16 @@ impl CandleKvCache {
     }
 
     fn attend_row(
-        &mut self,
+        &self,
         step: &AttentionStep,
         place: Place,
-        qkv: &[f32],
+        last_seen: usize,
+        heads: &Tensor,
     ) -> candle_core::Result<Tensor> {
         let AttentionSpec { query_heads, kv_heads, head_dim, scale, .. } = *step.spec;
-        let heads = Tensor::from_slice(qkv, ((), head_dim), HOST)?;
-        if step.spec.stores_kv() {
-            self.store(step, place, &heads)?;
-        }
         let queries = turned(heads.narrow(0, 0, query_heads)?, step.q_norm, step, place.position)?;
-        let first = step.spec.first_visible(place.position);
-        let visible = |all: &Tensor| all.narrow(1, first, place.position + 1 - first)?.contiguous();
+        let first = step.spec.first_visible(last_seen);
+        let visible = |all: &Tensor| all.narrow(1, first, last_seen + 1 - first)?.contiguous();
         let Entries { keys, values } = &self.0[&place.sequence];
         // `[kv heads, query heads for each, positions]`
         let scores = queries.reshape((kv_heads, (), head_dim))?.matmul(&visible(keys)?.t()?)?;
@@ -97,10 +94,16 @@ impl CandleKvCache {
 impl KvCache for CandleKvCache {
     fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()> {
         let (qkv, mixed, count) = (qkv.host(), mixed.host(), step.rows.len());
-        let rows =
-            qkv.chunks_exact(qkv.len() / count).zip(mixed.chunks_exact_mut(mixed.len() / count));
-        for ((qkv, mixed), &place) in rows.zip(&step.places[step.rows.clone()]) {
-            mixed.copy_from_slice(&self.attend_row(step, place, qkv)?.to_vec1()?);
+        let places = &step.places[step.rows.clone()];
+        let heads = Tensor::from_slice(qkv, (count, (), step.spec.head_dim), HOST)?;
+        for (row, &place) in places.iter().enumerate().filter(|_| step.spec.stores_kv()) {
+            self.store(step, place, &heads.get(row)?)?;
+        }
+        let last_seen = step.last_seen();
+        for (row, mixed) in mixed.chunks_exact_mut(mixed.len() / count).enumerate() {
+            let result =
+                self.attend_row(step, places[row], last_seen[row].position, &heads.get(row)?)?;
+            mixed.copy_from_slice(&result.to_vec1()?);
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ impl KvCache for CpuKvCache {
         scratch.queries.resize(scratch.queries.len().max(mixed.len()), 0.0);
         let values = &mut scratch.queries[..mixed.len()];
         rotate_and_store(&self.processor, &mut self.cache, step, angles, qkv.host(), values);
-        let queries = Queries { spec: step.spec, places: &step.places[step.rows.clone()], values };
+        let queries = Queries { spec: step.spec, places: &step.last_seen(), values };
         queries.attend(&self.processor, &self.cache, &mut scratch.softmax, mixed.host());
         Ok(())
     }

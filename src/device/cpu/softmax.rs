@@ -27,7 +27,7 @@ thread_local! {
 
 pub struct Queries<'a> {
     pub spec: &'a AttentionSpec,
-    /// One for each row.
+    /// For each row, the last position that it sees.
     pub places: &'a [Place],
     /// `[kv head][row][sharing][head_dim]`, rotated and scaled.
     pub values: &'a [f32],
@@ -113,7 +113,7 @@ impl Queries<'_> {
         for kv_head in 0..self.spec.kv_heads {
             let mut first = 0;
             let runs =
-                self.places.chunk_by(|a, b| a.sequence == b.sequence && a.position < b.position);
+                self.places.chunk_by(|a, b| a.sequence == b.sequence && a.position <= b.position);
             for block in runs.flat_map(|run| run.chunks(BLOCK)) {
                 let rows = first..first + block.len();
                 let task = |segment| Task { rows: rows.clone(), kv_head, segment };

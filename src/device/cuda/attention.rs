@@ -1,5 +1,7 @@
 //! A layer's KV cache on the GPU, and the two launches that attend over it.
 
+use std::borrow::Cow;
+
 use super::gpu::{Gpu, GpuBuffer};
 use super::launch::{self, Launch, WARP};
 use super::workspace::{SharedWorkspace, Workspace};
@@ -87,9 +89,14 @@ impl KvCache for GpuKvCache {
         let block_rows = if is_one_run { most_queries / block_heads } else { 1 };
         let rope = spec.rope.as_ref().filter(|rope| rope.dimensions > 0);
         let address = |norm: Option<&Buffer>| norm.map_or(0, |weight| weight.all().address());
+        let (mut all_places, mut first_seen) = (Cow::from(step.places), step.rows.start);
+        if step.horizon.is_some() {
+            first_seen = all_places.len();
+            all_places.to_mut().extend_from_slice(&step.last_seen());
+        }
         let arguments = launch::Attention {
             qkv: qkv.address(),
-            places: workspace.place_of(gpu, step.places, step.rows.start)?,
+            places: workspace.place_of(gpu, &all_places, step.rows.start)?,
             angles: rope.map_or(Ok(0), |rope| self.angles(workspace, rope))?,
             q_norm: address(step.q_norm),
             k_norm: address(step.k_norm),
@@ -120,7 +127,8 @@ impl KvCache for GpuKvCache {
         gpu.push(Launch::new("rotate_and_store", rows * turned_heads, WARP, arguments));
         let blocks =
             rows.div_ceil(block_rows) * kv_heads * spec.sharing().div_ceil(block_heads) * splits;
-        gpu.push(Launch::new(kernel, blocks, SEGMENT, arguments));
+        let places = workspace.place_of(gpu, &all_places, first_seen)?;
+        gpu.push(Launch::new(kernel, blocks, SEGMENT, launch::Attention { places, ..arguments }));
         Ok(())
     }
 }

@@ -96,6 +96,12 @@ fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_gives_the_logits_of_makers_heads() {
+    crate::draft::makers::tests::assert_all_follow(DeviceChoice::Cuda, 0.2);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_runs_a_draft_model_too() {
     let model = fixture("tiny-qwen3");
     let draft_model = Some(model.to_string_lossy().into_owned());
@@ -201,6 +207,7 @@ fn assert_attention_holds(spec: &AttentionSpec) {
                 spec,
                 rows: 0..places.len(),
                 places,
+                horizon: None,
                 q_norm: None,
                 k_norm: None,
                 eps: 0.0,

@@ -216,7 +216,7 @@ impl HeadNetworks for CompactHeads {
             chain.before.truncate(seen.drafts + 1);
             chain.before.push(prediction);
         }
-        Ok(Some(Scores { tokens: tokens.into(), logits }))
+        Ok(Some(Scores::new(tokens, logits)))
     }
 }
 

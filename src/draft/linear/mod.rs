@@ -125,7 +125,7 @@ impl HeadNetworks for LinearHeads {
         self.state.all_mut().copy_from(normed[..].into())?;
         linear.apply(self.state.all(), None, Write::Replace, self.logits.all_mut())?;
         let logits = self.logits.all().read()?.into_owned();
-        Ok(Some(Scores { tokens: self.tokens.as_slice().into(), logits }))
+        Ok(Some(Scores::new(self.tokens.as_slice(), logits)))
     }
 
     /// Whole matrices are taken for 16 bits, and shortlists are 8.

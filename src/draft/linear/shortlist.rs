@@ -14,6 +14,11 @@ use crate::draft::compact::shortlist::WINDOW;
 
 pub const COMMON_TOKENS: usize = 8192;
 
+/// A shortlist does not suit a text while more than [`MOST_RARE`] of this many latest tokens are not
+/// common ones, as in a language whose tokens all have high ids.
+const LATEST: usize = 32;
+const MOST_RARE: usize = 16;
+
 pub struct AutomaticShortlist {
     /// The first rows of the head's matrix, in 8 bits.
     common: Box<dyn Linear>,
@@ -52,6 +57,11 @@ impl AutomaticShortlist {
         })
     }
 
+    pub fn suits(&self, context: &[u32]) -> bool {
+        let latest = context.iter().rev().take(LATEST);
+        latest.filter(|&&token| token as usize >= self.size).count() <= MOST_RARE
+    }
+
     /// `normed` is the hidden state after the head's norm, and `matrix` the one given to `new`.
     pub fn score(
         &mut self,
@@ -76,7 +86,7 @@ impl AutomaticShortlist {
             let row = self.rare.entry(token).or_insert_with(|| matrix.row(token as usize));
             logits.push(dot(row, normed));
         }
-        Ok(Scores { tokens: (0..self.size as u32).chain(recent).collect(), logits })
+        Ok(Scores::new(Vec::from_iter((0..self.size as u32).chain(recent)), logits))
     }
 }
 
@@ -86,6 +96,9 @@ fn the_first_ids_and_the_contexts_tokens_get_the_whole_matrixs_logits() {
     let (device, (_, matrix)) = (engine.model().device(), engine.model().output_head());
     let state: Vec<f32> = (0..64).map(|index| (index as f32).sin()).collect();
     let mut shortlist = AutomaticShortlist::new(&**matrix, 32, &**device).unwrap();
+    let with_rare = |count: usize| [vec![5; 100], vec![32; count]].concat();
+    assert!(shortlist.suits(&with_rare(MOST_RARE)) && !shortlist.suits(&with_rare(MOST_RARE + 1)));
+    assert!(shortlist.suits(&[with_rare(500), vec![5; LATEST]].concat()));
     let scores = shortlist.score(&state, &[300, 5, 90, 300], &**matrix).unwrap();
     assert_eq!(scores.tokens[30..], [30, 31, 90, 300]);
     let logit = |&token: &u32| dot(&matrix.row(token as usize), &state);

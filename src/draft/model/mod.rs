@@ -88,7 +88,7 @@ impl DraftModelFiles {
         fingerprint: &str,
         footprint: Footprint,
     ) -> Result<DraftModelBytes> {
-        let heads = HeadsSet::Bundled.bytes(config, fingerprint, PRECISION)?;
+        let heads = HeadsSet::Bundled.bytes(config, fingerprint, PRECISION, 0)?;
         let blueprint = Blueprint::new(config, headers, PRECISION)?;
         let shortlist = shortlist::bytes(config.hidden_size);
         Ok(Needs::new(config, &blueprint, footprint, heads + shortlist + BRIDGE_BYTES)
@@ -163,6 +163,7 @@ impl Drafter for DraftModel {
             depth: 0,
             probe_bytes: self.step_bytes,
             kind: Kind::Model,
+            starts_rounds: false,
         }]
     }
 

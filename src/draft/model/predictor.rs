@@ -211,7 +211,7 @@ impl Predictor {
         self.guess_ahead(sequence, &mut tokens, start)?;
         self.sequences[sequence].guesses.clear();
 
-        let (taps, watch) = (self.heads.taps().depths, &Watch::default());
+        let (taps, watch) = (self.heads.taps(&self.model).depths, &Watch::default());
         self.model.catch_up(sequence, &tokens[..start], watch)?;
         for (row, &token) in tokens[start..].iter().enumerate() {
             self.model.start_draft(row, token, Place { sequence, position: start + row })?;

@@ -9,10 +9,6 @@ use crate::model::Model;
 use crate::sample::top;
 
 const CANDIDATES: usize = 12;
-/// The whole vocabulary is scored while more than [`MOST_RARE`] of this many latest tokens are not
-/// common ones, as in a language whose tokens all have high ids.
-const LATEST: usize = 32;
-const MOST_RARE: usize = 16;
 
 pub struct Readout {
     /// Absent for a vocabulary so small that it would save little.
@@ -42,7 +38,7 @@ impl Readout {
     ) -> Result<Vec<(u32, f32)>> {
         let ((norm, matrix), mut normed) = (model.output_head(), state.to_vec());
         rms_norm(&mut normed, norm, model.config().norm_eps);
-        if let Some(shortlist) = self.shortlist.as_mut().filter(|_| is_mostly_common(context)) {
+        if let Some(shortlist) = self.shortlist.as_mut().filter(|own| own.suits(context)) {
             let scores = shortlist.score(&normed, context, &**matrix)?;
             let best = with_probabilities(scores.logits).into_iter();
             return Ok(best.map(|(at, share)| (scores.tokens[at as usize], share)).collect());
@@ -51,11 +47,6 @@ impl Readout {
         matrix.apply(self.input.all(), None, Write::Replace, self.logits.all_mut())?;
         Ok(with_probabilities(self.logits.all().read()?.into_owned()))
     }
-}
-
-fn is_mostly_common(context: &[u32]) -> bool {
-    let latest = context.iter().rev().take(LATEST);
-    latest.filter(|&&token| token as usize >= COMMON_TOKENS).count() <= MOST_RARE
 }
 
 /// The indices of the largest logits, with their shares of the softmax.
@@ -67,13 +58,4 @@ fn with_probabilities(mut logits: Vec<f32>) -> Vec<(u32, f32)> {
             top(&logits, CANDIDATES).into_iter().map(|(at, weight)| (at, weight / total)).collect()
         },
     )
-}
-
-#[test]
-fn a_text_of_high_ids_gets_the_whole_vocabulary() {
-    let with_rare = |count: usize| [vec![5; 100], vec![COMMON_TOKENS as u32; count]].concat();
-    assert!(
-        is_mostly_common(&with_rare(MOST_RARE)) && !is_mostly_common(&with_rare(MOST_RARE + 1))
-    );
-    assert!(is_mostly_common(&[with_rare(500), vec![5; LATEST]].concat()));
 }

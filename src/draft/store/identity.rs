@@ -1,9 +1,15 @@
 //! Which model is loaded, for telling whether heads belong to it.
 
-use crate::base::error::Result;
+use std::path::Path;
+
+use super::HeadsSet;
+use crate::base::error::{Result, refuse};
+use crate::base::remedy::Remedy;
 use crate::hub::Location;
 use crate::model::fingerprint;
 use crate::weights::checkpoint::Checkpoint;
+use crate::weights::config::Config;
+use crate::weights::makers::{MakersCheckpoint, MakersFormat};
 
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
@@ -15,6 +21,8 @@ pub struct Identity {
     pub fingerprint: String,
     /// Tells those apart.
     pub variant: String,
+    /// The MTP layer inside its checkpoint.
+    pub mtp: Option<HeadsSet>,
 }
 
 impl Identity {
@@ -24,7 +32,19 @@ impl Identity {
             from_hub: matches!(location, Location::Repo(_)),
             fingerprint: fingerprint::of_family(checkpoint)?,
             variant: fingerprint::of_variant(checkpoint)?,
+            mtp: MakersFormat::of(&checkpoint.headers.tensors)
+                .filter(|&format| format == MakersFormat::Mtp)
+                .map(|format| HeadsSet::Makers { format, path: checkpoint.path.clone() }),
         })
+    }
+
+    /// Refuses heads that cannot draft for this model.
+    pub fn open_makers_heads(&self, path: &Path, config: &Config) -> Result<MakersCheckpoint> {
+        let files = MakersCheckpoint::open(path, config)?;
+        let Some(reason) = &files.spec.misfit else { return Ok(files) };
+        let made_for = files.spec.made_for.as_deref().unwrap_or("another model");
+        refuse!(
+            Remedy::OtherHeads => "the heads at {} were made for {made_for}, not for {}: {reason}.", path.display(), self.name)
     }
 
     /// Each variant has folders of its own, so training a fine-tune never replaces its base's heads.

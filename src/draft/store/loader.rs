@@ -13,6 +13,7 @@ use crate::draft::compact::{self, CompactHeads};
 use crate::draft::linear::LinearHeads;
 use crate::draft::linear::exits::Exits;
 use crate::draft::linear::published::PublishedConfig;
+use crate::draft::makers::MakersHeads;
 use crate::hub::heads::Format;
 use crate::model::Model;
 use crate::weights::architecture;
@@ -34,6 +35,7 @@ impl Loader<'_> {
                 loaded => loaded?,
             },
             (_, Some(folder)) => self.in_folder(folder)?,
+            (HeadsSet::Makers { path, .. }, _) => self.makers(path)?,
             (HeadsSet::Own(depths), _) => self.own(depths.clone(), Calibration::default())?,
             (HeadsSet::Bundled, _) => match bundled::find(&self.identity.fingerprint)? {
                 Some(file) => self.compact(&file)?,
@@ -61,6 +63,15 @@ impl Loader<'_> {
                 self.own(depths, calibration)
             }
         }
+    }
+
+    /// They come with no thresholds, but a folder may be given some.
+    fn makers(&self, path: &Path) -> Result<Heads> {
+        let files = self.identity.open_makers_heads(path, self.model.config())?;
+        let stored = path.is_dir().then(|| Calibration::read(path, 1)).transpose()?;
+        let calibration = stored.filter(|own| !own.levels.is_empty());
+        let heads = MakersHeads::load(&files, self.model, self.precision)?;
+        Ok(Heads::new(vec![0], calibration.unwrap_or_else(Calibration::by_probability), heads))
     }
 
     fn own(&self, depths: Vec<usize>, calibration: Calibration) -> Result<Heads> {

@@ -29,6 +29,7 @@ use crate::base::error::{Error, IoContext, Result, refuse};
 use crate::base::files::read_versioned;
 use crate::base::output::{write_atomically, write_json};
 use crate::draft::compact::file::CompactFile;
+use crate::hub::catalogue::{self, MakersEntry};
 use crate::hub::heads::{COMPACT_FILE, Format};
 use crate::weights::precision::Precision;
 
@@ -54,6 +55,8 @@ pub struct HeadsStore {
     pub precision: Precision,
     /// The folder of the heads that were published for the model, if they are on this machine.
     pub published: Option<PathBuf>,
+    /// Those of its makers that are on this machine.
+    pub makers: Vec<HeadsSet>,
 }
 
 impl HeadsStore {
@@ -71,7 +74,13 @@ impl HeadsStore {
         for name in names {
             let identity = Identity::from_folder_name(&name);
             let precision = latest_quick_precision(&home.join(TRAINED_ROOT).join(&name));
-            let mut store = Self { home: home.into(), identity, precision, published: None };
+            let mut store = Self {
+                home: home.into(),
+                identity,
+                precision,
+                published: None,
+                makers: Vec::new(),
+            };
             let chosen_for = read_choice(&store.folder()).ok().flatten().map(|own| own.model);
             let card = store.sets()?.iter().find_map(|set| set.card(&store.identity.fingerprint));
             store.identity.name = chosen_for.or(card.map(|card| card.base_model)).unwrap_or(name);
@@ -126,6 +135,13 @@ impl HeadsStore {
         HeadsSet::Quick(self.folder().join(QUICK_FOLDER).join(self.precision.name()))
     }
 
+    /// The makers' heads that have yet to be downloaded.
+    pub fn offers(&self) -> Vec<&'static MakersEntry> {
+        let is_missing =
+            |offer: &&MakersEntry| self.makers.iter().all(|set| set.id() != offer.format.id());
+        catalogue::makers_heads(&self.identity.name).filter(is_missing).collect()
+    }
+
     /// Trained sets come first, from the newest on.
     pub fn sets(&self) -> Result<Vec<HeadsSet>> {
         let mut sets = trained_sets(&self.folder());
@@ -134,12 +150,13 @@ impl HeadsStore {
         sets.extend(self.bundled()?);
         sets.extend(self.calibrated());
         sets.extend(self.published.clone().map(HeadsSet::Published));
+        sets.extend(self.makers.iter().cloned());
         sets.extend([self.quick(), HeadsSet::None]);
         Ok(sets)
     }
 
     /// The choice comes first, then heads trained for these very weights, then bundled ones, then a
-    /// variant's, then calibrated ones. Absent if it is left to published or quick heads.
+    /// variant's, then calibrated ones. Absent if it is left to published, makers' or quick heads.
     pub fn preferred(&self) -> Result<Option<HeadsSet>> {
         if let Some(choice) = read_choice(&self.folder())? {
             if choice.heads == "published" {
@@ -155,7 +172,8 @@ impl HeadsStore {
 
     pub fn in_use(&self) -> Result<HeadsSet> {
         let published = self.published.clone().map(HeadsSet::Published);
-        Ok(self.preferred()?.or(published).unwrap_or_else(|| self.quick()))
+        let makers = self.makers.first().cloned();
+        Ok(self.preferred()?.or(published).or(makers).unwrap_or_else(|| self.quick()))
     }
 
     pub fn find(&self, id: &str) -> Result<HeadsSet> {

@@ -11,12 +11,13 @@ use crate::base::error::{IoContext, Result, refuse};
 use crate::device::Footprint;
 use crate::draft::compact::file::{Card, CompactFile};
 use crate::draft::compact::shortlist;
-use crate::draft::linear;
 use crate::draft::linear::exits::Exits;
 use crate::draft::linear::published::PublishedConfig;
+use crate::draft::{linear, makers};
 use crate::hub::heads::{COMPACT_FILE, Format};
 use crate::weights::config::Config;
 use crate::weights::encoding::Encoding;
+use crate::weights::makers::{MakersCheckpoint, MakersFormat};
 use crate::weights::precision::Precision;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +34,11 @@ pub enum HeadsSet {
     /// Published heads or the model's own, with thresholds that were found here.
     Calibrated(PathBuf),
     Published(PathBuf),
+    /// From the model's makers, in a folder, a GGUF file or the model's own checkpoint.
+    Makers {
+        format: MakersFormat,
+        path: PathBuf,
+    },
     /// Fitted in closed form when they are first wanted. Until then, their folder has no heads.
     Quick(PathBuf),
 }
@@ -44,6 +50,9 @@ pub fn id_of(bytes: &[u8]) -> String {
 
 impl HeadsSet {
     pub fn in_folder(folder: PathBuf) -> Result<Self> {
+        if Format::of(&folder).is_none() && MakersFormat::may_be_at(&folder) {
+            return Ok(Self::Makers { format: MakersFormat::at(&folder)?, path: folder });
+        }
         Ok(match Format::require(&folder)? {
             Format::Compact => {
                 let path = folder.join(COMPACT_FILE);
@@ -75,6 +84,7 @@ impl HeadsSet {
             Self::Trained { .. } => "trained",
             Self::Calibrated(_) => "calibrated",
             Self::Published(_) => "published",
+            Self::Makers { format, .. } => format.id(),
             Self::Quick(_) => "quick",
         }
     }
@@ -84,9 +94,10 @@ impl HeadsSet {
         if let Self::Trained { id, .. } = self { id } else { self.kind() }
     }
 
+    /// Of heads in one of dssd's own formats, or in the paper's.
     pub fn folder(&self) -> Option<&Path> {
         match self {
-            Self::None | Self::Bundled | Self::Own(_) => None,
+            Self::None | Self::Bundled | Self::Own(_) | Self::Makers { .. } => None,
             Self::Trained { folder, .. }
             | Self::Calibrated(folder)
             | Self::Published(folder)
@@ -104,7 +115,13 @@ impl HeadsSet {
     }
 
     /// The memory that these heads will take.
-    pub fn bytes(&self, config: &Config, fingerprint: &str, precision: Precision) -> Result<u64> {
+    pub fn bytes(
+        &self,
+        config: &Config,
+        fingerprint: &str,
+        precision: Precision,
+        context: usize,
+    ) -> Result<u64> {
         let scorers = (shortlist::SIZE * config.hidden_size) as u64;
         let own = |heads: usize| heads as u64 * linear::shortlist::bytes(config.hidden_size);
         let Some(folder) = self.folder() else {
@@ -112,6 +129,9 @@ impl HeadsSet {
                 // The binary's own copy is paged in to be read.
                 Self::Bundled => 2 * bundled::size(fingerprint)? + scorers,
                 Self::Own(depths) => own(depths.len()),
+                Self::Makers { path, .. } => {
+                    makers::memory(&MakersCheckpoint::open(path, config)?, precision, context)
+                }
                 _ => 0,
             });
         };
@@ -133,6 +153,7 @@ impl fmt::Display for HeadsSet {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match (self, self.folder()) {
             (_, Some(folder)) => write!(formatter, "{}", folder.display()),
+            (Self::Makers { path, .. }, _) => write!(formatter, "{}", path.display()),
             (Self::Own(depths), _) => write!(formatter, "the model's own, at depths {depths:?}"),
             _ => formatter.write_str(self.kind()),
         }

@@ -7,7 +7,13 @@ use crate::weights::checkpoint::Checkpoint;
 fn store_of(model: &Path, home: &Path) -> HeadsStore {
     let checkpoint = Checkpoint::open(model).unwrap();
     let identity = Identity::of(&Location::Path(model.into()), &checkpoint).unwrap();
-    HeadsStore { home: home.into(), identity, precision: Precision::Native, published: None }
+    HeadsStore {
+        home: home.into(),
+        identity,
+        precision: Precision::Native,
+        published: None,
+        makers: Vec::new(),
+    }
 }
 
 fn store(home: &Path) -> HeadsStore {

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use super::{HeadsChoice, ModelInfo, Reporter, Update, heads_list, model_list};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
+use crate::base::watch::Watch;
 use crate::draft::store::HeadsStore;
 use crate::engine::Engine;
 use crate::gui::reply::Author;
 use crate::hub::Hub;
+use crate::hub::Location;
 use crate::load::LoadOptions;
 use crate::train::forecast;
 
@@ -133,8 +135,12 @@ impl Loaded {
         }
     }
 
-    /// Loads a set from the store and makes it the default, so that the options need name none.
-    pub fn use_heads(&mut self, id: &str, hub: &Hub) -> Result<()> {
+    /// Loads a set from the store and makes it the default, so that the options need name none. Makers'
+    /// heads that are on offer are downloaded first.
+    pub fn use_heads(&mut self, id: &str, hub: &Hub, watch: &Watch) -> Result<()> {
+        for offer in self.heads_store(hub)?.offers().iter().filter(|own| own.format.id() == id) {
+            hub.heads(&Location::Repo(offer.repo.into()), watch)?;
+        }
         let store = self.heads_store(hub)?;
         self.engine.use_heads(&store.choose(id)?)?;
         self.options.heads = None;
@@ -152,6 +158,7 @@ impl Loaded {
             most_context: engine.model().config().max_positions,
             can_think: engine.encoder().can_think(),
             heads: heads.clone(),
+            heads_on_offer: store.as_ref().map(HeadsStore::offers).unwrap_or_default(),
             heads_in_use: engine.heads().set().clone(),
             lacks_quick_heads: engine.missing_quick_heads().is_some(),
             draft_model: engine.draft_model().clone(),

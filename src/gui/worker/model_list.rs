@@ -28,6 +28,7 @@ fn describe(forecast: &LoadForecast) -> String {
         Some(HeadsSet::None) => "no exit heads",
         Some(HeadsSet::Quick(_)) => "quick exit heads",
         Some(HeadsSet::Bundled) => "bundled exit heads",
+        Some(HeadsSet::Makers { .. }) => "its makers' heads",
         Some(_) => "your exit heads",
         None => "published exit heads",
     };

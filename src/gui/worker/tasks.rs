@@ -129,13 +129,13 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             let store = loaded.heads_store(&hub)?;
             let (out, data) = (store.calibrated_folder(), Data::new(None));
             recalibrate(&mut loaded.engine, &data, SHORTLIST_TIME, true, &out, &reporter.watch)?;
-            loaded.use_heads("calibrated", &hub)?;
+            loaded.use_heads("calibrated", &hub, &reporter.watch)?;
             slot.list_heads(reporter);
             Ok(())
         }
         Task::UseHeads(id) => {
             let hub = slot.hub.clone();
-            slot.require(options, reporter)?.use_heads(id, &hub)?;
+            slot.require(options, reporter)?.use_heads(id, &hub, &reporter.watch)?;
             slot.list_heads(reporter);
             Ok(())
         }
@@ -194,7 +194,7 @@ fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &
         std::fs::remove_dir_all(&training.out).ok();
     }
     if trained.is_default {
-        loaded.use_heads(&trained.id, &hub)?;
+        loaded.use_heads(&trained.id, &hub, &reporter.watch)?;
     }
     reporter.send(Update::Notice(trained.verdict()));
     slot.list_heads(reporter);

@@ -14,6 +14,7 @@ use crate::draft::store::HeadsSet;
 use crate::engine::reply::{Event, Reply};
 use crate::gui::chat::{Pane, Run};
 use crate::gui::reply::{Answer, Author};
+use crate::hub::catalogue::MakersEntry;
 use crate::inspect::lens::TokenLens;
 use crate::inspect::preview::Preview;
 use crate::inspect::report::{Machine, ModelReport};
@@ -73,6 +74,7 @@ pub struct ModelInfo {
     pub most_context: usize,
     pub can_think: bool,
     pub heads: Vec<HeadsChoice>,
+    pub heads_on_offer: Vec<&'static MakersEntry>,
     pub heads_in_use: HeadsSet,
     /// Those are the quick ones, and have yet to be made.
     pub lacks_quick_heads: bool,

@@ -8,6 +8,8 @@ use super::ModelShape;
 pub enum KnownShape {
     #[value(name = "qwen3-0.6b")]
     Qwen3,
+    #[value(name = "qwen3-4b")]
+    Qwen3Large,
     #[value(name = "qwen3-30b-a3b")]
     Qwen3Experts,
     #[value(name = "qwen3.5-4b")]
@@ -47,6 +49,9 @@ impl KnownShape {
             |architecture, keys, vocab, is_tied| ModelShape { architecture, keys, vocab, is_tied };
         match self {
             Self::Qwen3 => shape("qwen3", usual_keys(28, 1024, 3072, [16, 8, 128]), 151_936, true),
+            Self::Qwen3Large => {
+                shape("qwen3", usual_keys(36, 2560, 9728, [32, 8, 128]), 151_936, true)
+            }
             Self::Llama3 => {
                 shape("llama", usual_keys(32, 4096, 14_336, [32, 8, 128]), 128_256, false)
             }

@@ -1,5 +1,7 @@
 //! Causal grouped-query attention. Its state is a KV cache, which can go back to any length for free.
 
+use std::sync::{Mutex, PoisonError};
+
 use super::{Mixer, MixerPlan, Pass, StateSize};
 use crate::base::error::Result;
 use crate::base::math::Activation;
@@ -29,7 +31,8 @@ struct Attention {
     gate_proj: Option<Box<dyn Linear>>,
     q_norm: Option<Buffer>,
     k_norm: Option<Buffer>,
-    cache: Option<Box<dyn KvCache>>,
+    /// Later layers may read it, and so may heads that hold the model only by reference.
+    cache: Option<Mutex<Box<dyn KvCache>>>,
 }
 
 impl AttentionPlan {
@@ -40,10 +43,10 @@ impl AttentionPlan {
             true => RowOrder::PairsAdjoin { head_dim },
             false => RowOrder::AsStored,
         };
-        let value_role = planner.sensitive_role;
+        let (value_role, inputs) = (planner.sensitive_role, planner.mixer_input_width);
         let mut project =
             |name: &str, heads: usize, role: Role, order: RowOrder| -> Result<MatrixPlan> {
-                let matrix = planner.matrix(name, heads * head_dim, hidden, role)?;
+                let matrix = planner.matrix(name, heads * head_dim, inputs, role)?;
                 Ok(MatrixPlan {
                     bias: planner.bias(name, heads * head_dim, spec.has_qkv_biases)?,
                     order,
@@ -125,8 +128,11 @@ impl MixerPlan for AttentionPlan {
 
 impl Mixer for Attention {
     fn allocate(&mut self, device: &dyn Device, size: CacheSize) -> Result<()> {
-        self.cache =
-            self.spec.stores_kv().then(|| device.kv_cache(&self.spec, size)).transpose()?;
+        self.cache = self
+            .spec
+            .stores_kv()
+            .then(|| device.kv_cache(&self.spec, size).map(Mutex::new))
+            .transpose()?;
         Ok(())
     }
 
@@ -140,31 +146,28 @@ impl Mixer for Attention {
         pass: &Pass,
         norm: Norm,
         activations: &mut Activations,
-        source: Option<&mut dyn Mixer>,
+        source: Option<&dyn Mixer>,
     ) -> Result<()> {
         let Activations { hidden, projected, mixed, .. } = activations;
         let (spec, count) = (&self.spec, pass.rows.len());
         projected.set_width(spec.projected_heads() * spec.head_dim)?;
         mixed.set_width(spec.query_heads * spec.head_dim)?;
-        self.qkv_proj.apply(
-            hidden.get(&pass.rows),
-            Some(norm),
-            Write::Replace,
-            projected.get_mut(&(0..count)),
-        )?;
-
-        let cache: &mut dyn KvCache = match (&mut self.cache, source) {
-            (Some(cache), _) => &mut **cache,
-            (None, source) => source
-                .and_then(Mixer::kv_cache)
-                .expect("its own cache or its source's is allocated"),
+        let (inputs, input_norm) = match pass.wiring.inputs {
+            Some(inputs) => (inputs.get(&pass.rows), None),
+            None => (hidden.get(&pass.rows), Some(norm)),
         };
+        self.qkv_proj.apply(inputs, input_norm, Write::Replace, projected.get_mut(&(0..count)))?;
+
+        let cache = self.cache.as_ref().or(source.and_then(Mixer::kv_cache));
+        let cache = cache.expect("its own cache or its source's is allocated");
+        let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
         for first in (0..count).step_by(MAX_ROWS) {
             let scratch = &(first..count.min(first + MAX_ROWS));
             let step = AttentionStep {
                 spec,
                 rows: pass.rows.start + scratch.start..pass.rows.start + scratch.end,
                 places: pass.places,
+                horizon: pass.wiring.horizon,
                 q_norm: self.q_norm.as_ref(),
                 k_norm: self.k_norm.as_ref(),
                 eps: norm.eps,
@@ -183,7 +186,7 @@ impl Mixer for Attention {
         Ok(())
     }
 
-    fn kv_cache(&mut self) -> Option<&mut dyn KvCache> {
-        Some(&mut **self.cache.as_mut()?)
+    fn kv_cache(&self) -> Option<&Mutex<Box<dyn KvCache>>> {
+        self.cache.as_ref()
     }
 }

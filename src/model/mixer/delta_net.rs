@@ -185,7 +185,7 @@ impl Mixer for DeltaNet {
         pass: &Pass,
         norm: Norm,
         activations: &mut Activations,
-        _: Option<&mut dyn Mixer>,
+        _: Option<&dyn Mixer>,
     ) -> Result<()> {
         let Activations { hidden, projected, mixed, .. } = activations;
         projected.set_width(self.spec.input_width())?;

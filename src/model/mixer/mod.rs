@@ -4,8 +4,9 @@ mod attention;
 mod delta_net;
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use super::activations::Activations;
+use super::activations::{Activations, Rows};
 use super::layer::Context;
 use super::planner::{MatrixPlan, Planner};
 use super::tensor_loader::TensorLoader;
@@ -57,7 +58,7 @@ pub trait Mixer: Send + Sync {
         pass: &Pass,
         norm: Norm,
         activations: &mut Activations,
-        source: Option<&mut dyn Mixer>,
+        source: Option<&dyn Mixer>,
     ) -> Result<()>;
 
     /// The greatest length, up to this one, that it can take a sequence back to.
@@ -69,7 +70,7 @@ pub trait Mixer: Send + Sync {
     fn rewind(&mut self, _sequence: usize, _length: usize) {}
 
     /// For the layers that share it.
-    fn kv_cache(&mut self) -> Option<&mut dyn KvCache> {
+    fn kv_cache(&self) -> Option<&Mutex<Box<dyn KvCache>>> {
         None
     }
 }
@@ -83,6 +84,18 @@ pub struct Pass<'a> {
     pub places: &'a [Place],
     /// By sequence.
     pub promises: &'a [Promises],
+    pub wiring: Wiring<'a>,
+}
+
+/// Where attention in makers' heads departs from that in a model.
+#[derive(Clone, Copy, Default)]
+pub struct Wiring<'a> {
+    /// What it reads in place of the normed hidden states.
+    pub inputs: Option<&'a Rows>,
+    /// As in [`crate::device::AttentionStep`].
+    pub horizon: Option<usize>,
+    /// A mixer of the model, whose cache it reads.
+    pub source: Option<&'a dyn Mixer>,
 }
 
 /// What a sequence's user has said about going back in it.

@@ -4,6 +4,7 @@
 mod gemma;
 mod granite;
 mod llama;
+pub(super) mod makers;
 mod qwen;
 
 use std::path::Path;
@@ -79,6 +80,12 @@ impl Architecture {
     pub(super) fn of_gguf(name: &str, path: &Path) -> Result<&'static Self> {
         Self::find(name, |own| own.gguf_name)
             .ok_or_else(|| refusal(name, |own| own.gguf_name, path))
+    }
+
+    /// Whose names a GGUF file's tensors have. A model that cannot be run is still described.
+    pub(super) fn of_tensors(gguf_name: &str) -> &'static Self {
+        let mut known = ALL.into_iter().chain(makers::ALL);
+        known.find(|own| own.gguf_name == gguf_name).unwrap_or(&LLAMA)
     }
 
     fn find(name: &str, name_of: fn(&Self) -> &str) -> Option<&'static Self> {

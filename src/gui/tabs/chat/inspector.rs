@@ -4,7 +4,7 @@ use egui::{Label, Layout, RichText, ScrollArea, Ui};
 
 use crate::decode::{Outcome, Source};
 use crate::device::Route;
-use crate::engine::reply::{Token, describe_depth, spell_out};
+use crate::engine::reply::{Token, describe_depth, describe_depths, spell_out};
 use crate::gui::actions::Action;
 use crate::gui::reply::Answer;
 use crate::gui::reply::Standing;
@@ -135,6 +135,10 @@ fn read_again(ui: &mut Ui, lens: &TokenLens, token: &Token) {
             ui,
             "These guesses were read afterwards, from the model's true state. In the run a head had only its own earlier drafts to go on, and guessed otherwise.",
         );
+    }
+    for head in lens.heads.iter().filter(|head| !head.layers_read.is_empty()) {
+        let depths = describe_depths(&head.layers_read);
+        hint(ui, format!("The makers' head reads the earlier tokens {depths}."));
     }
     let heads = lens.heads.iter().map(|head| {
         (format!("Head {}, read afterwards", describe_depth(head.depth)), &head.reading)

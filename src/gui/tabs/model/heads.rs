@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use egui::{Button, DragValue, RadioButton, Ui};
 
+use crate::base::hardware::describe_size;
 use crate::decode::Source;
 use crate::draft::store::HeadsSet;
 use crate::engine::reply::describe_depth;
@@ -30,6 +31,17 @@ pub fn choices(ui: &mut Ui, model: &ModelInfo, state: &State, actions: &mut Vec<
         let radio = ui.add_enabled(state.can_start(), RadioButton::new(is_in_use, label));
         if radio.on_hover_text(set.to_string()).clicked() && !is_in_use {
             actions.push(Action::UseHeads(set.id().to_owned()));
+        }
+    }
+    for offer in &model.heads_on_offer {
+        let size = describe_size(offer.megabytes * 1_000_000);
+        let label = format!(
+            "{}, from the model's makers (a download of about {size})",
+            offer.format.name()
+        );
+        let radio = ui.add_enabled(state.can_start(), RadioButton::new(false, label));
+        if radio.on_hover_text(offer.repo).clicked() {
+            actions.push(Action::UseHeads(offer.format.id().to_owned()));
         }
     }
     if model.heads_score_all_tokens {
