@@ -25,7 +25,9 @@ struct Budget {
 const AUTO_BUDGET: Budget = Budget { opening: 0.6, most: 2.0, allowance_per_round: 0.002 };
 /// Whoever sets a level wants to see the heads at work, so a head may lose 2% of the time.
 const LEVEL_BUDGET: Budget = Budget { opening: 1.5, most: 2.0, allowance_per_round: 0.02 };
-/// Its probes, and those of makers' heads, are dear, so they need more to ride out a run of bad luck.
+/// Enough for a few blocks. Paused, they still read the verified tokens, so their allowance is small.
+const MAKERS_BUDGET: Budget = Budget { opening: 0.9, most: 3.0, allowance_per_round: 0.003 };
+/// Its probes are dearer than a head's, so it needs more to ride out a run of bad luck.
 const DRAFT_MODEL_BUDGET: Budget = Budget { opening: 1.2, most: 3.0, allowance_per_round: 0.008 };
 
 #[derive(Clone)]
@@ -57,8 +59,9 @@ impl Account {
     pub(super) fn new(exit: ExitPoint, has_level: bool) -> Self {
         let budget = match exit.kind {
             Kind::Head if has_level => LEVEL_BUDGET,
-            Kind::Head if !exit.starts_rounds => AUTO_BUDGET,
-            Kind::Head | Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
+            Kind::Head if exit.starts_rounds => MAKERS_BUDGET,
+            Kind::Head => AUTO_BUDGET,
+            Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
         };
         Self {
             exit,
