@@ -83,8 +83,12 @@ def write(folder: Path, config: dict, shapes: Shapes) -> None:
     header, tensors, end = {}, [], 0
     for name, shape in shapes.items():
         count, is_weight = math.prod(shape), name.endswith(("weight", "bias"))
-        if is_weight:
-            tensors.append((noise * (2 * count // len(noise) + 1))[: 2 * count])
+        if name.endswith("bias"):
+            # So low a confidence keeps DSpark from drafting, as the others' flat logits keep them.
+            tensors.append(struct.pack("<f", -8.0)[2:])
+        elif is_weight:
+            start = 2 * random.randrange(len(noise) // 2)
+            tensors.append((noise * (2 * count // len(noise) + 2))[start : start + 2 * count])
         else:
             tensors.append(struct.pack(f"<{count}q", *range(count)))
         header[name] = {"dtype": "BF16" if is_weight else "I64", "shape": shape, "data_offsets": [end, end + len(tensors[-1])]}
@@ -97,8 +101,10 @@ def write(folder: Path, config: dict, shapes: Shapes) -> None:
 
 def first_draft_cost(dssd: str, flags: list[object]) -> float:
     """In plain steps. Such heads never get to a second draft, which is cheaper."""
-    reply = run_json([dssd, "generate", "--json", *flags, "--no-lookup", "--max-tokens", 10, "Why is the sky blue?"])
+    reply = run_json([dssd, "generate", "--json", *flags, "--no-lookup", "--max-tokens", 10, "A"])
     stats, probes = reply["stats"], reply["heads"][0]["probes"]
+    if stats["drafted"]:
+        raise SystemExit("the random heads drafted, so their probes were not all a round's first")
     step = (stats["decode_seconds"] - stats["probe_seconds"]) / stats["rounds"]
     return stats["probe_seconds"] / probes / step
 
