@@ -15,7 +15,7 @@ fn label(set: &HeadsSet, fingerprint: &str) -> String {
         HeadsSet::Bundled => "Bundled with dssd",
         HeadsSet::Calibrated(_) => "Calibrated here",
         HeadsSet::Published(_) => "Published",
-        HeadsSet::Makers { format, .. } => &format!("{}, from the model's makers", format.name()),
+        HeadsSet::Makers { format, .. } => &format!("{}, from its makers", format.name()),
         HeadsSet::Quick(_) => "Quick, for seeing early exit",
         HeadsSet::Own(_) => "The model's own head",
         HeadsSet::None => "No exit heads",

@@ -35,10 +35,7 @@ pub fn choices(ui: &mut Ui, model: &ModelInfo, state: &State, actions: &mut Vec<
     }
     for offer in &model.heads_on_offer {
         let size = describe_size(offer.megabytes * 1_000_000);
-        let label = format!(
-            "{}, from the model's makers (a download of about {size})",
-            offer.format.name()
-        );
+        let label = format!("{}, from its makers ({size} download)", offer.format.name());
         let radio = ui.add_enabled(state.can_start(), RadioButton::new(false, label));
         if radio.on_hover_text(offer.repo).clicked() {
             actions.push(Action::UseHeads(offer.format.id().to_owned()));
