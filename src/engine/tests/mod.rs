@@ -3,6 +3,7 @@ mod exactness;
 mod families;
 mod formats;
 mod loading;
+mod makers;
 mod oracles;
 mod replies;
 mod rules;

@@ -100,6 +100,7 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
     }
     let folder = match name {
         _ if name.ends_with(".gguf") => "gguf",
+        _ if target.contains("/dspark/") => "makers/dspark",
         _ if target.contains("/heads/") => "tiny-qwen3/heads",
         _ => "tiny-qwen3",
     };

@@ -41,6 +41,16 @@ fn published_heads_come_with_their_calibration() {
 }
 
 #[test]
+fn makers_heads_are_downloaded_and_then_found_in_the_cache() {
+    let (mock, location) = (Mock::new(), Location::Repo("owner/dspark".into()));
+    let hub = mock.hub(&[]);
+    assert_eq!(hub.cached_heads(&location), None);
+    let folder = hub.heads(&location, &Watch::default()).unwrap();
+    assert_eq!(crate::weights::makers::MakersFormat::at(&folder).unwrap().id(), "dspark");
+    assert_eq!(hub.cached_heads(&location), Some(folder));
+}
+
+#[test]
 fn missing_token_unaccepted_licence_and_wrong_name_are_told_apart() {
     let mock = Mock::new();
     let page = format!("{}{REPO}", mock.endpoint);

@@ -91,6 +91,7 @@ impl MakersSpec {
             name.ends_with("pre_fc_norm_hidden.weight") || name.ends_with("hnorm.weight")
         });
         let fits = norm.is_some_and(|(_, info)| info.shape == [target.hidden_size])
+            && last.is_some()
             && target.architecture.name.starts_with("qwen3_5");
         let misfit = (!fits).then(|| "they are a layer of another Qwen3.5".into());
         (Self { taps: vec![target.layers.len()], misfit, ..Self::default() }, config)
