@@ -18,7 +18,7 @@
 
 #![warn(missing_docs)]
 // What only a front end uses is dead code without it. The default build still finds any that is truly dead.
-#![cfg_attr(not(feature = "gui"), allow(dead_code))]
+#![cfg_attr(not(feature = "gui"), allow(dead_code, unused_imports))]
 
 // A module imports only from those listed above it.
 mod base;
