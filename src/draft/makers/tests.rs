@@ -177,6 +177,7 @@ fn heads_of_another_model_or_damaged_ones_are_refused() {
         (json!({"target_layer_ids": [1]}), "`fc.weight` has the shape"),
         (json!({"intermediate_size": 128}), "has the shape"),
         (json!({"num_hidden_layers": 1}), "is not supported"),
+        (json!({"mask_token_id": 384}), "`mask_token_id`"),
         (json!({"block_size": 1000}), "`block_size`"),
     ];
     for (change, words) in changes {

@@ -128,6 +128,8 @@ impl MakersSpec {
         config.vocab_size = target.vocab_size;
         if format == MakersFormat::Assistant {
             spec.misfit = spec.misfit.or(share_caches(&mut config, target));
+        }
+        if format == MakersFormat::Assistant || spec.misfit.is_some() {
             return Ok((spec, config));
         }
 
@@ -188,6 +190,9 @@ impl BlockSpec {
         target: &Config,
     ) -> Result<Self, String> {
         let mask_token: u32 = settings.need("mask_token_id")?;
+        if mask_token as usize >= target.vocab_size {
+            return Err("`mask_token_id` is no token of this model. Use its own heads.".into());
+        }
         let is_causal = settings.flag("is_causal")? || settings.flag("causal")?;
         let is_from_speculators = settings.has("transformer_layer_config");
         let windows_are_causal =
@@ -198,8 +203,7 @@ impl BlockSpec {
         let guesses_next = settings.get("sample_from_anchor")?.unwrap_or(usual);
         Ok(Self {
             rows: settings.size("block_size", MOST_BLOCK_ROWS)?,
-            // The vocabularies differ where this is out of range, which is reported instead.
-            mask_token: mask_token.min(target.vocab_size as u32 - 1),
+            mask_token,
             guesses_next,
             is_causal: windows
                 .iter()
