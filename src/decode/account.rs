@@ -120,8 +120,12 @@ impl Account {
     }
 
     pub(super) fn pay_for_probe(&mut self, estimate: f32, row: usize) {
-        self.spent += self.probe_cost(estimate, row);
-        self.credit -= self.probe_cost(estimate, row);
+        self.pay(self.probe_cost(estimate, row));
+    }
+
+    pub(super) fn pay(&mut self, steps: f32) {
+        self.spent += steps;
+        self.credit -= steps;
     }
 
     /// `steps` is negative for a row's cost.

@@ -45,6 +45,8 @@ pub struct Probe {
     pub guess: Option<Guess>,
     /// What it took, in plain steps. Absent until a step has been timed.
     pub cost: Option<f32>,
+    /// The plain steps that it first spent on reading what it had missed.
+    pub catching_up: f32,
 }
 
 /// Times, as shares of one plain decoding step.

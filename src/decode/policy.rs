@@ -151,9 +151,10 @@ impl Policy {
                 self.rows[row].decisions.extend(source.head().map(decision));
                 continue;
             }
-            let Probe { guess, cost } = probe(source)?;
+            let Probe { guess, cost, catching_up } = probe(source)?;
             let account = &mut self.accounts[exit];
             account.time_probe(cost, self.costs.probes.get(exit).copied().unwrap_or(0.0), row);
+            account.pay(catching_up);
             asked.push(exit);
             let Some(guess) = guess else { continue };
             let claim = guess.best.probability.max(f32::MIN_POSITIVE);

@@ -170,6 +170,7 @@ impl Target for Scripted {
         );
         self.time += self.costs.probes[exit];
         Ok(Probe {
+            catching_up: 0.0,
             guess: self.guess(source, context),
             cost: Some(self.costs.probes[exit] * self.delays.pop().unwrap_or(1.0)),
         })
@@ -423,7 +424,7 @@ fn head_exits_only_strictly_under_its_threshold() {
     let exits = |threshold| {
         let guess =
             Guess { best: Candidate::new(7, 1.0), others: Vec::new(), uncertainty: Some(0.5) };
-        let probe = |_| Ok(Probe { guess: Some(guess.clone()), cost: None });
+        let probe = |_| Ok(Probe { catching_up: 0.0, guess: Some(guess.clone()), cost: None });
         let mut policy =
             Policy::new(Rule::Ungated(vec![threshold]), &heads_at(&[2]), Sampler::GREEDY);
         policy.draft(0, 2, PROMPT.len(), probe).unwrap().is_some()

@@ -282,7 +282,7 @@ impl Target for Session<'_, '_> {
 
     fn probe(&mut self, source: Source, row: usize, context: &[u32]) -> Result<Probe> {
         if source == Source::Grammar {
-            return Ok(Probe { guess: self.slot.forced_guess(), cost: None });
+            return Ok(Probe { guess: self.slot.forced_guess(), cost: None, catching_up: 0.0 });
         }
         let Runner { model, drafters, costs, watch, .. } = &mut *self.runner;
         // On a GPU this waits for the layers, which is no part of the probe's time.
@@ -305,8 +305,10 @@ impl Target for Session<'_, '_> {
         let start = Instant::now();
         let guess = drafter.probe(source, &seen)?.and_then(|guess| self.slot.under_rules(guess));
         *self.slot.probe_times.entry(source).or_default() += asked.elapsed();
-        let cost = costs.unit_seconds(self.shared).map(|unit| start.elapsed().as_secs_f32() / unit);
-        Ok(Probe { guess, cost })
+        let unit = costs.unit_seconds(self.shared);
+        let cost = unit.map(|unit| start.elapsed().as_secs_f32() / unit);
+        let catching_up = unit.map_or(0.0, |unit| (start - asked).as_secs_f32() / unit);
+        Ok(Probe { guess, cost, catching_up })
     }
 
     fn draw(&mut self, rows: Range<usize>, position: usize) -> Result<Vec<Option<u32>>> {
