@@ -51,7 +51,7 @@ impl Context {
     }
 
     /// A state depends only on the tokens up to it, so what they hold of the same tokens is still true. Only
-    /// the last entry may have been made with another next token, which can cost a draft at most.
+    /// the last entry may have been made with another next token, which can only worsen guesses.
     pub fn go_back_to(&mut self, text: &[u32]) {
         if text.len() < self.first || !self.tokens.starts_with(text) {
             *self = Self { tokens: text.to_vec(), first: text.len(), waiting: Vec::new() };
