@@ -10,7 +10,8 @@ const TOKENS_A_TURN: usize = 300;
 const SAMPLE: &str = "## Step N\n\nThe loop below walks the list **once**, and keeps the `largest` value that \
     it has seen by step N, so it needs no memory beyond one variable.\n\n- It starts from item N.\n- It stops \
     at the end.\n\n```python\ndef largest_N(items):\n    best = items[0]\n    for item in items:\n        \
-    best = max(best, item)\n    return best\n```\n\n| Items | Steps |\n|---|---|\n| N | N |\n\n";
+    best = max(best, item)\n    return best\n```\n\n| Items | Steps |\n|---|---|\n| N | N |\n\n\
+    It takes \\( n - N \\) comparisons, and their mean is\n\n\\[ \\frac{1}{n} \\sum_{i=1}^{N} \\sqrt{x_i^2 + N} \\]\n\n";
 
 /// Markdown of every kind, in rounds of three. The numbers keep egui from reusing an earlier layout.
 pub fn tokens() -> impl Iterator<Item = Token> {
