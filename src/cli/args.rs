@@ -120,6 +120,9 @@ pub struct DraftArgs {
 pub struct GenerateArgs {
     /// `-` reads standard input
     pub prompt: String,
+    /// A PDF, Word, text or code file to put before the prompt. It can be given several times
+    #[arg(long, value_name = "FILE")]
+    pub attach: Vec<std::path::PathBuf>,
     #[command(flatten)]
     pub reply: ReplyArgs,
 }

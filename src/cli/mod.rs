@@ -33,6 +33,7 @@ use crate::hub::Hub;
 use crate::hub::catalogue::DRAFT_MODEL;
 use crate::load::{DraftModelState, LoadOptions};
 use crate::text::EncodedPrompt;
+use crate::text::document::{Document, message_with};
 use crate::text::prompts::{self, PROMPT_LIMIT, Prompt, PromptsFile};
 use crate::train::quick;
 
@@ -116,9 +117,15 @@ impl Context {
         args: &GenerateArgs,
         drafting: Option<Drafting>,
     ) -> Result<(Engine, EncodedPrompt)> {
-        let (prompt, (system, framing)) =
-            (Prompt::from_text(&read_prompt(&args.prompt)?), args.reply.framing());
+        let (question, (system, framing)) = (read_prompt(&args.prompt)?, args.reply.framing());
+        let documents = args.attach.iter().map(|path| Document::read(path, None));
+        let documents = documents.collect::<Result<Vec<_>>>()?;
         let engine = self.load(drafting)?;
+        for document in &documents {
+            let Document { name, tokens, .. } = engine.encoder().measure(document.clone())?;
+            note(&format!("Attached {name}: {} tokens.", tokens.unwrap_or_default()));
+        }
+        let prompt = Prompt::from_text(&message_with(&documents, &question));
         engine.encode(&prompt.with_system(system), framing).map(|tokens| (engine, tokens))
     }
 }

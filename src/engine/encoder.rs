@@ -11,9 +11,13 @@ use crate::sample::{Sampler, SamplingOptions};
 use crate::text::EncodedPrompt;
 use crate::text::Tokenizer;
 use crate::text::chat::{Chat, Ending, Turn};
+use crate::text::document::Document;
 use crate::text::prompts::{Message, PROMPT_LIMIT, Prompt, Role};
 use crate::text::thinking::Thinking;
 use crate::weights::config::{Config, RecommendedSampling};
+
+/// Prose takes about four, so no real document of more than this for each token fits.
+const MOST_BYTES_A_TOKEN: usize = 16;
 
 /// How messages become a prompt.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,6 +129,26 @@ impl Encoder {
         self.check_room(self.tokenizer.count_in_pieces(text, self.context)?, "at least ")
     }
 
+    /// The longest text that could fit the context.
+    pub fn most_bytes(&self) -> usize {
+        self.context.saturating_mul(MOST_BYTES_A_TOKEN).min(PROMPT_LIMIT)
+    }
+
+    /// Exact for a text that fits the context, and a lower bound for one that does not.
+    pub fn count_text(&self, text: &str) -> Result<usize> {
+        match self.tokenizer.count_in_pieces(text, self.context)? {
+            many if many >= self.context => Ok(many),
+            _ => Ok(self.tokenizer.encode_plain(text)?.len()),
+        }
+    }
+
+    /// Gives a document its size in tokens, and refuses one that leaves no room for a reply.
+    pub fn measure(&self, document: Document) -> Result<Document> {
+        let tokens = self.count_text(&document.text)?;
+        self.check_length(&format!("the file {}", document.name), tokens, "at least ")?;
+        Ok(Document { tokens: Some(tokens), ..document })
+    }
+
     fn check_bytes(&self, bytes: usize) -> Result<()> {
         if bytes > PROMPT_LIMIT {
             return Err(over_the_limit());
@@ -173,13 +197,17 @@ impl Encoder {
     }
 
     pub fn check_room(&self, tokens: usize, qualifier: &str) -> Result<()> {
-        let (context, most) = (self.context, self.max_positions);
         if tokens == 0 && qualifier.is_empty() {
             refuse!("the prompt has no tokens. Write something to answer.");
         }
+        self.check_length("the prompt", tokens, qualifier)
+    }
+
+    fn check_length(&self, what: &str, tokens: usize, qualifier: &str) -> Result<()> {
+        let (context, most) = (self.context, self.max_positions);
         if tokens >= context {
             let problem = format!(
-                "the prompt has {qualifier}{tokens} tokens, which leaves no room for a reply in a context of {context}."
+                "{what} has {qualifier}{tokens} tokens, which leaves no room for a reply in a context of {context}."
             );
             return Err(match context < most {
                 true => Error::Overlong(problem).with(Remedy::ShortenOrRaiseContext(most)),

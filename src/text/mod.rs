@@ -7,6 +7,7 @@ pub mod chat;
 mod chat_tests;
 mod control;
 pub mod digits;
+pub mod document;
 mod encoded;
 mod gguf;
 pub mod habits;
