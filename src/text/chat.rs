@@ -8,6 +8,8 @@ use crate::base::error::{Result, refuse};
 
 /// Put where an open turn's text ends, to find that place in the rendered chat.
 const CUT: &str = "\u{fdd1}";
+/// Carries [`Chat::date`] to the template's `strftime_now`.
+pub(super) const DATE_VARIABLE: &str = "dssd_date";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Chat {
@@ -18,6 +20,8 @@ pub struct Chat {
     /// Any more variables for the template.
     pub variables: Map<String, Value>,
     pub ending: Ending,
+    /// What the template takes for the present, in milliseconds since 1970. Absent for the real one.
+    pub date: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,6 +125,9 @@ impl Chat {
             variables["thinking"] = json!(true);
         }
         variables["tools"] = json!((!self.tools.is_empty()).then_some(&self.tools));
+        if let Some(date) = self.date {
+            variables[DATE_VARIABLE] = json!(date);
+        }
         variables
     }
 

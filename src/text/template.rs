@@ -77,9 +77,13 @@ fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
-    jinja.add_function("strftime_now", |format: &str| {
+    jinja.add_function("strftime_now", |state: &minijinja::State, format: &str| {
+        let fixed = state.lookup(super::chat::DATE_VARIABLE).and_then(|date| date.as_i64());
+        let now = fixed
+            .and_then(chrono::DateTime::from_timestamp_millis)
+            .unwrap_or_else(chrono::Utc::now);
         let mut text = String::new();
-        write!(text, "{}", chrono::Local::now().format(format))
+        write!(text, "{}", now.with_timezone(&chrono::Local).format(format))
             .map(|()| text)
             .map_err(|_| invalid(format!("`{format}` is not a date format")))
     });

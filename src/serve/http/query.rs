@@ -122,7 +122,7 @@ impl Reader<'_> {
         let switches =
             [by_template.flatten(), body.take("enable_thinking")?, body.take("think")?, thinking];
         let thinking = switches.into_iter().flatten().next().unwrap_or(self.settings.thinking);
-        Ok(Chat { turns, tools: Vec::new(), thinking, variables, ending })
+        Ok(Chat { date: None, turns, tools: Vec::new(), thinking, variables, ending })
     }
 
     /// An earlier call, from its `name` and its `arguments`. OpenAI has those as text, and templates want
