@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Buffer, Slice, SliceMut};
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::weights::layer_spec::{AttentionSpec, DeltaNetSpec};
 
 /// Where a row's token stands.
@@ -25,6 +25,21 @@ pub trait KvCache: Send + Sync {
     /// Norms and rotates the heads, stores any keys and values, and then attends. `qkv` is
     /// `[rows, projected heads, head_dim]`, and is used up. `mixed` is `[rows, query heads, head_dim]`.
     fn attend(&mut self, step: &AttentionStep, qkv: SliceMut, mixed: SliceMut) -> Result<()>;
+
+    /// The entries of the positions before `end`, to the bit, in an order of the device's own. Nothing of
+    /// a later position is in them, since that may be left from another text.
+    fn save(&self, end: Place) -> Result<Vec<u8>>;
+
+    /// Takes back what [`KvCache::save`] gave for as many positions.
+    fn restore(&mut self, end: Place, saved: &[u8]) -> Result<()>;
+}
+
+/// Refuses a saved state whose size is not the one that its layer needs.
+pub fn check_saved_size(saved: &[u8], needed: usize) -> Result<()> {
+    if saved.len() != needed {
+        refuse!("a saved state has {} bytes where its layer needs {needed}.", saved.len());
+    }
+    Ok(())
 }
 
 pub struct AttentionStep<'a> {

@@ -23,7 +23,8 @@ pub use self::cuda::GpuInfo;
 pub use self::experts::{Experts, ExpertsStep, Route, route};
 pub use self::linear::{Linear, Norm, Part, RowOrder, Table, Write};
 pub use self::mixers::{
-    AttentionStep, CacheSize, DeltaNetStep, DeltaNetWeights, KvCache, Place, delta_net_state_length,
+    AttentionStep, CacheSize, DeltaNetStep, DeltaNetWeights, KvCache, Place, check_saved_size,
+    delta_net_state_length,
 };
 pub use self::threads::Processor;
 use crate::base::error::Result;

@@ -19,7 +19,7 @@ use crate::text::EncodedPrompt;
 use crate::text::Tokenizer;
 
 pub struct Batch<'a> {
-    runner: Runner<'a>,
+    pub(super) runner: Runner<'a>,
     tokenizer: &'a Arc<Tokenizer>,
     context: usize,
     /// Oldest first.
@@ -112,8 +112,7 @@ impl<'a> Batch<'a> {
         self.vacant.retain(|&other| other != sequence);
         self.owners[sequence] = Owner { scope, prompt_length: prompt.tokens.len() };
         let cached = model.rewind(sequence, reuse.tokens);
-        model
-            .expect_rewinds(sequence, &likely_rewinds(&prompt.tokens, self.tokenizer.end_tokens()));
+        model.expect_rewinds(sequence, &likely_rewinds(&prompt, self.tokenizer.end_tokens()));
 
         let request = &Request { reuse_cache: reuse.is_for_drafters_too, ..request.clone() };
         let (slot, decoder) =

@@ -6,7 +6,9 @@ mod draw;
 pub mod encoder;
 mod notes;
 mod pauses;
+pub mod prompt_cache;
 pub mod queue;
+mod read_ahead;
 pub mod reply;
 pub mod request;
 pub mod reuse;
@@ -91,6 +93,10 @@ impl Engine {
 
     pub fn precision(&self) -> Precision {
         self.loaded.precision
+    }
+
+    pub fn weights_type(&self) -> &str {
+        &self.loaded.weights_type
     }
 
     pub fn processor(&self) -> &Processor {

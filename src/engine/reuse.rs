@@ -4,6 +4,7 @@
 //! prompt by guessing it a token at a time.
 
 use crate::model::shared_length;
+use crate::text::EncodedPrompt;
 
 const BLOCK: usize = 64;
 
@@ -66,8 +67,9 @@ impl Owner {
 /// The lengths of this prompt that a later one is likely to share, the likeliest first.
 ///
 /// A chat's next turn, and this one asked again, share all its messages. An edit of the last message shares
-/// those before it, and a new chat shares the first.
-pub fn likely_rewinds(prompt: &[u32], end_tokens: &[u32]) -> Vec<usize> {
+/// its attachments, or else the messages before it. A new chat shares the first.
+pub fn likely_rewinds(prompt: &EncodedPrompt, end_tokens: &[u32]) -> Vec<usize> {
+    let (attachments_end, prompt) = (prompt.attachments_end, &prompt.tokens);
     let mut ends: Vec<usize> =
         (1..prompt.len()).filter(|&length| end_tokens.contains(&prompt[length - 1])).collect();
     // Plain text has no messages, and the start of a reply can be long.
@@ -75,15 +77,20 @@ pub fn likely_rewinds(prompt: &[u32], end_tokens: &[u32]) -> Vec<usize> {
         ends.push(prompt.len() - 1);
     }
     let mut lengths: Vec<usize> = ends.iter().rev().take(2).chain(ends.first()).copied().collect();
+    lengths.splice(1..1, attachments_end);
     lengths.dedup();
     lengths
 }
 
 #[test]
 fn a_prompt_is_likely_to_be_taken_back_to_the_ends_of_its_messages() {
-    assert_eq!(likely_rewinds(&[5, 0, 5, 0, 5, 0, 5, 0, 5, 5], &[0]), [8, 6, 2]);
-    assert_eq!(likely_rewinds(&[5, 0, 5, 5], &[0]), [2]);
-    assert_eq!(likely_rewinds(&[5, 5, 5, 5], &[0]), [3]);
+    let rewinds = |tokens: &[u32], attachments_end| {
+        likely_rewinds(&EncodedPrompt { attachments_end, ..tokens.into() }, &[0])
+    };
+    assert_eq!(rewinds(&[5, 0, 5, 0, 5, 0, 5, 0, 5, 5], None), [8, 6, 2]);
+    assert_eq!(rewinds(&[5, 0, 5, 5, 5, 0, 5], Some(4)), [6, 4, 2]);
+    assert_eq!(rewinds(&[5, 0, 5, 5], None), [2]);
+    assert_eq!(rewinds(&[5, 5, 5, 5], None), [3]);
 }
 
 #[test]

@@ -233,15 +233,28 @@ impl<'a> Runner<'a> {
         for drafter in self.drafters.behind(&slot.exits) {
             drafter.begin(slot.sequence, &slot.prompt, false);
         }
-        let mut position = 0;
-        while position < tokens.len() {
-            let chunk = &tokens[position..tokens.len().min(position + self.model.prefill_rows())];
-            self.model.start_rows(0, chunk, Place { sequence: slot.sequence, position })?;
-            position += chunk.len();
-            self.model.forward(0..chunk.len(), Wanted::all(&slot.taps.depths), self.watch)?;
-            self.show(slot, 0..chunk.len(), position < tokens.len())?;
+        for position in (0..tokens.len()).step_by(self.model.prefill_rows()) {
+            let end = tokens.len().min(position + self.model.prefill_rows());
+            self.read_chunk(
+                slot,
+                &tokens[position..end],
+                position,
+                Wanted::all(&slot.taps.depths),
+            )?;
+            self.show(slot, 0..end - position, end < tokens.len())?;
         }
         Ok(())
+    }
+
+    pub fn read_chunk(
+        &mut self,
+        slot: &Slot,
+        tokens: &[u32],
+        position: usize,
+        wanted: Wanted,
+    ) -> Result<()> {
+        self.model.start_rows(0, tokens, Place { sequence: slot.sequence, position })?;
+        self.model.forward(0..tokens.len(), wanted, self.watch)
     }
 
     /// Shows a reply's drafters the rows that its sequence has gained.

@@ -23,7 +23,7 @@ use crate::draft::store::{HeadsSet, Identity, Loader};
 use crate::hub::{Hub, ollama_template};
 use crate::model::blueprint::Blueprint;
 use crate::model::placement::{Plan, SPARE_POSITIONS};
-use crate::model::{Devices, Model, Reference, quantised_copy};
+use crate::model::{Devices, Model, Reference, fingerprint, quantised_copy};
 use crate::text::Tokenizer;
 use crate::text::sources::in_place_of_ollamas;
 use crate::weights::checkpoint::Checkpoint;
@@ -38,6 +38,10 @@ pub struct Loaded {
     pub drafters: Drafters,
     pub draft_model: DraftModelState,
     pub precision: Precision,
+    /// The type that most of the weights are held in, such as BF16 or Q4.
+    pub weights_type: String,
+    /// As [`fingerprint::of_files`] gives it, of the weights and of this program with its kernels.
+    pub files_stamp: Vec<u8>,
     pub processor: Processor,
     pub plan: Plan,
     /// What the user should know of how it went.
@@ -152,6 +156,12 @@ impl Decisions {
     fn carry_out(mut self, options: &LoadOptions, hub: &Hub, watch: &Watch) -> Result<Loaded> {
         let from_ollama = || in_place_of_ollamas(&ollama_template(&self.checkpoint.path)?);
         let tokenizer = Arc::new(Tokenizer::load_with(&self.checkpoint, from_ollama)?);
+        let mut files_stamp = fingerprint::of_files(self.checkpoint.shard_paths())?;
+        // A program that cannot be told from another build gets a stamp that never comes again.
+        let program =
+            std::env::current_exe().ok().and_then(|own| fingerprint::of_files([own]).ok());
+        files_stamp.extend(program.unwrap_or_else(|| fastrand::u64(..).to_le_bytes().into()));
+        let weights_type = options.precision.label(self.checkpoint.headers.tensors.main_type());
         // Of the precisions, only q4 takes longer to make than to read.
         if options.precision == Precision::Q4 {
             self.attach_quantised_copy(hub, watch)?;
@@ -168,6 +178,8 @@ impl Decisions {
             drafters: Drafters::default(),
             draft_model: DraftModelState::None,
             precision: options.precision,
+            weights_type,
+            files_stamp,
             processor,
             plan,
             notes,
@@ -187,7 +199,8 @@ impl Decisions {
 
     fn attach_quantised_copy(&mut self, hub: &Hub, watch: &Watch) -> Result<()> {
         let Self { checkpoint, identity, blueprint, processor, notes, .. } = self;
-        let Some(folder) = hub.cache_home.as_ref().map(|home| home.join("quantised")) else {
+        let Some(folder) = hub.cache_home.as_ref().map(|home| home.join(quantised_copy::FOLDER))
+        else {
             return Ok(());
         };
         match quantised_copy::attach(

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use super::Model;
 use super::mixer::{MOST_SNAPSHOTS, Promises};
 use super::stage::Stage;
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::device::{CacheSize, Place};
 
 /// The tokens behind the cache's entries.
@@ -17,6 +17,14 @@ pub(super) struct CacheIndex {
     lengths: Vec<Vec<usize>>,
     /// For each sequence, the token last started at each position.
     tokens: Vec<Vec<u32>>,
+}
+
+/// A copy of all that the model remembers of a sequence.
+#[derive(Debug, PartialEq)]
+pub struct SavedState {
+    pub tokens: Vec<u32>,
+    /// Each mixer's own bytes.
+    pub layers: Vec<Vec<u8>>,
 }
 
 /// A model whose cache has another size for a while. Dropping this gives the old size back, empty.
@@ -128,6 +136,36 @@ impl Model {
         self.rewind(sequence, shared)
     }
 
+    /// Absent if the sequence holds nothing.
+    pub fn save_state(&mut self, sequence: usize) -> Result<Option<SavedState>> {
+        // A step that was cut short leaves the layers at different lengths.
+        let end = Place { sequence, position: self.rewind(sequence, usize::MAX) };
+        if end.position == 0 {
+            return Ok(None);
+        }
+        let layers = self.stages.iter_mut().flat_map(|stage| &mut stage.layers);
+        let layers = layers.map(|layer| layer.mixer.save(end)).collect::<Result<_>>()?;
+        Ok(Some(SavedState { tokens: self.cached(sequence).to_vec(), layers }))
+    }
+
+    /// The state must come from the same weights on the same devices. A failure leaves the sequence empty.
+    pub fn restore_state(&mut self, sequence: usize, saved: &SavedState) -> Result<()> {
+        let end = Place { sequence, position: saved.tokens.len() };
+        self.clear(sequence);
+        if saved.layers.len() != self.layers() || !(1..=self.context()).contains(&end.position) {
+            refuse!("a saved state does not fit this model's cache.");
+        }
+        self.allocate_cache()?;
+        let restored = self.stages.iter_mut().try_for_each(|Stage { device, layers, .. }| {
+            let mut layers = layers.iter_mut();
+            layers.try_for_each(|own| own.mixer.restore(&**device, end, &saved.layers[own.index]))
+        });
+        restored.inspect_err(|_| self.clear(sequence))?;
+        self.index.tokens[sequence].clone_from(&saved.tokens);
+        self.index.lengths[sequence].fill(end.position);
+        Ok(())
+    }
+
     /// A cache that has this size already keeps what it holds. One on a GPU is allocated by the first
     /// layer that runs, where a full card is a fault that a reply can recover from.
     pub fn borrow_cache(
@@ -157,6 +195,12 @@ impl Model {
 
     pub(super) fn allocate_cache(&mut self) -> Result<()> {
         self.stages.iter_mut().try_for_each(|stage| stage.allocate(self.index.size))
+    }
+}
+
+impl SavedState {
+    pub fn bytes(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.len() as u64).sum()
     }
 }
 

@@ -1,8 +1,11 @@
 //! Telling models apart by their weights.
 
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
 use sha2::{Digest, Sha256};
 
-use crate::base::error::Result;
+use crate::base::error::{IoContext, Result};
 use crate::weights::checkpoint::Checkpoint;
 
 /// Identifies a model whatever its folder is called. It hashes the norm weights at bf16 precision,
@@ -33,4 +36,17 @@ pub fn of_variant(checkpoint: &Checkpoint) -> Result<String> {
         }
     }
     Ok(format!("{:.8x}", hash.finalize()))
+}
+
+/// Changes whenever one of the files is written.
+pub fn of_files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<u8>> {
+    let mut stamp = Vec::new();
+    for path in paths {
+        let path = path.as_ref();
+        let facts = path.metadata().reading(path)?;
+        let modified = facts.modified().reading(path)?.duration_since(UNIX_EPOCH);
+        stamp.extend(facts.len().to_le_bytes());
+        stamp.extend(modified.unwrap_or_default().as_nanos().to_le_bytes());
+    }
+    Ok(stamp)
 }

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub use self::activations::Rows;
 use self::cache::CacheIndex;
-pub use self::cache::{BorrowedCache, shared_length};
+pub use self::cache::{BorrowedCache, SavedState, shared_length};
 pub use self::forward::{Chunk, Wanted, WantedRows, even_chunk};
 pub use self::layer::LayerSize;
 pub use self::load::Devices;
@@ -109,6 +109,16 @@ impl Model {
             }
             _ => self.device().describe(),
         }
+    }
+
+    /// Changes whenever the devices' results could.
+    pub fn signature(&self) -> String {
+        let of_stage =
+            |stage: &Stage| format!("{} layers: {}", stage.layers.len(), stage.device.signature());
+        let stages: Vec<String> = self.stages.iter().map(of_stage).collect();
+        // A GPU splits its sums over the context by the size of the cache.
+        let cache = self.uses_gpu().then(|| self.context());
+        format!("{stages:?} {cache:?}")
     }
 
     fn stage_of(&self, layer: usize) -> usize {

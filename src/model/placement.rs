@@ -104,7 +104,7 @@ pub struct Plan {
 }
 
 /// Of one sequence. A KV cache is allocated in whole segments.
-fn cache_bytes(layers: &[LayerSize], context: usize) -> u64 {
+pub fn cache_bytes(layers: &[LayerSize], context: usize) -> u64 {
     let positions = (context + SPARE_POSITIONS).next_multiple_of(SEGMENT) as u64;
     layers.iter().map(|layer| layer.state.fixed + layer.state.per_position * positions).sum()
 }

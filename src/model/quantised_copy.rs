@@ -5,12 +5,12 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::blueprint::Blueprint;
+use super::fingerprint;
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::output::write_atomically_with;
 use crate::base::watch::{Unit, Watch};
@@ -19,6 +19,8 @@ use crate::weights::checkpoint::{Checkpoint, Headers};
 use crate::weights::gguf::Metadata;
 use crate::weights::gguf_writer::{self, Entry};
 
+/// Within dssd's cache.
+pub const FOLDER: &str = "quantised";
 /// It rises whenever the quantisers' bytes change.
 const VERSION: u32 = 1;
 /// The model's path, and a hash of all that the copy depends on.
@@ -27,7 +29,7 @@ const STAMP_KEY: &str = "dssd.stamp";
 const ROWS_AT_ONCE: usize = 1024;
 
 /// Makes `checkpoint` read the quantised tensors from a copy in `folder`, which is written if need be.
-/// `variant` is its [`super::fingerprint::of_variant`].
+/// `variant` is its [`fingerprint::of_variant`].
 pub fn attach(
     checkpoint: &mut Checkpoint,
     variant: &str,
@@ -68,12 +70,7 @@ pub fn attach(
 
 fn stamp(checkpoint: &Checkpoint, variant: &str, entries: &[Entry]) -> Result<String> {
     let mut hash = Sha256::new_with_prefix(VERSION.to_le_bytes());
-    for path in checkpoint.shard_paths() {
-        let facts = path.metadata().reading(path)?;
-        let modified = facts.modified().reading(path)?.duration_since(UNIX_EPOCH);
-        hash.update(facts.len().to_le_bytes());
-        hash.update(modified.unwrap_or_default().as_nanos().to_le_bytes());
-    }
+    hash.update(fingerprint::of_files(checkpoint.shard_paths())?);
     // Some stores give all their files one date.
     hash.update(variant);
     for Entry { name, encoding, .. } in entries {
@@ -87,7 +84,7 @@ fn setting(copy: &Path, key: &str) -> Option<String> {
 }
 
 /// Removes the copies of models that have been deleted.
-fn remove_orphans(folder: &Path) {
+pub fn remove_orphans(folder: &Path) {
     for copy in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path()) {
         if setting(&copy, SOURCE_KEY).is_some_and(|source| !PathBuf::from(source).exists()) {
             std::fs::remove_file(copy).ok();

@@ -12,6 +12,8 @@ pub struct EncodedPrompt {
     /// What the reply is expected to be, for drafting from. Usually empty.
     pub prediction: Vec<u32>,
     pub thinking: Thinking,
+    /// Where the last message's attachments end, which an edit of that message is likely to go back to.
+    pub attachments_end: Option<usize>,
 }
 
 impl From<&[u32]> for EncodedPrompt {

@@ -35,6 +35,12 @@ impl Precision {
         }
     }
 
+    /// What people see, for a file whose weights are mostly stored in the type of this name.
+    pub fn label(self, stored: &str) -> String {
+        let is_kept = self == Self::Native || !is_float_type(stored);
+        if is_kept { stored } else { self.name() }.to_uppercase()
+    }
+
     /// Quantised weights are never quantised again, and nor are rows that fill no whole blocks.
     pub fn encoding(self, stored: Encoding, inputs: usize, role: Role) -> Encoding {
         // Rows that are too short for the first type's blocks get the second, which has more bits.
@@ -49,6 +55,11 @@ impl Precision {
         let fits = |choice: &Encoding| inputs.is_multiple_of(choice.block_size());
         choices.iter().copied().find(fits).filter(|_| !stored.is_quantised()).unwrap_or(stored)
     }
+}
+
+/// Only floats can be quantised on loading.
+pub fn is_float_type(name: &str) -> bool {
+    ["F32", "F16", "BF16"].iter().any(|float| float.eq_ignore_ascii_case(name))
 }
 
 /// How much harm rounding does to a matrix.

@@ -43,6 +43,15 @@ impl Tensors {
         length
     }
 
+    /// The name of the type that most of the layers' matrices have.
+    pub fn main_type(&self) -> &str {
+        let mut counts = std::collections::BTreeMap::new();
+        for info in self.by_name.values().filter(|info| info.shape.len() > 1) {
+            *counts.entry(info.kind.as_str()).or_insert(0) += 1;
+        }
+        counts.into_iter().max_by_key(|(_, count)| *count).map_or("", |(name, _)| name)
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.by_name.values().fold(0, |total, info| total.saturating_add(info.bytes))
     }

@@ -199,7 +199,7 @@ fn start_partial(
 }
 
 /// Removes what a killed run left behind, which nobody holds a lock on any more.
-fn remove_abandoned_partials(folder: &Path) {
+pub fn remove_abandoned_partials(folder: &Path) {
     let is_partial = |name: &str| {
         let middle =
             name.strip_prefix(PARTIAL_PREFIX).and_then(|rest| rest.strip_suffix(PARTIAL_SUFFIX));

@@ -8,13 +8,15 @@ use candle_nn::rotary_emb::rope_slow;
 
 use super::{HOST, normed, row_tensor};
 use crate::base::error::Result;
-use crate::device::{AttentionStep, Buffer, KvCache, Place, SliceMut};
+use crate::device::{AttentionStep, Buffer, KvCache, Place, SliceMut, check_saved_size};
 use crate::weights::layer_spec::AttentionSpec;
 use crate::weights::rope::Rope;
 
-/// By sequence.
-#[derive(Default)]
-pub struct CandleKvCache(HashMap<usize, Entries>);
+pub struct CandleKvCache {
+    kv_heads: usize,
+    head_dim: usize,
+    by_sequence: HashMap<usize, Entries>,
+}
 
 /// Each is `[kv heads, positions, head_dim]`.
 struct Entries {
@@ -45,6 +47,10 @@ fn turned(
 }
 
 impl CandleKvCache {
+    pub fn new(spec: &AttentionSpec) -> Self {
+        Self { kv_heads: spec.kv_heads, head_dim: spec.head_dim, by_sequence: HashMap::new() }
+    }
+
     fn store(
         &mut self,
         step: &AttentionStep,
@@ -60,7 +66,7 @@ impl CandleKvCache {
             value = value.broadcast_div(&rms)?;
         }
         let mut new = Entries { keys: key.unsqueeze(1)?, values: value.unsqueeze(1)? };
-        if let Some(old) = self.0.get(&place.sequence).filter(|_| place.position > 0) {
+        if let Some(old) = self.by_sequence.get(&place.sequence).filter(|_| place.position > 0) {
             let after = |old: &Tensor, new: Tensor| {
                 Tensor::cat(&[old.narrow(1, 0, place.position)?, new], 1)?.contiguous()
             };
@@ -69,7 +75,7 @@ impl CandleKvCache {
                 values: after(&old.values, new.values)?,
             };
         }
-        self.0.insert(place.sequence, new);
+        self.by_sequence.insert(place.sequence, new);
         Ok(())
     }
 
@@ -84,7 +90,7 @@ impl CandleKvCache {
         let queries = turned(heads.narrow(0, 0, query_heads)?, step.q_norm, step, place.position)?;
         let first = step.spec.first_visible(last_seen);
         let visible = |all: &Tensor| all.narrow(1, first, last_seen + 1 - first)?.contiguous();
-        let Entries { keys, values } = &self.0[&place.sequence];
+        let Entries { keys, values } = &self.by_sequence[&place.sequence];
         // `[kv heads, query heads for each, positions]`
         let scores = queries.reshape((kv_heads, (), head_dim))?.matmul(&visible(keys)?.t()?)?;
         softmax(&(scores * f64::from(scale))?, D::Minus1)?.matmul(&visible(values)?)?.flatten_all()
@@ -105,6 +111,20 @@ impl KvCache for CandleKvCache {
                 self.attend_row(step, places[row], last_seen[row].position, &heads.get(row)?)?;
             mixed.copy_from_slice(&result.to_vec1()?);
         }
+        Ok(())
+    }
+
+    fn save(&self, end: Place) -> Result<Vec<u8>> {
+        let Entries { keys, values } = &self.by_sequence[&end.sequence];
+        let both = Tensor::stack(&[keys, values], 0)?.narrow(2, 0, end.position)?;
+        Ok(bytemuck::pod_collect_to_vec(&both.flatten_all()?.to_vec1::<f32>()?))
+    }
+
+    fn restore(&mut self, end: Place, saved: &[u8]) -> Result<()> {
+        let shape = [2, self.kv_heads, end.position, self.head_dim];
+        check_saved_size(saved, shape.iter().product::<usize>() * size_of::<f32>())?;
+        let both = Tensor::from_vec(bytemuck::pod_collect_to_vec::<u8, f32>(saved), &shape, HOST)?;
+        self.by_sequence.insert(end.sequence, Entries { keys: both.get(0)?, values: both.get(1)? });
         Ok(())
     }
 }

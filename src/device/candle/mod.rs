@@ -61,8 +61,8 @@ impl Device for Candle {
         })
     }
 
-    fn kv_cache(&self, _: &AttentionSpec, _: CacheSize) -> Result<Box<dyn KvCache>> {
-        Ok(Box::new(CandleKvCache::default()))
+    fn kv_cache(&self, spec: &AttentionSpec, _: CacheSize) -> Result<Box<dyn KvCache>> {
+        Ok(Box::new(CandleKvCache::new(spec)))
     }
 
     fn delta_net(&self, step: &DeltaNetStep, state: SliceMut, results: SliceMut) -> Result<()> {

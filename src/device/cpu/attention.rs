@@ -7,7 +7,7 @@ use super::softmax::{self, Queries};
 use crate::base::error::Result;
 use crate::base::math::{inverse_rms, rms_norm};
 use crate::device::threads::Disjoint;
-use crate::device::{AttentionStep, Buffer, KvCache, Processor, SliceMut};
+use crate::device::{AttentionStep, Buffer, KvCache, Place, Processor, SliceMut};
 use crate::weights::layer_spec::AttentionSpec;
 use crate::weights::rope::{Rope, RopeSpec};
 
@@ -51,6 +51,14 @@ impl KvCache for CpuKvCache {
         let queries = Queries { spec: step.spec, places: &step.last_seen(), values };
         queries.attend(&self.processor, &self.cache, &mut scratch.softmax, mixed.host());
         Ok(())
+    }
+
+    fn save(&self, end: Place) -> Result<Vec<u8>> {
+        Ok(self.cache.save(end))
+    }
+
+    fn restore(&mut self, end: Place, saved: &[u8]) -> Result<()> {
+        self.cache.restore(end, saved)
     }
 }
 

@@ -1,12 +1,14 @@
 //! The KV cache, laid out as the kernel's panels so that attention is two products.
 
+use std::ops::Range;
+
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use crate::base::error::Result;
 use crate::device::panels::{Element, GROUP, LANES, Line, Lines};
 use crate::device::threads::Disjoint;
-use crate::device::{CacheSize, Place};
+use crate::device::{CacheSize, Place, check_saved_size};
 use crate::weights::layer_spec::AttentionSpec;
 
 /// Attention is split along the context at multiples of this, whatever the rows or threads.
@@ -68,9 +70,59 @@ impl Cache {
     pub fn writer(&mut self) -> CacheWriter<'_> {
         CacheWriter { lines: Disjoint::new(self.lines.get_mut()), layout: self.layout }
     }
+
+    pub fn save(&self, end: Place) -> Vec<u8> {
+        let bytes: &[u8] = bytemuck::cast_slice(self.lines.get());
+        let mut saved = Vec::with_capacity(self.layout.runs(end).map(|run| run.len()).sum());
+        self.layout.runs(end).for_each(|run| saved.extend_from_slice(&bytes[run]));
+        saved
+    }
+
+    pub fn restore(&mut self, end: Place, mut saved: &[u8]) -> Result<()> {
+        check_saved_size(saved, self.layout.runs(end).map(|run| run.len()).sum())?;
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.lines.get_mut());
+        for run in self.layout.runs(end) {
+            let (own, rest) = saved.split_at(run.len());
+            bytes[run].copy_from_slice(own);
+            saved = rest;
+        }
+        Ok(())
+    }
 }
 
 impl CacheLayout {
+    /// The runs of bytes that hold the positions before `end`.
+    fn runs(self, end: Place) -> impl Iterator<Item = Range<usize>> {
+        let of_head = move |kv_head| {
+            (0..end.position).step_by(SEGMENT).flat_map(move |position| {
+                let start = self.lines_of(kv_head, Place { position, ..end }).start;
+                self.runs_of_segment(start, SEGMENT.min(end.position - position))
+            })
+        };
+        (0..self.kv_heads).flat_map(of_head)
+    }
+
+    /// The same, for the first `count` positions of the segment that starts at a line.
+    fn runs_of_segment(self, start: usize, count: usize) -> Vec<Range<usize>> {
+        let (element, mut runs) = (self.element.bytes(), Vec::new());
+        let mut add = |line: usize, first: usize, elements: usize| {
+            let first = (start + line) * size_of::<Line>() + first * element;
+            runs.push(first..first + elements * element);
+        };
+        for panel in 0..count / LANES {
+            add(self.key_panel(panel), 0, self.head_dim * LANES);
+        }
+        if !count.is_multiple_of(LANES) {
+            for dimension in 0..self.head_dim {
+                add(self.key_panel(count / LANES), dimension * LANES, count % LANES);
+            }
+        }
+        for panel in 0..self.head_dim.div_ceil(LANES) {
+            add(self.key_lines(), panel * SEGMENT * LANES, count * LANES);
+        }
+        runs
+    }
+
     /// Those that a panel of so many inputs takes.
     fn panel_lines(&self, inputs: usize) -> usize {
         inputs * self.element.bytes() * LANES / size_of::<Line>()
@@ -89,7 +141,7 @@ impl CacheLayout {
         self.key_lines() + self.head_dim.next_multiple_of(GROUP) / LANES * self.panel_lines(SEGMENT)
     }
 
-    fn lines_of(&self, kv_head: usize, place: Place) -> std::ops::Range<usize> {
+    fn lines_of(&self, kv_head: usize, place: Place) -> Range<usize> {
         let segment = place.position / SEGMENT;
         assert!(segment < self.segments, "position {} is past the cache", place.position);
         let head = place.sequence * self.kv_heads + kv_head;

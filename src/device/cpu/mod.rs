@@ -59,6 +59,11 @@ impl Device for Cpu {
         format!("cpu ({}, threads: {})", self.processor.isa.name(), self.processor.threads())
     }
 
+    /// The threads never change a result. The processor can, through the system's maths library.
+    fn signature(&self) -> String {
+        format!("{} on {}", self.processor.isa.name(), crate::base::hardware::processor_name())
+    }
+
     fn linear(&self, parts: &[Part]) -> Result<Box<dyn Linear>> {
         Ok(Box::new(self.load(parts)?))
     }

@@ -1,12 +1,13 @@
 //! A layer's KV cache on the GPU, and the two launches that attend over it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::gpu::{Gpu, GpuBuffer};
 use super::launch::{self, Launch, WARP};
 use super::workspace::{SharedWorkspace, Workspace};
 use crate::base::error::Result;
-use crate::device::{AttentionStep, Buffer, CacheSize, KvCache, SliceMut};
+use crate::device::{AttentionStep, Buffer, CacheSize, KvCache, Place, SliceMut, check_saved_size};
 use crate::weights::layer_spec::AttentionSpec;
 use crate::weights::rope::{Rope, RopeSpec};
 
@@ -21,6 +22,8 @@ const MOST_SPLITS: usize = 16;
 pub struct GpuKvCache {
     gpu: Gpu,
     size: CacheSize,
+    kv_heads: usize,
+    head_dim: usize,
     entries: GpuBuffer<u32>,
     workspace: SharedWorkspace,
 }
@@ -46,9 +49,28 @@ impl GpuKvCache {
         Ok(Self {
             gpu: gpu.clone(),
             size,
+            kv_heads: spec.kv_heads,
+            head_dim: spec.head_dim,
             entries: gpu.zeroed(words)?,
             workspace: workspace.clone(),
         })
+    }
+
+    /// For each KV head, the words of the segments that hold the positions before `end`.
+    fn segments_before(&self, end: Place) -> Vec<Range<usize>> {
+        let words = |positions: usize| positions.next_multiple_of(SEGMENT) * self.head_dim;
+        let of_head = |kv_head: usize| {
+            let start = (end.sequence * self.kv_heads + kv_head) * words(self.size.positions);
+            start..start + words(end.position)
+        };
+        (0..self.kv_heads).map(of_head).collect()
+    }
+
+    /// Zeroes the positions from `count` on in a segment.
+    fn clear_from(&self, count: usize, segment: &mut [u32]) {
+        let (keys, values) = segment.split_at_mut(segment.len() / 2);
+        keys.chunks_mut(SEGMENT).for_each(|pair| pair[count..].fill(0));
+        values[count * self.head_dim / 2..].fill(0);
     }
 
     fn angles(&self, workspace: &mut Workspace, spec: &RopeSpec) -> Result<u64> {
@@ -129,6 +151,29 @@ impl KvCache for GpuKvCache {
             rows.div_ceil(block_rows) * kv_heads * spec.sharing().div_ceil(block_heads) * splits;
         let places = workspace.place_of(gpu, &all_places, first_seen)?;
         gpu.push(Launch::new(kernel, blocks, SEGMENT, launch::Attention { places, ..arguments }));
+        Ok(())
+    }
+
+    fn save(&self, end: Place) -> Result<Vec<u8>> {
+        let mut saved = Vec::new();
+        for words in self.segments_before(end) {
+            let mut entries = self.entries.read(words)?;
+            let segments = entries.chunks_mut(SEGMENT * self.head_dim);
+            for (first, segment) in (0..).step_by(SEGMENT).zip(segments) {
+                self.clear_from(SEGMENT.min(end.position - first), segment);
+            }
+            saved.extend_from_slice(bytemuck::cast_slice(&entries));
+        }
+        Ok(saved)
+    }
+
+    fn restore(&mut self, end: Place, saved: &[u8]) -> Result<()> {
+        let heads = self.segments_before(end);
+        let head_bytes = heads[0].len() * size_of::<u32>();
+        check_saved_size(saved, heads.len() * head_bytes)?;
+        for (words, own) in heads.into_iter().zip(saved.chunks(head_bytes)) {
+            self.entries.write(words.start, &bytemuck::pod_collect_to_vec(own))?;
+        }
         Ok(())
     }
 }

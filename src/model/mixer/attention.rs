@@ -6,8 +6,8 @@ use super::{Mixer, MixerPlan, Pass, StateSize};
 use crate::base::error::Result;
 use crate::base::math::Activation;
 use crate::device::{
-    AttentionStep, Buffer, CacheSize, Device, Footprint, KvCache, Linear, MAX_ROWS, Norm, RowOrder,
-    SEGMENT, Write,
+    AttentionStep, Buffer, CacheSize, Device, Footprint, KvCache, Linear, MAX_ROWS, Norm, Place,
+    RowOrder, SEGMENT, Write,
 };
 use crate::model::activations::Activations;
 use crate::model::layer::Context;
@@ -126,6 +126,12 @@ impl MixerPlan for AttentionPlan {
     }
 }
 
+impl Attention {
+    fn own_cache(&mut self) -> Option<&mut Box<dyn KvCache>> {
+        self.cache.as_mut().map(|cache| cache.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
 impl Mixer for Attention {
     fn allocate(&mut self, device: &dyn Device, size: CacheSize) -> Result<()> {
         self.cache = self
@@ -184,6 +190,14 @@ impl Mixer for Attention {
             )?;
         }
         Ok(())
+    }
+
+    fn save(&mut self, end: Place) -> Result<Vec<u8>> {
+        self.own_cache().map_or(Ok(Vec::new()), |cache| cache.save(end))
+    }
+
+    fn restore(&mut self, _: &dyn Device, end: Place, saved: &[u8]) -> Result<()> {
+        self.own_cache().map_or(Ok(()), |cache| cache.restore(end, saved))
     }
 
     fn kv_cache(&self) -> Option<&Mutex<Box<dyn KvCache>>> {

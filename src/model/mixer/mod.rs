@@ -69,6 +69,12 @@ pub trait Mixer: Send + Sync {
     /// `length` is one that it can reach.
     fn rewind(&mut self, _sequence: usize, _length: usize) {}
 
+    /// All that it remembers of a sequence that ends at `end`, which is past its start.
+    fn save(&mut self, end: Place) -> Result<Vec<u8>>;
+
+    /// Takes back what [`Mixer::save`] gave for as many positions.
+    fn restore(&mut self, device: &dyn Device, end: Place, saved: &[u8]) -> Result<()>;
+
     /// For the layers that share it.
     fn kv_cache(&self) -> Option<&Mutex<Box<dyn KvCache>>> {
         None

@@ -4,14 +4,17 @@
 //! tokens, and a log of the inputs of the drafts after them. Each pass replays the log before its own rows.
 //! Taking a draft back shortens the log. Going back any further needs a snapshot of the state.
 
+mod memory;
+
 use std::ops::Range;
 
-use super::{MOST_SNAPSHOTS, Mixer, MixerPlan, Pass, Promises, StateSize};
+use self::memory::{LONGEST_LOG, Memory, memory_length, snapshot_length};
+use super::{MOST_SNAPSHOTS, Mixer, MixerPlan, Pass, StateSize};
 use crate::base::error::Result;
 use crate::base::math::Activation;
 use crate::device::{
-    Buffer, CacheSize, DeltaNetStep, DeltaNetWeights, Device, Footprint, Linear, Norm, Place,
-    Write, delta_net_state_length,
+    CacheSize, DeltaNetStep, DeltaNetWeights, Device, Footprint, Linear, Norm, Place, Write,
+    delta_net_state_length,
 };
 use crate::model::activations::Activations;
 use crate::model::layer::Context;
@@ -19,9 +22,6 @@ use crate::model::planner::{LinearPlan, MatrixPlan, Planner, VectorPlan};
 use crate::model::tensor_loader::TensorLoader;
 use crate::weights::layer_spec::DeltaNetSpec;
 use crate::weights::precision::Role;
-
-/// Enough for a round's drafts, and for a draft model's own guesses after them. Older ones are committed.
-const LONGEST_LOG: usize = 32;
 
 pub struct DeltaNetPlan {
     spec: DeltaNetSpec,
@@ -42,34 +42,6 @@ struct DeltaNet {
     gate_proj: Box<dyn Linear>,
     weights: DeltaNetWeights,
     sequences: Vec<Memory>,
-}
-
-/// What the layer remembers of one sequence.
-struct Memory {
-    /// The state, the `kernel - 1` inputs before it, and then the log.
-    floats: Buffer,
-    /// How many positions the state has taken.
-    committed: usize,
-    logged: usize,
-    /// `floats` is out of date, and is to be filled for the position `committed`.
-    must_restore: bool,
-    snapshots: Vec<Snapshot>,
-}
-
-struct Snapshot {
-    /// Absent once the sequence has gone back past it. Its memory is used again.
-    length: Option<usize>,
-    /// The state and the inputs before it.
-    floats: Buffer,
-}
-
-/// The floats of a [`Snapshot`].
-fn snapshot_length(spec: &DeltaNetSpec) -> usize {
-    delta_net_state_length(spec) + (spec.kernel - 1) * spec.input_width()
-}
-
-fn memory_length(spec: &DeltaNetSpec) -> usize {
-    snapshot_length(spec) + LONGEST_LOG * spec.input_width()
 }
 
 impl DeltaNetPlan {
@@ -161,16 +133,7 @@ impl MixerPlan for DeltaNetPlan {
 
 impl Mixer for DeltaNet {
     fn allocate(&mut self, device: &dyn Device, size: CacheSize) -> Result<()> {
-        let empty = |_| {
-            let floats = device.zeros(memory_length(&self.spec))?;
-            Ok(Memory {
-                floats,
-                committed: 0,
-                logged: 0,
-                must_restore: false,
-                snapshots: Vec::new(),
-            })
-        };
+        let empty = |_| Memory::new(device, &self.spec);
         self.sequences = (0..size.sequences).map(empty).collect::<Result<_>>()?;
         Ok(())
     }
@@ -233,22 +196,22 @@ impl Mixer for DeltaNet {
     }
 
     fn reach(&self, sequence: usize, length: usize) -> usize {
-        let Some(memory) = self.sequences.get(sequence) else { return 0 };
-        if length >= memory.committed {
-            return length;
-        }
-        let lengths = memory.snapshots.iter().filter_map(|snapshot| snapshot.length);
-        lengths.filter(|&own| own <= length).max().unwrap_or(0)
+        self.sequences.get(sequence).map_or(0, |memory| memory.reach(length))
     }
 
     fn rewind(&mut self, sequence: usize, length: usize) {
-        let Some(memory) = self.sequences.get_mut(sequence) else { return };
-        memory.must_restore |= length < memory.committed;
-        memory.committed = memory.committed.min(length);
-        memory.logged = length - memory.committed;
-        for snapshot in &mut memory.snapshots {
-            snapshot.length = snapshot.length.filter(|&own| own <= length);
+        if let Some(memory) = self.sequences.get_mut(sequence) {
+            memory.rewind(length);
         }
+    }
+
+    fn save(&mut self, end: Place) -> Result<Vec<u8>> {
+        self.sequences[end.sequence].save(&self.spec)
+    }
+
+    fn restore(&mut self, device: &dyn Device, end: Place, saved: &[u8]) -> Result<()> {
+        self.sequences[end.sequence] = Memory::from_saved(device, &self.spec, end.position, saved)?;
+        Ok(())
     }
 }
 
@@ -269,7 +232,7 @@ impl DeltaNet {
             place.position,
             "a recurrent layer lost its place"
         );
-        memory.restore(spec)?;
+        memory.refresh(spec)?;
         let end = place.position + rows.len();
         let committed = committed.max(end.saturating_sub(LONGEST_LOG)).clamp(memory.committed, end);
         let newly_committed = committed - memory.committed;
@@ -295,39 +258,5 @@ impl DeltaNet {
             .floats
             .slice_mut(remembered(all - newly_committed))
             .copy_from(inputs.get(&(newly_committed..all)))
-    }
-}
-
-impl Memory {
-    fn restore(&mut self, spec: &DeltaNetSpec) -> Result<()> {
-        if !std::mem::take(&mut self.must_restore) {
-            return Ok(());
-        }
-        let target = self.floats.slice_mut(0..snapshot_length(spec));
-        match self.snapshots.iter().find(|snapshot| snapshot.length == Some(self.committed)) {
-            Some(snapshot) => target.copy_from(snapshot.floats.all()),
-            None => target.copy_from(vec![0.0; snapshot_length(spec)][..].into()),
-        }
-    }
-
-    /// It takes the place of one that is out of date, or else of the earliest that is no longer asked for.
-    fn take_snapshot(
-        &mut self,
-        device: &dyn Device,
-        spec: &DeltaNetSpec,
-        promises: &Promises,
-    ) -> Result<()> {
-        if self.snapshots.len() < MOST_SNAPSHOTS
-            && self.snapshots.iter().all(|own| own.length.is_some())
-        {
-            self.snapshots
-                .push(Snapshot { length: None, floats: device.zeros(snapshot_length(spec))? });
-        }
-        let is_asked_for =
-            |own: &Snapshot| own.length.is_some_and(|length| promises.snapshots.contains(&length));
-        let oldest = self.snapshots.iter_mut().min_by_key(|own| (is_asked_for(own), own.length));
-        let snapshot = oldest.expect("there is at least one");
-        snapshot.length = Some(self.committed);
-        snapshot.floats.all_mut().copy_from(self.floats.slice(0..snapshot_length(spec)))
     }
 }
