@@ -6,6 +6,8 @@ use std::cmp::Reverse;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::error::{IoContext, Result};
 use crate::base::files::read_json;
 use crate::base::output::{copy_atomically, write_atomically, write_json};
@@ -13,6 +15,16 @@ use crate::base::watch::{Unit, Watch};
 
 /// dssd's own addition to the layout. A tag can be resolved only against all of a repository's names.
 const LISTING_FILE: &str = "dssd-files.json";
+/// Another. Other programs share the cache, and dssd deletes only what this lists.
+const DOWNLOADS_FILE: &str = "dssd-downloads.json";
+
+/// A file that dssd itself fetched.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Download {
+    pub commit: String,
+    pub name: String,
+    pub hash: String,
+}
 
 pub struct RepoCache {
     root: PathBuf,
@@ -62,6 +74,14 @@ impl RepoCache {
     /// Without it the Hub is only asked again, so a cache that cannot be written goes without.
     pub fn note_listing(&self, names: &[String]) {
         write_json(&self.root.join(LISTING_FILE), &names).ok();
+    }
+
+    pub fn downloads(&self) -> Vec<Download> {
+        read_json(&self.root.join(DOWNLOADS_FILE)).unwrap_or_default()
+    }
+
+    pub fn note_downloads(&self, downloads: &[Download]) -> Result<()> {
+        write_json(&self.root.join(DOWNLOADS_FILE), &downloads)
     }
 
     pub fn snapshot_at(&self, commit: &str) -> PathBuf {

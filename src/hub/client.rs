@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -44,8 +45,10 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
-struct Listed {
-    rfilename: String,
+pub struct Listed {
+    pub rfilename: String,
+    /// Present only if it was asked for.
+    pub size: Option<u64>,
 }
 
 pub fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
@@ -169,13 +172,13 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn files(&self) -> Result<Vec<String>> {
-        let (what, url) =
-            ("list of files", format!("{}/api/models/{}", self.hub.endpoint, self.repo));
-        let listing: Listing = self.retrying(what, || {
-            let response = self.get(what, &url, None)?.ok_or_else(|| self.missing(what))?;
+    /// A reply of the Hub's API, and its `Link` header.
+    pub fn get_json<T: DeserializeOwned>(&self, what: &str, url: &str) -> Result<(T, Option<String>)> {
+        self.retrying(what, || {
+            let response = self.get(what, url, None)?.ok_or_else(|| self.missing(what))?;
+            let link = header(&response, "link").map(str::to_owned);
             let body = response.into_body().into_reader().take(SETTINGS_LIMIT);
-            serde_json::from_reader(std::io::BufReader::new(body)).map_err(|error| {
+            let json = serde_json::from_reader(std::io::BufReader::new(body)).map_err(|error| {
                 let problem =
                     self.problem(what, &format!("{error}. Check HF_ENDPOINT and any proxy"));
                 if error.is_io() {
@@ -183,13 +186,24 @@ impl<'a> Client<'a> {
                 } else {
                     Error::Download(problem).into()
                 }
-            })
-        })?;
+            })?;
+            Ok((json, link))
+        })
+    }
+
+    /// `query` is empty, or starts with `?`.
+    pub fn listed_files(&self, query: &str) -> Result<Vec<Listed>> {
+        let url = format!("{}/api/models/{}{query}", self.hub.endpoint, self.repo);
+        let (Listing { mut siblings }, _) = self.get_json("list of files", &url)?;
         // The names become paths in the cache.
-        let stays_inside = |name: &String| {
-            Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-        };
-        Ok(listing.siblings.into_iter().map(|file| file.rfilename).filter(stays_inside).collect())
+        siblings.retain(|file| {
+            Path::new(&file.rfilename).components().all(|part| matches!(part, Component::Normal(_)))
+        });
+        Ok(siblings)
+    }
+
+    pub fn files(&self) -> Result<Vec<String>> {
+        Ok(self.listed_files("")?.into_iter().map(|file| file.rfilename).collect())
     }
 
     /// The parts of the GGUF file with this tag, among the repository's `names`.

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use sha2::Digest;
 use ureq::Body;
 
-use super::cache::RepoCache;
+use super::cache::{Download, RepoCache};
 use super::client::{Client, header};
 use super::retry::{Contact, Failure};
 use crate::base::error::{Error, IoContext, Result};
@@ -66,6 +66,11 @@ impl<'a> Downloader<'a> {
                 std::fs::rename(&partial, &blob).writing(&blob)?;
             }
             self.cache.publish(commit, name, &remote.hash, is_new)?;
+            if is_new {
+                let mut downloads = self.cache.downloads();
+                downloads.push(Download { commit: commit.clone(), name: name.into(), hash: remote.hash.clone() });
+                self.cache.note_downloads(&downloads)?;
+            }
         }
         if self.commit.is_none() {
             self.cache.make_current(self.commit.insert(remote.commit))?;

@@ -9,9 +9,11 @@ pub mod heads;
 mod location;
 mod peek;
 mod proxy;
+mod removal;
 mod retry;
+pub mod search;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

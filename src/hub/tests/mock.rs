@@ -1,11 +1,13 @@
 //! A Hub on loopback that serves the fixtures, and stages faults.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use sha2::Digest;
 use tempfile::TempDir;
 
@@ -55,6 +57,33 @@ pub struct Mock {
     pub home: TempDir,
 }
 
+/// 25 repositories match "tiny". As on the Hub, a `Link` header has the whole address of the next page.
+fn search_page(query: &str) -> (Value, String) {
+    let pairs: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
+    let number = |name: &str| pairs.get(name).map_or(0, |text| text.parse::<usize>().unwrap());
+    let matches = if pairs["search"].contains("tiny") { 25 } else { 0 };
+    let end = matches.min(number("cursor") + number("limit"));
+    let repos = (number("cursor")..end).map(|index| {
+        let id = format!("owner/tiny-{index}");
+        json!({"_id": "66", "id": id, "modelId": id, "likes": 1, "downloads": 9000 - index, "private": false, "tags": ["gguf"]})
+    });
+    let link = format!("Link: <https://hub.invalid/api/models?{query}&cursor={end}>; rel=\"next\"\r\n");
+    (repos.collect(), if end < matches { link } else { String::new() })
+}
+
+/// The Hub gives sizes only when it is asked for `blobs`.
+fn list_of_files(target: &str) -> Value {
+    let mut names = Vec::from([1, 2].map(|part| format!("tiny-llama3-0000{part}-of-00002.gguf")));
+    if target.contains("/tiny-1") {
+        names.extend(["a-Q2_K.gguf", "a-Q4_K_M.gguf", "mmproj-F16.gguf", "README.md"].map(String::from));
+    }
+    let file = |name| match target.ends_with("?blobs=true") {
+        true => json!({"rfilename": name, "blobId": "0a", "size": 300_000}),
+        false => json!({"rfilename": name}),
+    };
+    json!({"siblings": Vec::from_iter(names.into_iter().map(file))})
+}
+
 fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> {
     let lines =
         BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
@@ -92,11 +121,13 @@ fn answer(mut stream: TcpStream, script: &Mutex<Script>) -> std::io::Result<()> 
         _ if script.lock().unwrap().hidden.contains(&name) => return head(404, 0, String::new()),
         _ => {}
     }
-    if target.starts_with("/api/models/") && !matches!(fault, Fault::Everything(_)) {
-        let names = [1, 2].map(|part| serde_json::json!({"rfilename": format!("tiny-llama3-0000{part}-of-00002.gguf")}));
-        let listing = serde_json::json!({"siblings": names}).to_string();
-        head(200, listing.len(), String::new())?;
-        return stream.write_all(listing.as_bytes());
+    if target.starts_with("/api/models") && !matches!(fault, Fault::Everything(_)) {
+        let (json, headers) = match target.strip_prefix("/api/models?") {
+            Some(query) => search_page(query),
+            None => (list_of_files(target), String::new()),
+        };
+        head(200, json.to_string().len(), headers)?;
+        return stream.write_all(json.to_string().as_bytes());
     }
     let folder = match name {
         _ if name.ends_with(".gguf") => "gguf",

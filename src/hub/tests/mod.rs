@@ -1,6 +1,7 @@
 //! Downloads, against a mock Hub on loopback.
 
-mod mock;
+pub mod mock;
+mod picker;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
