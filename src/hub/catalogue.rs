@@ -40,7 +40,12 @@ pub enum KnownHeads {
     },
 }
 
-const fn entry(name: &'static str, repo: &'static str, megabytes: u64, cache_kilobytes: u64) -> Entry {
+const fn entry(
+    name: &'static str,
+    repo: &'static str,
+    megabytes: u64,
+    cache_kilobytes: u64,
+) -> Entry {
     let (heads, quantised) = (KnownHeads::None, None);
     Entry { name, repo, megabytes, used_share: 1.0, cache_kilobytes, heads, quantised }
 }
@@ -60,14 +65,16 @@ impl Entry {
 }
 
 pub const CATALOGUE: &[Entry] = &[
-    entry("SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", 269, 23).with_heads(KnownHeads::Bundled),
+    entry("SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", 269, 23)
+        .with_heads(KnownHeads::Bundled),
     entry("SmolLM2-360M-Instruct", DEFAULT_MODEL, 724, 41).with_heads(KnownHeads::Bundled),
     entry("SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_423, 197)
         .with_file("HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M", 1_060),
     entry("SmolLM3-3B", "HuggingFaceTB/SmolLM3-3B", 6_150, 74)
         .with_heads(KnownHeads::Bundled)
         .with_file("ggml-org/SmolLM3-3B-GGUF:Q4_K_M", 1_920),
-    entry("Granite-3.1-1B-A400M", "ibm-granite/granite-3.1-1b-a400m-instruct", 2_669, 49).using(0.32),
+    entry("Granite-3.1-1B-A400M", "ibm-granite/granite-3.1-1b-a400m-instruct", 2_669, 49)
+        .using(0.32),
     entry("Granite-3.3-2B", "ibm-granite/granite-3.3-2b-instruct", 5_067, 82)
         .with_file("ibm-granite/granite-3.3-2b-instruct-GGUF:Q4_K_M", 1_545),
     entry("DSSD-Qwen3-0.6B", "Qwen/Qwen3-0.6B", 1_200, 115).with_heads(KnownHeads::Published {
@@ -75,16 +82,20 @@ pub const CATALOGUE: &[Entry] = &[
         repo: "valcore/DSSD-Qwen3-0.6B",
         count: 4,
     }),
-    entry("DSSD-Llama3-8B", "meta-llama/Meta-Llama-3-8B", 16_100, 131).with_heads(KnownHeads::Published {
-        folder: "checkpoints/llama3-8b-4bit",
-        repo: "valcore/DSSD-Llama3-8B",
-        count: 3,
-    }),
+    entry("DSSD-Llama3-8B", "meta-llama/Meta-Llama-3-8B", 16_100, 131).with_heads(
+        KnownHeads::Published {
+            folder: "checkpoints/llama3-8b-4bit",
+            repo: "valcore/DSSD-Llama3-8B",
+            count: 3,
+        },
+    ),
     entry("Qwen3-0.6B", "Qwen/Qwen3-0.6B", 1_200, 115).with_file("Qwen/Qwen3-0.6B-GGUF:Q8_0", 640),
-    entry("Qwen3-1.7B", "Qwen/Qwen3-1.7B", 3_400, 115).with_file("Qwen/Qwen3-1.7B-GGUF:Q8_0", 1_830),
+    entry("Qwen3-1.7B", "Qwen/Qwen3-1.7B", 3_400, 115)
+        .with_file("Qwen/Qwen3-1.7B-GGUF:Q8_0", 1_830),
     entry("Qwen3-4B", "Qwen/Qwen3-4B", 8_000, 147).with_file("Qwen/Qwen3-4B-GGUF:Q4_K_M", 2_500),
     entry("Qwen3-8B", "Qwen/Qwen3-8B", 16_400, 147).with_file("Qwen/Qwen3-8B-GGUF:Q4_K_M", 5_030),
-    entry("Qwen3-14B", "Qwen/Qwen3-14B", 29_500, 164).with_file("Qwen/Qwen3-14B-GGUF:Q4_K_M", 9_000),
+    entry("Qwen3-14B", "Qwen/Qwen3-14B", 29_500, 164)
+        .with_file("Qwen/Qwen3-14B-GGUF:Q4_K_M", 9_000),
     entry("Qwen3-30B-A3B", "Qwen/Qwen3-30B-A3B", 61_100, 98)
         .using(0.11)
         .with_file("Qwen/Qwen3-30B-A3B-GGUF:Q4_K_M", 18_560),

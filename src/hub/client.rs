@@ -173,7 +173,11 @@ impl<'a> Client<'a> {
     }
 
     /// A reply of the Hub's API, and its `Link` header.
-    pub fn get_json<T: DeserializeOwned>(&self, what: &str, url: &str) -> Result<(T, Option<String>)> {
+    pub fn get_json<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        url: &str,
+    ) -> Result<(T, Option<String>)> {
         self.retrying(what, || {
             let response = self.get(what, url, None)?.ok_or_else(|| self.missing(what))?;
             let link = header(&response, "link").map(str::to_owned);

@@ -68,7 +68,11 @@ impl<'a> Downloader<'a> {
             self.cache.publish(commit, name, &remote.hash, is_new)?;
             if is_new {
                 let mut downloads = self.cache.downloads();
-                downloads.push(Download { commit: commit.clone(), name: name.into(), hash: remote.hash.clone() });
+                downloads.push(Download {
+                    commit: commit.clone(),
+                    name: name.into(),
+                    hash: remote.hash.clone(),
+                });
                 self.cache.note_downloads(&downloads)?;
             }
         }

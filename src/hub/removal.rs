@@ -11,14 +11,17 @@ use crate::weights::gguf;
 
 impl Hub {
     fn repo_that_holds(&self, model: &Path) -> Option<RepoCache> {
-        let mut caches = repos_in(&self.cache).into_iter().map(|repo| RepoCache::new(&self.cache, &repo));
+        let mut caches =
+            repos_in(&self.cache).into_iter().map(|repo| RepoCache::new(&self.cache, &repo));
         caches.find(|cache| cache.snapshots().iter().any(|folder| model.starts_with(folder)))
     }
 
     /// Whether dssd fetched the weights of the model at this folder or GGUF file.
     pub fn has_downloaded(&self, model: &Path) -> bool {
         self.repo_that_holds(model).is_some_and(|cache| {
-            let is_weights = |own: &Download| [".gguf", ".safetensors"].iter().any(|end| own.name.ends_with(end));
+            let is_weights = |own: &Download| {
+                [".gguf", ".safetensors"].iter().any(|end| own.name.ends_with(end))
+            };
             cache.downloads().iter().any(|own| is_weights(own) && belongs(&cache, own, model))
         })
     }
@@ -59,8 +62,14 @@ fn belongs(cache: &RepoCache, download: &Download, model: &Path) -> bool {
 
 /// What the files of all commits lead to.
 fn linked_files(cache: &RepoCache) -> HashSet<PathBuf> {
-    let files = |folder: PathBuf| files_under(&folder).into_iter().map(move |name| folder.join(name));
-    cache.snapshots().into_iter().flat_map(files).filter_map(|file| file.canonicalize().ok()).collect()
+    let files =
+        |folder: PathBuf| files_under(&folder).into_iter().map(move |name| folder.join(name));
+    cache
+        .snapshots()
+        .into_iter()
+        .flat_map(files)
+        .filter_map(|file| file.canonicalize().ok())
+        .collect()
 }
 
 /// A link frees nothing.

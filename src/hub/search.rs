@@ -39,7 +39,8 @@ pub struct RemoteFile {
 
 impl PageQuery {
     pub fn first(words: &str) -> Self {
-        let pairs = [("search", words), ("filter", "gguf"), ("sort", "downloads"), ("limit", PAGE_LENGTH)];
+        let pairs =
+            [("search", words), ("filter", "gguf"), ("sort", "downloads"), ("limit", PAGE_LENGTH)];
         Self(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
     }
 
@@ -54,12 +55,16 @@ impl PageQuery {
 impl Hub {
     pub fn search(&self, PageQuery(query): &PageQuery, watch: &Watch) -> Result<SearchPage> {
         if self.offline {
-            return Err(Error::Download("HF_HUB_OFFLINE is set. Unset it to search the Hub.".into()));
+            return Err(Error::Download(
+                "HF_HUB_OFFLINE is set. Unset it to search the Hub.".into(),
+            ));
         }
         let client = Client::new(self, &self.endpoint, watch)?;
         let url = format!("{}/api/models?{query}", self.endpoint);
         let (mut repos, links) = client.get_json::<Vec<FoundRepo>>("search results", &url)?;
-        repos.retain(|repo| Location::parse(&repo.id).is_ok_and(|own| own == Location::Repo(repo.id.clone())));
+        repos.retain(|repo| {
+            Location::parse(&repo.id).is_ok_and(|own| own == Location::Repo(repo.id.clone()))
+        });
         Ok(SearchPage { repos, next: links.as_deref().and_then(PageQuery::next) })
     }
 

@@ -3,33 +3,37 @@
 use crate::bench::sweep::{Kind, Setting, Sweep, timed};
 use crate::decode::Source;
 use crate::engine::reply::describe_depth;
-use crate::report::palette::{self, GREY, STEEL, STONE};
+use crate::report::palette::{self, GREY, Rgb, STEEL, STONE};
 
 /// A share of fewer drafts than this is luck, and is not plotted.
 const FEWEST_DRAFTS: usize = 10;
 /// Of the distance between two names.
 const BARS_WIDTH: f64 = 0.8;
 
+#[derive(Clone, Debug, PartialEq)]
 pub struct Chart {
     pub title: &'static str,
     /// Which settings were measured for it.
     pub setting: String,
     pub x_label: &'static str,
     pub y_label: &'static str,
+    /// Its y axis then ends at 1 or before.
+    pub is_share: bool,
     /// Name `i` stands at `x = i`. With none, x is a number.
     pub names: Vec<String>,
     pub series: Vec<Series>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
 pub struct Series {
     /// Empty for one that needs no legend.
     pub name: String,
-    pub colour: [u8; 3],
+    pub colour: Rgb,
     pub style: Style,
     pub marks: Vec<Mark>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {
     /// Points, joined, each with its span as an interval.
     Line,
@@ -39,11 +43,50 @@ pub enum Style {
     Bars { width: f64 },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark {
     pub x: f64,
     pub y: f64,
     pub span: Option<[f64; 2]>,
+}
+
+/// Round values along an axis.
+#[derive(Clone, Copy)]
+pub struct Ticks {
+    range: [f64; 2],
+    pub step: f64,
+}
+
+impl Ticks {
+    const MOST: f64 = 7.0;
+
+    /// The step is 1, 2 or 5 times a power of ten.
+    pub fn over(range: [f64; 2]) -> Self {
+        let span = range[1] - range[0];
+        let power = 10f64.powf((span / Self::MOST).log10().floor());
+        let step = [1.0, 2.0, 5.0]
+            .map(|factor| factor * power)
+            .into_iter()
+            .find(|step| span / step <= Self::MOST);
+        Self { range, step: step.unwrap_or(10.0 * power) }
+    }
+
+    pub fn values(self) -> impl Iterator<Item = f64> {
+        let Self { range: [low, high], step } = self;
+        let steps = (low / step).ceil() as i64..=(high / step + 1e-9).floor() as i64;
+        steps.take(100).map(move |count| count as f64 * step)
+    }
+
+    /// With as many decimals as the step has.
+    pub fn label(self, value: f64) -> String {
+        let decimals = ((-self.step.log10() - 1e-6).ceil() as usize).min(12);
+        format!("{value:.decimals$}")
+    }
+}
+
+impl Style {
+    /// More points than this are a curve, and get no dots.
+    pub const MOST_DOTS: usize = 40;
 }
 
 impl Mark {
@@ -88,7 +131,14 @@ impl Chart {
             0 => [left - 0.04 * (right - left), right + 0.04 * (right - left)],
             count => [-0.5, count as f64 - 0.5],
         };
-        [x, [if low == 0.0 { low } else { low - 0.06 * (high - low) }, high + 0.06 * (high - low)]]
+        let margin = 0.06 * (high - low);
+        let top = if self.is_share { (high + margin).min(1.0) } else { high + margin };
+        [x, [if low == 0.0 { low } else { low - margin }, top]]
+    }
+
+    pub fn x_ticks(&self) -> Ticks {
+        let ticks = Ticks::over(self.ranges()[0]);
+        if self.names.is_empty() { ticks } else { Ticks { step: 1.0, ..ticks } }
     }
 
     pub fn legend(&self) -> impl Iterator<Item = &Series> {
@@ -99,7 +149,8 @@ impl Chart {
     pub fn name_at(&self, x: f64) -> String {
         let name =
             self.names.get(x.round() as usize).filter(|_| x > -0.5 && (x - x.round()).abs() < 1e-6);
-        // A category is the user's text, and may be of any length.
+        // Without its zero, ten levels fit under a small plot. A category may be of any length.
+        let name = name.map(|own| if own.starts_with("0.") { &own[1..] } else { own });
         name.map_or(String::new(), |name| {
             name.chars().filter(|letter| !letter.is_control()).take(12).collect()
         })
@@ -124,9 +175,8 @@ fn main_settings(sweep: &Sweep) -> Vec<&Setting> {
         .collect()
 }
 
-/// `.75` for 0.75, so that ten names fit under a small plot.
-fn short_names(settings: &[&Setting]) -> Vec<String> {
-    settings.iter().map(|setting| setting.name.trim_start_matches('0').to_owned()).collect()
+fn names_of(settings: &[&Setting]) -> Vec<String> {
+    settings.iter().map(|setting| setting.name.clone()).collect()
 }
 
 fn speedup(sweep: &Sweep) -> Chart {
@@ -151,7 +201,8 @@ fn speedup(sweep: &Sweep) -> Chart {
         setting: format!("Each setting, {intervals}"),
         x_label: "accuracy asked",
         y_label: "speedup",
-        names: short_names(&settings),
+        is_share: false,
+        names: names_of(&settings),
         series: vec![
             level,
             Series::line("", None, marks(true)),
@@ -174,7 +225,8 @@ fn agreement(sweep: &Sweep) -> Chart {
         title: "How often each exit head was right",
         setting: "Each accuracy level".into(),
         x_label: "accuracy asked",
-        y_label: "achieved",
+        y_label: "accuracy reached",
+        is_share: true,
         names: Vec::new(),
         series: [Series::guide("", [0.6; 2], [1.0; 2])].into_iter().chain(lines).collect(),
     }
@@ -217,6 +269,7 @@ fn sources(sweep: &Sweep) -> Chart {
             .map_or("Each source alone".into(), |own| format!("At {}", own.spoken())),
         x_label: "category",
         y_label: "speedup",
+        is_share: false,
         names: sweep.categories.clone(),
         series: series.collect(),
     }
@@ -231,6 +284,7 @@ fn chain(sweep: &Sweep) -> Chart {
         setting: sweep.best().map_or(String::new(), |best| format!("At {}", best.spoken())),
         x_label: "draft in its round",
         y_label: "share kept",
+        is_share: true,
         names: (1..=shares.len()).map(|position| position.to_string()).collect(),
         series: vec![Series {
             name: String::new(),
@@ -262,7 +316,20 @@ fn time(sweep: &Sweep) -> Chart {
         setting: "Each setting".into(),
         x_label: "accuracy asked",
         y_label: "full model = 1",
-        names: short_names(&settings),
+        is_share: false,
+        names: names_of(&settings),
         series: stacked.chain([level]).collect(),
     }
+}
+
+#[test]
+fn a_tick_has_as_many_decimals_as_its_step() {
+    let labels = |range: [f64; 2]| -> Vec<String> {
+        let ticks = Ticks::over(range);
+        ticks.values().map(|value| ticks.label(value)).collect()
+    };
+    assert_eq!(labels([0.34, 0.52]), ["0.35", "0.40", "0.45", "0.50"]);
+    assert_eq!(labels([0.005, 0.045]), ["0.01", "0.02", "0.03", "0.04"]);
+    assert_eq!(labels([0.9, 2.6]), ["1.0", "1.5", "2.0", "2.5"]);
+    assert_eq!(labels([0.0, 65.0]), ["0", "10", "20", "30", "40", "50", "60"]);
 }

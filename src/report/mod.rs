@@ -2,4 +2,6 @@
 
 pub mod charts;
 pub mod export;
+pub mod figure;
 pub mod palette;
+pub mod svg;

@@ -5,10 +5,7 @@ use egui_plot::{AxisHints, Bar, BarChart, GridMark, Line, LineStyle, Plot, PlotU
 
 use super::{card, short_hint, swatch};
 use crate::gui::theme;
-use crate::report::charts::{Chart, Series, Style};
-
-/// More points than this are a curve, and get no dots.
-const MOST_DOTS: usize = 40;
+use crate::report::charts::{Chart, Series, Style, Ticks};
 
 /// Two or three cards to a row.
 pub fn grid(ui: &mut Ui, charts: &[Chart], height: f32) {
@@ -39,20 +36,18 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
             });
         });
         let [[left, right], [low, high]] = chart.ranges();
-        let [mut x_axis, y_axis] = [
-            axis(AxisHints::new_x(), chart.x_label, 36.0),
-            axis(AxisHints::new_y(), chart.y_label, 44.0),
-        ];
-        let mut x_step = round_step(right - left);
+        let (x_ticks, y_ticks) = (chart.x_ticks(), Ticks::over([low, high]));
+        let mut x_axis = axis(AxisHints::new_x(), chart.x_label, 36.0, x_ticks);
+        let y_axis = axis(AxisHints::new_y(), chart.y_label, 44.0, y_ticks);
         if !chart.names.is_empty() {
-            (x_axis, x_step) = (x_axis.formatter(|mark, _| chart.name_at(mark.value)), 1.0);
+            x_axis = x_axis.formatter(|mark, _| chart.name_at(mark.value));
         }
         let plot = Plot::new(chart.title)
             .height(height)
             .custom_x_axes(vec![x_axis])
             .custom_y_axes(vec![y_axis])
-            .x_grid_spacer(|_| ticks([left, right], x_step))
-            .y_grid_spacer(|_| ticks([low, high], round_step(high - low)))
+            .x_grid_spacer(|_| grid_marks(x_ticks))
+            .y_grid_spacer(|_| grid_marks(y_ticks))
             .grid_color(ui.visuals().weak_text_color().gamma_multiply(0.5))
             .show_grid([false, true])
             .show_background(false)
@@ -70,34 +65,18 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
     });
 }
 
-/// 1, 2 or 5 times a power of ten. egui_plot steps by tens, which leaves a small plot one label.
-fn round_step(span: f64) -> f64 {
-    let power = 10f64.powf((span / 7.0).log10().floor());
-    [1.0, 2.0, 5.0]
-        .map(|factor| factor * power)
-        .into_iter()
-        .find(|step| span / step <= 7.0)
-        .unwrap_or(10.0 * power)
-}
-
-fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32) -> AxisHints<'a> {
+fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32, ticks: Ticks) -> AxisHints<'a> {
     hints
         .label(label)
         .min_thickness(thickness)
-        .formatter(|mark, _| tick_label(mark))
+        .formatter(move |mark, _| ticks.label(mark.value))
         .label_spacing(0.0..=1.0)
         .tick_label_font(FontId::proportional(11.0))
 }
 
-/// egui_plot's own labels suit only steps of ten: by 0.05 they read 0.4, 0.4, 0.5.
-fn tick_label(GridMark { value, step_size }: GridMark) -> String {
-    let decimals = (-step_size.log10() - 1e-6).ceil() as usize;
-    format!("{value:.decimals$}")
-}
-
-fn ticks([low, high]: [f64; 2], step_size: f64) -> Vec<GridMark> {
-    let steps = (low / step_size).ceil() as i64..=(high / step_size).floor() as i64;
-    steps.take(100).map(|step| GridMark { value: step as f64 * step_size, step_size }).collect()
+/// egui_plot's own step by tens, which leaves a small plot one label.
+fn grid_marks(ticks: Ticks) -> Vec<GridMark> {
+    ticks.values().map(|value| GridMark { value, step_size: ticks.step }).collect()
 }
 
 fn draw(plot: &mut PlotUi, series: &Series) {
@@ -117,21 +96,10 @@ fn draw(plot: &mut PlotUi, series: &Series) {
             spans.for_each(|(x, [low, high])| {
                 plot.line(Line::new("", vec![[x, low], [x, high]]).color(colour))
             });
-            if points.len() <= MOST_DOTS {
+            if points.len() <= Style::MOST_DOTS {
                 plot.points(Points::new("", points.clone()).color(colour).radius(3.0));
             }
             plot.line(Line::new(&series.name, points).color(colour).width(2.0));
         }
     }
-}
-
-#[test]
-fn a_tick_has_as_many_decimals_as_its_step() {
-    let labels = |range: [f64; 2]| -> Vec<String> {
-        ticks(range, round_step(range[1] - range[0])).into_iter().map(tick_label).collect()
-    };
-    assert_eq!(labels([0.34, 0.52]), ["0.35", "0.40", "0.45", "0.50"]);
-    assert_eq!(labels([0.005, 0.045]), ["0.01", "0.02", "0.03", "0.04"]);
-    assert_eq!(labels([0.9, 2.6]), ["1.0", "1.5", "2.0", "2.5"]);
-    assert_eq!(labels([0.0, 65.0]), ["0", "10", "20", "30", "40", "50", "60"]);
 }

@@ -67,7 +67,8 @@ fn search_page(query: &str) -> (Value, String) {
         let id = format!("owner/tiny-{index}");
         json!({"_id": "66", "id": id, "modelId": id, "likes": 1, "downloads": 9000 - index, "private": false, "tags": ["gguf"]})
     });
-    let link = format!("Link: <https://hub.invalid/api/models?{query}&cursor={end}>; rel=\"next\"\r\n");
+    let link =
+        format!("Link: <https://hub.invalid/api/models?{query}&cursor={end}>; rel=\"next\"\r\n");
     (repos.collect(), if end < matches { link } else { String::new() })
 }
 
@@ -75,7 +76,9 @@ fn search_page(query: &str) -> (Value, String) {
 fn list_of_files(target: &str) -> Value {
     let mut names = Vec::from([1, 2].map(|part| format!("tiny-llama3-0000{part}-of-00002.gguf")));
     if target.contains("/tiny-1") {
-        names.extend(["a-Q2_K.gguf", "a-Q4_K_M.gguf", "mmproj-F16.gguf", "README.md"].map(String::from));
+        names.extend(
+            ["a-Q2_K.gguf", "a-Q4_K_M.gguf", "mmproj-F16.gguf", "README.md"].map(String::from),
+        );
     }
     let file = |name| match target.ends_with("?blobs=true") {
         true => json!({"rfilename": name, "blobId": "0a", "size": 300_000}),

@@ -20,11 +20,16 @@ fn a_search_pages_through_its_own_endpoint_even_on_a_poor_connection() {
 #[test]
 fn a_search_that_fails_names_its_cause() {
     let (mock, watch, query) = (Mock::new(), &Watch::default(), &PageQuery::first("tiny"));
-    for (status, cause) in [(429, "too many requests"), (500, "server failed"), (200, "HF_ENDPOINT")] {
+    for (status, cause) in
+        [(429, "too many requests"), (500, "server failed"), (200, "HF_ENDPOINT")]
+    {
         mock.script.lock().unwrap().fault = Fault::Everything(status);
         assert_refused(mock.hub(&[]).search(query, watch), &["search results", cause]);
     }
-    assert_refused(mock.hub(&[("HF_HUB_OFFLINE", "1")]).search(query, watch), &["Unset it to search"]);
+    assert_refused(
+        mock.hub(&[("HF_HUB_OFFLINE", "1")]).search(query, watch),
+        &["Unset it to search"],
+    );
 }
 
 #[test]
@@ -38,7 +43,8 @@ fn a_repository_lists_its_usual_quantisation_first_and_adds_up_parts() {
 fn only_what_dssd_downloaded_of_one_model_is_deleted() {
     let (mock, watch) = (Mock::new(), &Watch::default());
     let (hub, folder) = (mock.hub(&[]), mock.download(Fault::None).unwrap());
-    let file = hub.model(&Location::Gguf { repo: REPO.into(), tag: "llama3".into() }, watch).unwrap();
+    let file =
+        hub.model(&Location::Gguf { repo: REPO.into(), tag: "llama3".into() }, watch).unwrap();
     std::fs::write(folder.join("README.md"), "Another program's").unwrap();
     let weights = folder.join(WEIGHTS).canonicalize().unwrap();
     let size = weights.metadata().unwrap().len();

@@ -124,6 +124,7 @@ pub fn curves(ui: &mut Ui, view: &ModelView) {
         setting: "On replies that they are not fitted to".into(),
         x_label: "minutes",
         y_label: "agreement",
+        is_share: true,
         names: Vec::new(),
         series,
     };

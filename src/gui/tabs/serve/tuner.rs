@@ -91,5 +91,13 @@ fn latency_chart(
     let series =
         lines.into_iter().chain([Series::guide("", [0.0, limit], [most, limit])]).collect();
     let setting = "Against load. The dashed line is the limit.".into();
-    Chart { title, setting, x_label, y_label: "seconds", names: Vec::new(), series }
+    Chart {
+        title,
+        setting,
+        x_label,
+        y_label: "seconds",
+        is_share: false,
+        names: Vec::new(),
+        series,
+    }
 }
