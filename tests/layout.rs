@@ -42,6 +42,36 @@ fn a_module_imports_only_from_those_above_it_in_lib_rs() {
 }
 
 #[test]
+fn so_does_a_module_of_the_window_and_no_view_changes_the_state() {
+    let root = std::fs::read_to_string("src/gui/mod.rs").unwrap();
+    let order: Vec<&str> =
+        root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
+    let rank = |name: &str| order.iter().position(|own| *own == name);
+    let mut imports = 0;
+    for (path, _, source) in sources().filter(|(_, module, _)| module == "gui") {
+        let module = Path::new(path.iter().nth(2).unwrap()).file_stem().unwrap().to_str().unwrap();
+        // From a module's own root, `super` is the window too.
+        let is_root =
+            path.iter().count() == 3 || path.iter().count() == 4 && path.ends_with("mod.rs");
+        let source =
+            if is_root { source.replace("\nuse super::", "\nuse crate::gui::") } else { source };
+        for rest in source.split("crate::gui::").skip(1).filter(|_| module != "mod") {
+            let name = rest
+                .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+                .next()
+                .unwrap();
+            assert!(
+                rank(name).is_some() && rank(name) <= rank(module),
+                "{path:?} imports `{name}`"
+            );
+            imports += 1;
+        }
+        assert!(module != "views" || !source.contains("&mut State"), "{path:?}");
+    }
+    assert!(imports > 100);
+}
+
+#[test]
 fn only_the_device_folder_names_cuda() {
     for (path, _, source) in sources().filter(|(_, module, _)| module != "device") {
         assert!(!source.to_lowercase().contains("cuda"), "{path:?}");

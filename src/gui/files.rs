@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
-use super::state::Tab;
 use crate::hub::Location;
 use crate::text::prompts::read_prompts;
 
@@ -60,13 +59,13 @@ impl Export {
 }
 
 impl Browse {
-    /// What a file that is dropped on a tab is for.
-    pub fn for_dropped(path: &Path, tab: Tab) -> Self {
+    /// What a file that is dropped on the window is for.
+    pub fn for_dropped(path: &Path, is_on_benchmark: bool) -> Self {
         let is_json = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("json"));
-        match (Location::parse(&path.to_string_lossy()), tab) {
+        match (Location::parse(&path.to_string_lossy()), is_on_benchmark) {
             (Ok(Location::Path(_)), _) => Self::ModelFile,
-            (_, Tab::Benchmark) if is_json && read_prompts(path).is_err() => Self::SavedRun,
-            (_, Tab::Benchmark) => Self::Prompts,
+            (_, true) if is_json && read_prompts(path).is_err() => Self::SavedRun,
+            (_, true) => Self::Prompts,
             _ => Self::Document,
         }
     }

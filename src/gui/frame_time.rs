@@ -7,17 +7,17 @@ use std::time::Instant;
 use egui::{Pos2, RawInput, Rect, vec2};
 use serde_json::{Value, json};
 
-use super::App;
-use super::chat::folder::Folder;
-use super::chat::{Conversation, CopyId, Pane, Run};
-use super::sample_chat::{answer, sample_chat, tokens};
-use super::settings::Settings;
-use super::state::Drawer;
-use super::worker::ReplyUpdate;
 use crate::base::error::{Result, refuse};
 use crate::decode::Source;
 use crate::engine::reply::Event;
 use crate::engine::request::Request;
+use crate::gui::app::App;
+use crate::gui::chat::folder::Folder;
+use crate::gui::chat::{Conversation, CopyId};
+use crate::gui::reply::{Pane, ReplyUpdate, Run};
+use crate::gui::sample_chat::{answer, sample_chat, tokens};
+use crate::gui::settings::Settings;
+use crate::gui::state::Drawer;
 use crate::hub::Hub;
 use crate::serve::timing::percentile;
 

@@ -7,16 +7,14 @@ use std::sync::Arc;
 
 use super::folder::CopyId;
 use super::replay::Pace;
-use super::turn_view::{Pane, TurnView};
+use super::turn_view::TurnView;
 use crate::base::error::Error;
 use crate::base::watch::Progress;
 use crate::bench::compare::Side;
 use crate::bench::recording::Recording;
 use crate::decode::StopReason;
 use crate::engine::reply::Event;
-use crate::gui::reply::ReplyView;
-use crate::gui::reply::{Answer, Author, Chat, Setup, Turn};
-use crate::gui::worker::ReplyUpdate;
+use crate::gui::reply::{Answer, Author, Chat, Pane, ReplyUpdate, ReplyView, Setup, Turn};
 use crate::inspect::lens::TokenLens;
 
 #[derive(Default)]
@@ -73,7 +71,6 @@ pub struct Editing {
     pub turn: usize,
     pub speaker: Speaker,
     pub text: String,
-    pub wants_focus: bool,
 }
 
 /// What the drawer and the Layers tab look at.
@@ -88,12 +85,6 @@ pub struct Inspection {
     pub lenses: HashMap<usize, TokenLens>,
     /// What was last asked of the lens, so that a failure is not asked for again and again.
     pub asked: Option<Range<usize>>,
-}
-
-impl Editing {
-    pub fn new(turn: usize, speaker: Speaker, text: String) -> Self {
-        Self { turn, speaker, text, wants_focus: true }
-    }
 }
 
 impl Conversation {
@@ -215,7 +206,7 @@ impl Conversation {
                 let mut view = ReplyView::of_saved(&answer);
                 view.resume();
                 *turn.pane(pane) = Some(view);
-                turn.layout.sides = Default::default();
+                turn.layout.get_mut().sides = Default::default();
                 self.inspection =
                     Inspection { turn: Some(turn_request.turn), ..Inspection::default() };
                 if pane == Pane::Reply {

@@ -13,7 +13,7 @@ pub use self::conversation::{Conversation, Editing, Inspection, Purpose, Speaker
 pub use self::folder::{CopyId, Summary};
 pub use self::replay::Pace;
 pub use self::store::{Command, News, Store};
-pub use self::turn_view::{Pane, Run, SideLayout, TurnView};
+pub use self::turn_view::{SideLayout, TurnView};
 
 /// Opens a chat as the window does, and exports it.
 #[cfg(any(test, fuzzing))]

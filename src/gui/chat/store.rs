@@ -8,8 +8,7 @@ use super::folder::{CopyId, Folder, Saved, Summary};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::output::write_atomically;
 use crate::gui::reply::Chat;
-use crate::gui::settings::Settings;
-use crate::gui::settings_file;
+use crate::gui::settings::{self, Settings};
 
 /// They are carried out in order, so a chat that is opened again holds all that was saved of it.
 pub enum Command {
@@ -130,7 +129,7 @@ fn carry_out(files: Option<&mut Files>, command: Command) -> Result<News> {
             Ok(News::Saved(copy, folder.save(copy, &Chat { title, ..chat })?))
         }
         Command::SaveSettings(settings) => {
-            let failure = settings_file::save(home, &settings).err();
+            let failure = settings::file::save(home, &settings).err();
             let had_failed = std::mem::replace(has_failed, failure.is_some());
             Ok(failure.filter(|_| !had_failed).map_or(News::Nothing, News::SettingsNotSaved))
         }

@@ -1,33 +1,14 @@
 //! One turn of an open chat: its reply, any comparison beside it, and how they are laid out.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::replay::{Pace, Replay};
 use crate::decode::StopReason;
-use crate::engine::request::Request;
-use crate::gui::reply::ReplyView;
 use crate::gui::reply::verdict::noise_of;
-use crate::gui::reply::{Answer, Turn};
+use crate::gui::reply::{Answer, Pane, ReplyView, Run, Turn};
 use crate::gui::widgets::chips::Flow;
 use crate::gui::widgets::markdown::Document;
-use crate::text::EncodedPrompt;
-
-/// Where a run's tokens go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pane {
-    /// The turn's own reply, which is saved.
-    Reply,
-    /// Early exit run afresh for a comparison, since the reply's own timing no longer holds.
-    Rerun,
-    Full,
-}
-
-/// Exactly what the engine was given, so that the full model can be given the same.
-#[derive(Clone)]
-pub struct Run {
-    pub prompt: EncodedPrompt,
-    pub request: Request,
-}
 
 #[derive(Default)]
 pub struct TurnView {
@@ -39,12 +20,12 @@ pub struct TurnView {
     /// Present if the model that is loaded gave the reply, in one run.
     pub run: Option<Arc<Run>>,
     pub replay: Option<Replay>,
-    pub layout: Layout,
+    pub layout: RefCell<Layout>,
     pub is_prompt_unfolded: bool,
     pub shows_thinking: bool,
 }
 
-/// What is kept between frames to spare their work. It is dropped when a text changes, unless the
+/// What the views keep between frames to spare their work, and the only thing that they write. It is dropped when a text changes, unless the
 /// text only grows.
 #[derive(Default)]
 pub struct Layout {
@@ -118,7 +99,7 @@ impl TurnView {
 
     pub fn play(&mut self, pace: Option<Pace>) {
         self.replay = pace.map(|pace| Replay::new(pace, &self.originals()));
-        self.layout.sides = Default::default();
+        self.layout.get_mut().sides = Default::default();
     }
 
     pub fn advance_replay(&mut self, now: f64) {

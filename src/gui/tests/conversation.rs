@@ -18,7 +18,7 @@ fn the_composer_has_the_keyboard_and_enter_sends_and_clears() {
     window.click("Send");
     window.key(Modifiers::NONE, Key::Enter);
     assert_eq!(window.prompts(), ["One\ntwo", "continue", "continue"]);
-    assert!(window.app().settings.prompt.is_empty() && window.is_disabled("Send"));
+    assert!(window.app().state.settings.prompt.is_empty() && window.is_disabled("Send"));
     assert!(window.shows("first token in") && window.shows("Estimated "));
     let used = window.reply(2).answer.setup.prompt_tokens + window.reply(2).tokens().len();
     assert!(window.shows(&format!("Context: {used} of 512 tokens")));
@@ -128,7 +128,7 @@ fn a_reply_can_be_copied_edited_deleted_and_regenerated_and_each_change_undone()
     window.click("Delete the reply");
     assert!(window.chat().turns[0].reply.is_none());
     window.click("Answer");
-    window.app().settings.max_tokens = Some(3);
+    window.app().state.settings.max_tokens = Some(3);
     window.click("Regenerate");
     assert_eq!(window.reply(0).tokens().len(), 3);
     window.click("Delete the turn");
@@ -172,7 +172,7 @@ fn sending_while_scrolled_up_brings_the_new_turn_into_view() {
         });
     }
     window.harness.run_steps(8);
-    let last_height = |window: &Window| window.chat().turns[8].layout.height;
+    let last_height = |window: &Window| window.chat().turns[8].layout.borrow().height;
     assert!(last_height(&window).is_some(), "the view did not scroll up");
     window.send("Where am I?");
     let top = window.harness.get_by_label("Where am I?").rect().top();
@@ -191,7 +191,9 @@ fn a_long_paste_folds_and_a_huge_one_is_refused() {
     let mut window = Window::open(settings());
     window.harness.event(egui::Event::Paste("x".repeat(5 << 20)));
     window.finish();
-    assert!(window.shows("over the limit of 4 MiB") && window.app().settings.prompt.is_empty());
+    assert!(
+        window.shows("over the limit of 4 MiB") && window.app().state.settings.prompt.is_empty()
+    );
     window.harness.event(egui::Event::Paste(format!("{}the end", "a\n".repeat(40))));
     window.click("Close the error");
     window.key(Modifiers::COMMAND, Key::Enter);
@@ -207,10 +209,10 @@ fn a_dropped_text_file_goes_into_the_message_however_it_was_saved() {
     let path = folder.path().join("notes.txt");
     std::fs::write(&path, "\u{feff}One\r\ntwo").unwrap();
     window.drop_file(&path);
-    assert_eq!(window.app().settings.prompt, "One\ntwo");
+    assert_eq!(window.app().state.settings.prompt, "One\ntwo");
     std::fs::write(&path, b"\xff\xfeO\0").unwrap();
     window.drop_file(&path);
-    assert!(window.shows("Save it as UTF-8") && window.app().settings.prompt == "One\ntwo");
+    assert!(window.shows("Save it as UTF-8") && window.app().state.settings.prompt == "One\ntwo");
 }
 
 #[test]
@@ -241,7 +243,7 @@ fn the_keys_work_and_f1_lists_them() {
         assert!(!window.shows(sign));
     }
     window.type_text("Back");
-    assert_eq!(window.app().settings.prompt, "Back");
+    assert_eq!(window.app().state.settings.prompt, "Back");
 }
 
 #[test]
@@ -283,7 +285,7 @@ fn an_idle_window_does_not_repaint_and_a_busy_one_is_capped() {
 
 #[test]
 fn a_click_on_a_chat_that_a_key_has_just_closed_does_nothing() {
-    use crate::gui::actions::ChatAction;
+    use crate::gui::action::ChatAction;
     let mut window = Window::open(settings());
     window.send("Hello");
     window.app().act(Action::Chat(ChatAction::New));

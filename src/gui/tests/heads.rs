@@ -35,7 +35,7 @@ fn the_slider_makes_heads_which_give_way_to_a_chat_and_then_preview_its_reply() 
     assert!(window.reply(0).answer.author.head_depths.is_empty() && !window.lacks_heads());
     assert!(window.shows("These colours are a preview") && window.shows("Accuracy promised: 70%"));
 
-    window.app().settings.accuracy = 0.6;
+    window.app().state.settings.accuracy = 0.6;
     window.click("Regenerate");
     assert!(window.reply(0).answer.head_drafts().kept > 0 && !window.shows("are a preview"));
 }
@@ -48,7 +48,7 @@ fn the_inspector_makes_heads_too_and_a_cancel_stands_until_they_are_asked_for_ag
     window.wait_until(|app| app.state.activity == Activity::MakingHeads);
     window.app().act(Action::Stop);
     window.finish();
-    assert!(window.lacks_heads() && window.app().settings.method() == Some(Method::Fastest));
+    assert!(window.lacks_heads() && window.app().state.settings.method() == Some(Method::Fastest));
     window.click("Exit heads only");
     assert!(!window.lacks_heads() && window.shows("Head after layer 5, read afterwards"));
 }
@@ -67,7 +67,7 @@ fn the_preview_follows_the_slider_and_leaves_the_reply_as_it_ran() {
         exits.kept
     };
     assert!(exits_after(1) > exits_after(7));
-    assert_eq!(window.app().settings.method(), Some(Method::Paper));
+    assert_eq!(window.app().state.settings.method(), Some(Method::Paper));
     window.click("Show it as it ran");
     assert!(window.reply(0).previewed.is_none() && window.reply(0).tokens() == tokens);
 }
@@ -88,7 +88,7 @@ fn the_papers_method_cannot_be_chosen_for_heads_without_thresholds() {
     let load = LoadOptions { heads: Some("own".into()), ..settings().load };
     let mut window = Window::open(Settings { load, lookup: false, ..settings() });
     assert!(window.is_disabled("As in the paper"));
-    assert_eq!(window.app().settings.method(), Some(Method::HeadsOnly));
+    assert_eq!(window.app().state.settings.method(), Some(Method::HeadsOnly));
 }
 
 #[test]

@@ -15,16 +15,16 @@ use egui_kittest::Harness;
 use egui_kittest::kittest::{NodeT, Queryable};
 use tempfile::TempDir;
 
-use super::App;
-use super::actions::Action;
-use super::chat::{Conversation, CopyId, Pane, Run};
-use super::settings::Settings;
-use super::state::Activity;
-use super::worker::ReplyUpdate;
 use crate::decode::Source;
 use crate::engine::reply::{Event, Token};
 use crate::engine::request::Request;
+use crate::gui::action::Action;
+use crate::gui::app::App;
+use crate::gui::chat::{Conversation, CopyId};
 use crate::gui::reply::{Answer, Chat, ReplyView};
+use crate::gui::reply::{Pane, ReplyUpdate, Run};
+use crate::gui::settings::Settings;
+use crate::gui::state::Activity;
 use crate::testing::{copy_of, edit_json, fixture, offline_hub, options};
 
 struct Window {
@@ -64,7 +64,7 @@ impl Window {
         let builder = Harness::builder().with_size([1000.0, 700.0]).allow_missing_glyphs();
         let harness = builder.with_max_steps(50).build_eframe(|creation| {
             let mut app = App::new(&creation.egui_ctx, settings, hub);
-            app.act(Action::Load(app.settings.load.clone()));
+            app.act(Action::Load(app.state.settings.load.clone()));
             app
         });
         let mut window = Self { harness, _home: None };

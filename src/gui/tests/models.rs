@@ -26,12 +26,12 @@ fn a_first_load_that_fails_says_what_to_do_and_another_model_then_loads() {
     assert!(window.shows("No model is loaded"));
     window.load(&format!("\"{}\"", fixture("tiny-qwen3").display()));
     assert!(!window.shows("HF_HUB_OFFLINE") && window.shows("fits · quick exit heads"));
-    window.app().settings.set_method(Method::HeadsOnly);
+    window.app().state.settings.set_method(Method::HeadsOnly);
     window.app().act(Action::Load(options(&fixture("tiny-qwen3"), None)));
     window.finish();
     assert!(
         window.is_disabled("Exit heads only")
-            && window.app().settings.method() == Some(Method::Fastest)
+            && window.app().state.settings.method() == Some(Method::Fastest)
     );
 }
 
@@ -46,7 +46,7 @@ fn a_bad_model_costs_neither_the_chat_nor_the_model_in_use() {
         window.load(name);
         assert!(window.shows(why) && window.model() == "tiny-llama3");
         assert!(window.chat().turns[0].run.is_some(), "the model was freed");
-        assert_eq!(window.app().settings.load, settings().load);
+        assert_eq!(window.app().state.settings.load, settings().load);
     }
     // Heads are found to be wrong only after the old model has gone, so it is loaded again.
     window
@@ -111,7 +111,7 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     window.wait_until(|app| app.state.progress.is_some());
     window.click("Cancel");
 
-    window.app().settings.training_minutes = 0.03;
+    window.app().state.settings.training_minutes = 0.03;
     window.click("Resume training");
     assert!(
         window.shows("6 layers and 4 exit heads") && window.shows("Plot: How often the new heads")
@@ -131,7 +131,7 @@ fn training_is_forecast_and_resumed_and_earlier_heads_can_be_put_back() {
     assert_eq!(ids(&mut window).0, other);
 
     window.click("No exit heads");
-    let saved = window.app().settings.clone();
+    let saved = window.app().state.settings.clone();
     assert_eq!(ids(&mut Window::open_at(saved, home.path())).0, "none");
     window.app().act(Action::Load(settings().load));
     window.finish();

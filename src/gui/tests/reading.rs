@@ -44,7 +44,7 @@ fn a_token_in_a_code_block_keeps_its_tint_and_its_reason() {
     assert_eq!(tints(&window), 1);
     window.hover("drafted_name");
     assert!(window.shows("The draft model drafted this, and the full model agreed"));
-    window.app().settings.plain_text = true;
+    window.app().state.settings.plain_text = true;
     window.harness.get_by_label("New chat").hover();
     window.harness.run_steps(4);
     assert_eq!(tints(&window), 0);
@@ -174,12 +174,12 @@ fn one_control_picks_the_method_and_none_changes_the_reply() {
         );
     }
     window.click("Auto");
-    assert_eq!(window.app().settings.method(), Some(Method::Fastest));
+    assert_eq!(window.app().state.settings.method(), Some(Method::Fastest));
 
     window.harness.get_by_role_and_label(Role::Slider, "Accuracy").focus();
     window.finish();
     window.key(Modifiers::NONE, Key::ArrowRight);
-    assert!(!window.app().settings.auto && window.app().settings.accuracy == 0.65);
+    assert!(!window.app().state.settings.auto && window.app().state.settings.accuracy == 0.65);
 }
 
 #[test]

@@ -38,10 +38,10 @@ fn a_benchmark_leads_with_its_answer_and_is_exported_and_reopened_with_no_model(
     assert!(window.shows("too few for an interval") && window.shows("At accuracy "));
     window.click("Use this setting");
     let best = window.app().state.benchmark.sweep.as_ref().unwrap().best().unwrap().accuracy;
-    let settings = &window.app().settings;
+    let settings = &window.app().state.settings;
     assert_eq!(Some(settings.accuracy).filter(|_| !settings.auto), best);
     window.drop_file(Path::new("prompts.jsonl"));
-    assert_eq!(window.app().settings.benchmark_prompts, "prompts.jsonl");
+    assert_eq!(window.app().state.settings.benchmark_prompts, "prompts.jsonl");
 }
 
 #[test]

@@ -18,11 +18,11 @@ use egui::{
 
 pub use self::controls::*;
 pub use self::icons::Icon;
-use super::theme::{colours, semibold, source_colour};
 use crate::base::error::Error;
 use crate::base::hardware::describe_size;
 use crate::base::watch::{Progress, Unit};
 use crate::decode::Source;
+use crate::gui::theme::{colours, semibold, source_colour};
 
 /// The least room that is left at each side of a column.
 const COLUMN_MARGIN: f32 = 22.0;

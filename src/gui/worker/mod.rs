@@ -16,9 +16,10 @@ use self::loading::EngineSlot;
 pub use self::model_list::Listing;
 pub use self::reply::{Question, ServedModel};
 pub use self::tasks::{Benchmark, SHORTLIST_TIME, Task};
-pub use self::update::{Description, ModelInfo, ReplyUpdate, Update};
+pub use self::update::{Description, ModelInfo, Update};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
+use crate::gui::reply::ReplyUpdate;
 use crate::hub::Hub;
 use crate::load::LoadOptions;
 

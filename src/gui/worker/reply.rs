@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use super::{ReplyUpdate, Reporter, Update};
+use super::{Reporter, Update};
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
 use crate::bench::compare::Side;
@@ -14,8 +14,7 @@ use crate::engine::encoder::{Encoder, Framing};
 use crate::engine::queue::{RequestSender, Submission};
 use crate::engine::reply::{Event, Reply};
 use crate::engine::request::{Accuracy, Request};
-use crate::gui::chat::{Pane, Run};
-use crate::gui::reply::{Answer, Author, Turn};
+use crate::gui::reply::{Answer, Author, Pane, ReplyUpdate, Run, Turn};
 use crate::sample::SamplingOptions;
 use crate::text::EncodedPrompt;
 use crate::text::prompts::{Message, Role};

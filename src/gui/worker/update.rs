@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::{HeadsChoice, Listing};
 use crate::base::error::Result;
@@ -11,9 +10,7 @@ use crate::bench::compare::Side;
 use crate::bench::sweep::Sweep;
 use crate::draft::calibration::Calibration;
 use crate::draft::store::HeadsSet;
-use crate::engine::reply::{Event, Reply};
-use crate::gui::chat::{Pane, Run};
-use crate::gui::reply::{Answer, Author};
+use crate::gui::reply::{Author, ReplyUpdate};
 use crate::hub::catalogue::MakersEntry;
 use crate::inspect::lens::TokenLens;
 use crate::inspect::preview::Preview;
@@ -46,22 +43,6 @@ pub enum Update {
     Ended(Result<()>),
     /// The job ended in a panic, and the model has been freed.
     Crashed,
-}
-
-pub enum ReplyUpdate {
-    Progress(Progress),
-    /// `answer` holds what the reply starts from.
-    Started {
-        pane: Pane,
-        answer: Box<Answer>,
-        run: Arc<Run>,
-    },
-    Event {
-        pane: Pane,
-        seconds: f32,
-        event: Event,
-    },
-    Finished(Pane, Box<Reply>),
 }
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,260 @@
+//! What can be done to a chat, and how its turns reach the model.
+
+use std::sync::Arc;
+
+use super::App;
+use crate::bench::recording::Recording;
+use crate::decode::StopReason;
+use crate::engine::request::Request;
+use crate::gui::action::ChatAction;
+use crate::gui::chat::{Command, Conversation, CopyId, Editing, Purpose, Speaker, TurnRequest};
+use crate::gui::reply::{Answer, Chat, Pane, Setup, Turn};
+use crate::gui::settings::Settings;
+use crate::gui::state::{Activity, Field, Notice, Tab};
+use crate::gui::worker::{Question, Task};
+
+impl App {
+    pub(super) fn act_on_chat(&mut self, action: ChatAction) {
+        // A key in the same frame may have opened another chat since the button was drawn.
+        if action.turn().is_some_and(|turn| turn >= self.state.chats.open.turns.len()) {
+            return;
+        }
+        let open = &mut self.state.chats.open;
+        match action {
+            ChatAction::New => self.show_chat(Conversation::default()),
+            ChatAction::Open(path) => self.open_chat(path),
+            ChatAction::Rename { path, title } => self.rename_chat(path, title),
+            ChatAction::Delete(path) => self.delete_chat(path),
+            ChatAction::PlayRecorded => {
+                let json = include_str!("../../../assets/recorded-run.json");
+                if let Ok(recording) = serde_json::from_str::<Recording>(json) {
+                    self.show_chat(Conversation::of_recording(recording));
+                }
+            }
+            ChatAction::Send => self.send(),
+            ChatAction::Stop => self.stop_reply(),
+            ChatAction::Regenerate(turn) => {
+                self.prepare_change("The reply was replaced.", turn, true);
+                self.state.chats.open.ask(turn, Purpose::Answer, false);
+            }
+            ChatAction::Ask(TurnRequest { turn, purpose, may_drop_turns }) => {
+                self.state.chats.open.ask(turn, purpose, may_drop_turns);
+            }
+            ChatAction::StartEdit(turn, speaker) => self.start_edit(turn, speaker),
+            ChatAction::CancelEdit => open.editing = None,
+            ChatAction::SaveEdit { resend } => self.save_edit(resend),
+            ChatAction::Remove(turn, speaker) => {
+                let news = if speaker == Speaker::User {
+                    "The turn was deleted."
+                } else {
+                    "The reply was deleted."
+                };
+                self.prepare_change(news, turn, false);
+                let open = &mut self.state.chats.open;
+                let prompt = open.turns[turn].saved.prompt.clone();
+                open.replace(
+                    turn,
+                    (speaker == Speaker::Model).then_some(Turn { prompt, answer: None }),
+                );
+            }
+            ChatAction::Undo => self.undo(),
+            ChatAction::Inspect { turn, token } => open.inspect(turn, token),
+            ChatAction::Play(turn, pace) => {
+                open.turns[turn].play(pace);
+                open.inspection.token = None;
+            }
+            ChatAction::CloseComparison(turn) => open.close_comparison(turn),
+            ChatAction::FoldPrompt(turn) => open.turns[turn].is_prompt_unfolded ^= true,
+            ChatAction::ShowThinking(turn, is_shown) => open.turns[turn].shows_thinking = is_shown,
+        }
+    }
+
+    fn start_edit(&mut self, turn: usize, speaker: Speaker) {
+        let open = &mut self.state.chats.open;
+        let text = match speaker {
+            Speaker::User => Some(&open.turns[turn].saved.prompt),
+            Speaker::Model => open.turns[turn].reply.as_ref().map(|reply| &reply.text),
+        };
+        open.editing = text.cloned().map(|text| Editing { turn, speaker, text });
+        self.state.focus = Some(Field::Editor);
+    }
+
+    fn send(&mut self) {
+        if self.state.settings.prompt.trim().is_empty() || self.state.chats.open.is_busy() {
+            return;
+        }
+        if self.state.chats.open.recorded.is_some() {
+            self.show_chat(Conversation::default());
+        }
+        let prompt = std::mem::take(&mut self.state.settings.prompt);
+        self.state.chats.open.add_prompt(prompt.trim_matches(['\n', '\r']).trim_end().to_owned());
+        (self.state.tab, self.state.focus, self.state.notice) =
+            (Tab::Chat, Some(Field::Composer), None);
+    }
+
+    fn stop_reply(&mut self) {
+        let open = &mut self.state.chats.open;
+        open.waiting = None;
+        open.turns.iter_mut().filter(|turn| turn.replay.is_some()).for_each(|turn| turn.play(None));
+        self.state.focus = Some(Field::Composer);
+        // The engine ends its own reply with figures, so it is worth waiting for.
+        match self.state.activity {
+            Activity::Replying if open.running.is_some() => self.worker.stop_job(),
+            _ => self.interrupt(),
+        }
+    }
+
+    /// Ends the open chat's work at once, so that its turns can be changed.
+    pub(super) fn interrupt(&mut self) {
+        let open = &mut self.state.chats.open;
+        open.waiting = None;
+        if open.running.is_some() {
+            open.end(None);
+            match self.state.activity {
+                Activity::Serving => self.worker.abandon_served_reply(),
+                _ => self.worker.stop_job(),
+            }
+        }
+    }
+
+    /// Makes sure that a change to a turn loses nothing. If it `branches`, the later turns go, and
+    /// the chat as it stood is kept as another one.
+    fn prepare_change(&mut self, news: &str, turn: usize, branches: bool) {
+        self.interrupt();
+        let open = &mut self.state.chats.open;
+        let before = open.snapshot();
+        if branches && turn + 1 < open.turns.len() {
+            open.truncate(turn + 1);
+            let title = format!("Earlier version of {}", before.title);
+            self.state.notify("The chat as it stood is kept in the list, as an earlier version.");
+            self.store.send(Command::Save(CopyId::default(), Chat { title, ..before }));
+        } else if !branches || open.turns[turn].reply.is_some() {
+            self.state.notice = Some(Notice { text: news.into(), undo: Some((open.copy, before)) });
+        }
+    }
+
+    fn save_edit(&mut self, resend: bool) {
+        let Some(Editing { turn, speaker, text }) = self.state.chats.open.editing.take() else {
+            return;
+        };
+        self.prepare_change("The message was changed.", turn, resend);
+        let open = &mut self.state.chats.open;
+        let mut changed = Turn::clone(&open.turns[turn].saved);
+        match speaker {
+            Speaker::User => changed.prompt = text,
+            Speaker::Model => changed.answer = changed.answer.map(|answer| answer.rewritten(text)),
+        }
+        changed.answer.take_if(|_| resend);
+        open.replace(turn, Some(changed));
+        if resend {
+            open.ask(turn, Purpose::Answer, false);
+        }
+        self.state.focus = Some(Field::Composer);
+    }
+
+    fn undo(&mut self) {
+        let undo = self.state.notice.take().and_then(|notice| notice.undo);
+        if let Some((copy, chat)) = undo.filter(|(copy, _)| *copy == self.state.chats.open.copy) {
+            self.interrupt();
+            let open = &mut self.state.chats.open;
+            let title = std::mem::take(&mut open.title);
+            *open = Conversation::new(copy, open.path.take(), Chat { title, ..chat });
+            open.touch();
+        }
+    }
+
+    /// Gives the model to a chat that waits for it, if it is free or is serving.
+    pub fn start_waiting_reply(&mut self) {
+        let Self { state, worker, .. } = self;
+        let served = state.serve.model.as_ref();
+        if !(state.can_start() || served.is_some()) || state.chats.running().is_some() {
+            return;
+        }
+        let model = &state.model;
+        let Some(conversation) = state.chats.all().find(|own| own.waiting.is_some()) else {
+            return;
+        };
+        let (copy, Some(turn_request)) = (conversation.copy, conversation.waiting) else { return };
+        let author = conversation.turns[turn_request.turn].answer().map(|answer| &answer.author);
+        let is_anothers =
+            author.zip(model.as_ref()).is_some_and(|(own, loaded)| !own.is(&loaded.author));
+        if turn_request.purpose == Purpose::Compare && is_anothers {
+            (conversation.waiting, conversation.needs_its_model) = (None, Some(turn_request));
+            return;
+        }
+        let question = question(
+            &state.settings.usable_with(model.as_ref()),
+            conversation,
+            turn_request,
+            served.is_none(),
+        );
+        // A reply with the heads shows the level itself. One without them is previewed once they come.
+        state.is_previewing &= model.as_ref().is_some_and(|model| model.lacks_quick_heads);
+        match served {
+            Some(model) => worker.start_served_reply(model.clone(), question),
+            None => self.start_with(self.state.options(), Task::Reply(Box::new(question))),
+        }
+        self.state.chats.all().filter(|own| own.copy == copy).for_each(Conversation::begin);
+    }
+}
+
+/// A shared batch cannot be timed, so `may_compare` is false while serving.
+fn question(
+    settings: &Settings,
+    conversation: &Conversation,
+    turn_request: TurnRequest,
+    may_compare: bool,
+) -> Question {
+    let turn = &conversation.turns[turn_request.turn];
+    let compares = turn_request.purpose == Purpose::Compare || settings.compare && may_compare;
+    let request = settings
+        .request(settings.max_tokens.unwrap_or(usize::MAX), settings.early_exit || compares);
+    let setup = Setup {
+        system: settings.system(),
+        thinking: settings.thinking,
+        first_turn: conversation.first_turn.min(turn_request.turn),
+        ..Setup::default()
+    };
+    let mut question = Question {
+        turns: conversation.saved_turns(turn_request.turn + 1),
+        start: Answer { setup, ..Answer::default() },
+        may_drop_turns: turn_request.may_drop_turns,
+        request: Request { reports_progress: true, ..request },
+        sampling: settings.sampling(),
+        panes: vec![Pane::Reply],
+        repeat: None,
+    };
+    match (turn_request.purpose, turn.answer()) {
+        (Purpose::Continue, Some(answer)) => {
+            question.start = answer.clone();
+            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
+            // The tokens of a character that was cut short have no text, and are drawn again.
+            while question.start.tokens.pop_if(|last| last.text.is_empty()).is_some() {}
+        }
+        (Purpose::Compare, Some(answer)) => {
+            question.start = Answer {
+                author: answer.author.clone(),
+                setup: answer.setup.clone(),
+                ..Answer::default()
+            };
+            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
+            question.repeat =
+                turn.run.clone().filter(|_| answer.setup.drafts && answer.figures.is_some());
+            match &mut question.repeat {
+                Some(run) => {
+                    question.panes = vec![Pane::Full];
+                    if answer.stop_reason == Some(StopReason::Cancelled) {
+                        Arc::make_mut(run).request.max_tokens = answer.tokens.len().max(1);
+                    }
+                }
+                None => {
+                    question.panes = vec![Pane::Rerun, Pane::Full];
+                    question.request.max_tokens = answer.tokens.len().max(2);
+                }
+            }
+        }
+        _ if compares => question.panes.push(Pane::Full),
+        _ => {}
+    }
+    question
+}
