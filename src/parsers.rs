@@ -39,7 +39,7 @@ pub const PARSERS: &[Parser] = &[
     parser("recording", "recording-v1.json", crate::gui::read_recording),
     parser("profile", "profile-v1.json", read_profile),
     #[cfg(feature = "gui")]
-    parser("chat", "chat-v1.jsonl", crate::gui::read_chat),
+    parser("chat", "chat-v2.jsonl", crate::gui::read_chat),
     parser("harvest", "harvest-v1.bin", read_training_data),
     parser("heads", "heads-v1/heads.safetensors", read_heads),
     parser("gguf", "gguf/tiny-qwen2.gguf", |path| reply(&mut load(path)?)),

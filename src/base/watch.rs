@@ -12,6 +12,8 @@ pub struct Progress {
     pub done: u64,
     pub total: u64,
     pub unit: Unit,
+    /// Present where the front end works it out.
+    pub seconds_left: Option<u64>,
     /// While a head is being fitted: its depth, and its held-out agreement so far.
     pub agreement: Option<(usize, f32)>,
 }
@@ -82,7 +84,14 @@ impl Watch {
 
     /// Reports progress, then fails if the job has been cancelled.
     pub fn report(&self, label: &str, done: u64, total: u64, unit: Unit) -> Result<()> {
-        self.report_all(Progress { label: label.to_owned(), done, total, unit, agreement: None })
+        self.report_all(Progress {
+            label: label.to_owned(),
+            done,
+            total,
+            unit,
+            seconds_left: None,
+            agreement: None,
+        })
     }
 
     pub fn report_all(&self, progress: Progress) -> Result<()> {

@@ -7,6 +7,7 @@ use crate::base::error::Error;
 use crate::decode::Source;
 use crate::gui::chat::{Pace, Speaker, TurnRequest};
 use crate::gui::files::{Browse, Export};
+use crate::gui::reply::ReplyOptions;
 use crate::gui::settings::Settings;
 use crate::gui::state::{Banner, Dialog, Drawer, Field, State, Tab};
 use crate::load::LoadOptions;
@@ -19,7 +20,8 @@ pub enum Action {
     Edit(Edit),
     View(ViewAction),
     Chat(ChatAction),
-    /// Loads a model by name, on the machine's present settings.
+    Model(ModelAction),
+    /// Loads a model by name, in the precision that it last had and on the machine's present settings.
     Choose(String),
     Load(LoadOptions),
     UseHeads(String),
@@ -35,6 +37,7 @@ pub enum Action {
     Serve,
     Tune,
     Stop,
+    ClearPromptCache,
     Browse(Browse),
     /// A file came from a dialog, or was dropped on the window.
     UseFile(Browse, PathBuf),
@@ -46,6 +49,8 @@ pub enum Action {
 /// The new value of something that a control shows.
 pub enum Edit {
     Settings(Box<Settings>),
+    /// The open chat's.
+    ReplyOptions(ReplyOptions),
     /// The options that wait for Apply.
     Wanted(LoadOptions),
     Context(usize),
@@ -75,6 +80,15 @@ pub enum ViewAction {
     },
 }
 
+/// What the picker can do beside choosing.
+pub enum ModelAction {
+    Search(String),
+    NextPage,
+    /// Lists a repository's files, or hides them.
+    OpenRepo(String),
+    Delete(PathBuf),
+}
+
 /// Turns are those of the open chat.
 pub enum ChatAction {
     New,
@@ -98,6 +112,8 @@ pub enum ChatAction {
     },
     Remove(usize, Speaker),
     Undo,
+    /// Makes the model in use the chat's own.
+    AdoptModel,
     Inspect {
         turn: usize,
         token: Option<usize>,
@@ -135,6 +151,12 @@ impl From<ViewAction> for Action {
 impl From<ChatAction> for Action {
     fn from(action: ChatAction) -> Self {
         Self::Chat(action)
+    }
+}
+
+impl From<ModelAction> for Action {
+    fn from(action: ModelAction) -> Self {
+        Self::Model(action)
     }
 }
 

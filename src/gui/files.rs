@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
 use crate::hub::Location;
+use crate::report::charts::Chart;
 use crate::text::prompts::read_prompts;
 
 /// What a file is wanted for.
@@ -11,7 +12,7 @@ use crate::text::prompts::read_prompts;
 pub enum Browse {
     ModelFile,
     ModelFolder,
-    /// Text for the composer.
+    /// An attachment for the message.
     Document,
     Prompts,
     SavedRun,
@@ -24,6 +25,15 @@ pub enum Export {
     Chat(PathBuf),
     /// With the extension of its format.
     Run(&'static str),
+    Figure(Subject, &'static str),
+}
+
+/// What a figure shows. The last two are of the inspected reply.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Chart(Box<Chart>),
+    Timeline,
+    Layers,
 }
 
 /// Runs the system's dialog on a thread, since it blocks until it is closed.
@@ -39,7 +49,10 @@ pub fn typed_name(text: &str) -> Option<&str> {
 
 impl Export {
     pub fn extension(&self) -> &'static str {
-        if let Self::Run(extension) = self { extension } else { "md" }
+        match self {
+            Self::Chat(_) => "md",
+            Self::Run(extension) | Self::Figure(_, extension) => extension,
+        }
     }
 
     /// A file in the user's home, with nothing in its name that a file system might refuse.
@@ -77,7 +90,7 @@ impl Browse {
                 dialog.set_title("Open a model").add_filter("GGUF", &["gguf"]).pick_file()
             }
             Self::ModelFolder => dialog.set_title("Open a model's folder").pick_folder(),
-            Self::Document => dialog.set_title("Add a text file to the message").pick_file(),
+            Self::Document => dialog.set_title("Attach a file to the message").pick_file(),
             Self::Prompts => dialog.set_title("Open a file of prompts").pick_file(),
             Self::SavedRun => {
                 dialog.set_title("Open a saved run").add_filter("JSON", &["json"]).pick_file()

@@ -9,6 +9,8 @@ mod reply;
 #[cfg(any(test, feature = "frame-times"))]
 mod sample_chat;
 
+mod figures;
+
 mod widgets;
 
 mod files;
@@ -50,7 +52,7 @@ use crate::hub::Hub;
 use crate::load::LoadOptions;
 
 /// `flags` lays the command line over the model settings that were saved.
-pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path>) -> Result<()> {
+pub fn open(flags: impl Fn(LoadOptions) -> LoadOptions, replay: Option<&Path>) -> Result<()> {
     let recording = replay.map(Recording::open).transpose()?;
     let icon = eframe::icon_data::from_png_bytes(include_bytes!("../../assets/dssd.png"));
     let viewport = egui::ViewportBuilder::default()
@@ -71,7 +73,10 @@ pub fn open(flags: impl FnOnce(LoadOptions) -> LoadOptions, replay: Option<&Path
         if creation.gl.as_deref().is_some_and(draws_in_software) {
             app.busy_frame = REPAINT_IN_SOFTWARE;
         }
-        app.act(Action::Load(flags(app.state.settings.load.clone())));
+        // The flags may name another model, which has a precision of its own.
+        let saved = app.state.settings.load.clone();
+        let precision = app.state.settings.precision_of(&app::absolute(flags(saved.clone())).model);
+        app.act(Action::Load(flags(LoadOptions { precision, ..saved })));
         app.state.settings_problem = opened.problem;
         if let Some(recording) = recording {
             app.show_chat(Conversation::of_recording(recording));

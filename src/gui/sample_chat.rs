@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::decode::{Source, StopReason};
+use crate::engine::prompt_cache::ChatId;
 use crate::engine::reply::Token;
-use crate::gui::reply::{Answer, Author, Chat, Turn};
+use crate::gui::reply::{Answer, Author, Chat, ChatInfo, Turn};
 
 const TOKENS_A_TURN: usize = 300;
 const SAMPLE: &str = "## Step N\n\nThe loop below walks the list **once**, and keeps the `largest` value that \
@@ -38,7 +39,20 @@ pub fn answer(tokens: Vec<Token>) -> Answer {
 
 pub fn sample_chat(turns: usize) -> Chat {
     let answer = Some(answer(tokens().take(TOKENS_A_TURN).collect()));
-    let turn =
-        Arc::new(Turn { prompt: "How do I find the largest item of a list?".into(), answer });
-    Chat { title: format!("A chat of {turns} turns"), turns: vec![turn; turns], ..Chat::default() }
+    let turn = Arc::new(Turn {
+        prompt: "How do I find the largest item of a list?".into(),
+        answer,
+        ..Turn::default()
+    });
+    let info = ChatInfo {
+        id: ChatId(turns as u64),
+        options: Some(Default::default()),
+        ..ChatInfo::default()
+    };
+    Chat {
+        info,
+        title: format!("A chat of {turns} turns"),
+        turns: vec![turn; turns],
+        ..Chat::default()
+    }
 }

@@ -121,6 +121,16 @@ pub fn find(name: &str) -> Option<&'static Entry> {
     CATALOGUE.iter().find(|entry| entry.name.eq_ignore_ascii_case(name) || entry.repo == name)
 }
 
+/// The same for a catalogue name and for its Hub id.
+pub fn canonical(model: &str) -> &str {
+    find(model).map_or(model, |entry| entry.repo)
+}
+
+/// The entry whose quantised file this is.
+pub fn find_by_file(model: &str) -> Option<&'static Entry> {
+    CATALOGUE.iter().find(|entry| entry.quantised.as_ref().is_some_and(|file| file.model == model))
+}
+
 /// Heads that were published for a model. An MTP layer needs no entry, since it comes with its model.
 #[derive(Debug, PartialEq)]
 pub struct MakersEntry {

@@ -17,7 +17,9 @@ use crate::weights::precision::Precision;
 /// What loading a model that is on this machine would come to.
 pub struct LoadForecast {
     pub file_bytes: u64,
-    pub fits: bool,
+    pub stored_type: String,
+    /// For each precision that it can be loaded in.
+    pub plans: Vec<(Precision, Plan)>,
     /// Absent if they would have to be downloaded first.
     pub heads: Option<HeadsSet>,
 }
@@ -34,18 +36,26 @@ impl LoadOptions {
         let checkpoint = Checkpoint::open(path)?;
         let (config, identity) =
             (&checkpoint.config, Identity::of(&self.location()?, &checkpoint)?);
-        Blueprint::new(config, &checkpoint.headers, self.precision)?;
-        let heads = self.heads_at_hand(config, &identity, hub)?;
-        let heads_bytes = |precision| {
-            heads.as_ref().map_or(Ok(0), |heads| {
-                heads.bytes(config, &identity.fingerprint, precision, self.context_for(config)?)
-            })
+        let (heads, context) =
+            (self.heads_at_hand(config, &identity, hub)?, self.context_for(config)?);
+        let stored_type = checkpoint.headers.tensors.main_type().to_owned();
+        // The automatic draft model gives way where there is no room for it, so it is left out.
+        let plan_at = |&precision: &Precision| {
+            let bytes = heads.as_ref().map_or(Ok(0), |own| {
+                own.bytes(config, &identity.fingerprint, precision, context)
+            })?;
+            let blueprint = Blueprint::new(config, &checkpoint.headers, precision)?;
+            let needs = Needs::new(config, &blueprint, self.device.host_footprint(), bytes);
+            Ok((precision, needs.plan(context, room)))
         };
-        // The automatic draft model gives way where there is no room for it.
-        let fits =
-            plan_that_fits(self, &checkpoint, room, &heads_bytes, DraftModelBytes::default())
-                .is_ok();
-        Ok(LoadForecast { file_bytes: checkpoint.headers.tensors.total_bytes(), fits, heads })
+        let plans =
+            Precision::choices_for(&stored_type).iter().map(plan_at).collect::<Result<_>>()?;
+        Ok(LoadForecast {
+            file_bytes: checkpoint.headers.tensors.total_bytes(),
+            stored_type,
+            plans,
+            heads,
+        })
     }
 
     /// Downloads the model and refuses it as loading would, but takes no memory for its weights.

@@ -13,7 +13,7 @@ use self::draft_model::DraftModelChoice;
 pub use self::draft_model::DraftModelState;
 use self::fit::plan_that_fits;
 pub use self::gpu::Fallback;
-pub use self::options::{LoadOptions, MOST_THREADS};
+pub use self::options::{DEFAULT_CONTEXT, LoadOptions, MOST_THREADS};
 use crate::base::error::{Error, Result};
 use crate::base::hardware::describe_size;
 use crate::base::watch::{Unit, Watch};

@@ -10,7 +10,7 @@ use crate::weights::config::Config;
 use crate::weights::precision::Precision;
 
 /// A model's own maximum can mean a cache of many gigabytes.
-const DEFAULT_CONTEXT: usize = 8192;
+pub const DEFAULT_CONTEXT: usize = 8192;
 pub const MOST_THREADS: usize = 1024;
 
 /// The window saves these, but not those that hold for one model only.

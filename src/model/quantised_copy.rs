@@ -4,7 +4,7 @@
 //! again, and the model loads without it, to the same weights, where it cannot be written.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
@@ -86,10 +86,20 @@ fn setting(copy: &Path, key: &str) -> Option<String> {
 /// Removes the copies of models that have been deleted.
 pub fn remove_orphans(folder: &Path) {
     for copy in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path()) {
-        if setting(&copy, SOURCE_KEY).is_some_and(|source| !PathBuf::from(source).exists()) {
+        if setting(&copy, SOURCE_KEY).is_some_and(|source| is_gone(Path::new(&source))) {
             std::fs::remove_file(copy).ok();
         }
     }
+}
+
+/// A folder in a shared cache may outlast its weights.
+fn is_gone(model: &Path) -> bool {
+    let has_weights = |mut files: std::fs::ReadDir| {
+        files.any(|file| {
+            file.is_ok_and(|own| own.path().extension().is_some_and(|kind| kind == "safetensors"))
+        })
+    };
+    !model.is_file() && !model.read_dir().is_ok_and(has_weights)
 }
 
 fn write_tensor(checkpoint: &Checkpoint, entry: &Entry, file: &mut impl Write) -> io::Result<()> {

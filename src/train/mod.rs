@@ -269,6 +269,7 @@ fn fit_heads(
             );
             let (done, total) = ((spent + elapsed).as_secs(), job.time.as_secs());
             watch.report_all(Progress {
+                seconds_left: None,
                 label,
                 done,
                 total,

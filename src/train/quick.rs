@@ -79,6 +79,7 @@ fn stage(watch: &Watch, from: u64, to: u64) -> Watch {
         done: from + (to - from) * own.done.min(own.total) / own.total.max(1),
         total: 100,
         unit: Unit::Percent,
+        seconds_left: None,
         agreement: None,
     })
 }

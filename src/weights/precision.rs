@@ -35,6 +35,11 @@ impl Precision {
         }
     }
 
+    /// Those that make a difference to weights that are stored in the type of this name.
+    pub fn choices_for(stored: &str) -> &'static [Self] {
+        if is_float_type(stored) { &[Self::Native, Self::Q8, Self::Q4] } else { &[Self::Native] }
+    }
+
     /// What people see, for a file whose weights are mostly stored in the type of this name.
     pub fn label(self, stored: &str) -> String {
         let is_kept = self == Self::Native || !is_float_type(stored);
@@ -58,7 +63,7 @@ impl Precision {
 }
 
 /// Only floats can be quantised on loading.
-pub fn is_float_type(name: &str) -> bool {
+fn is_float_type(name: &str) -> bool {
     ["F32", "F16", "BF16"].iter().any(|float| float.eq_ignore_ascii_case(name))
 }
 

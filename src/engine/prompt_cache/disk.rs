@@ -63,7 +63,7 @@ impl Disk {
         std::fs::create_dir_all(&self.folder).writing(&self.folder)?;
         make_private(&self.folder);
         if fs4::available_space(&self.folder).reading(&self.folder)? < state.bytes() + LEFT_FREE {
-            return Ok(());
+            return Err(std::io::ErrorKind::StorageFull.into()).writing(&self.folder);
         }
         file::write(&self.path(chat), key, state)?;
         self.shrink_to(self.limit)

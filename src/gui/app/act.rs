@@ -1,21 +1,18 @@
 //! Carrying out what the views ask for.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::App;
-use crate::base::error::{Result, refuse};
-use crate::base::files::{MIB, read_text};
+use crate::base::error::Result;
 use crate::bench::sweep::Sweep;
+use crate::engine::prompt_cache::PromptCache;
 use crate::gui::action::Action;
-use crate::gui::chat::Command;
-use crate::gui::files::{Browse, Export};
-use crate::gui::state::{Activity, Dialog, Field, QuickHeads, Tab};
-use crate::gui::worker::{Task, Update};
-use crate::hub::Location;
+use crate::gui::files::Browse;
+use crate::gui::settings::Settings;
+use crate::gui::state::{Activity, Dialog, Tab};
+use crate::gui::worker::{Finding, Task, Update};
 use crate::load::LoadOptions;
-use crate::report::export::export;
-use crate::text::prompts::PROMPT_LIMIT;
 
 impl App {
     pub fn act(&mut self, action: Action) {
@@ -27,8 +24,6 @@ impl App {
     fn try_to(&mut self, action: Action) -> Result<()> {
         let state = &mut self.state;
         let settings = &state.settings;
-        let on_this_machine =
-            |model| LoadOptions { model, heads: None, context: None, ..state.options() };
         let task = match action {
             Action::Edit(edit) => {
                 self.edit(edit);
@@ -42,15 +37,20 @@ impl App {
                 self.act_on_chat(action);
                 return Ok(());
             }
-            Action::Choose(model) => {
-                let options = on_this_machine(model);
-                return self.load(options);
+            Action::Model(action) => {
+                self.act_on_models(action);
+                return Ok(());
+            }
+            Action::Choose(model) => return self.choose(model),
+            Action::ClearPromptCache => {
+                self.tend_prompt_cache(PromptCache::clear);
+                return Ok(());
             }
             Action::Load(options) => return self.load(options),
             Action::UseHeads(id) => Task::UseHeads(id),
             Action::Describe(Some(model)) => {
-                let options = on_this_machine(model);
-                state.error = None;
+                let options = self.options_for(model);
+                self.state.error = None;
                 self.start_with(options, Task::Describe);
                 return Ok(());
             }
@@ -83,21 +83,29 @@ impl App {
                     return Ok(());
                 };
                 let answer = Box::new(reply.answer.clone());
-                Task::Read { turns: conversation.saved_turns(turn + 1), answer, wanted }
+                Task::Read {
+                    chat: conversation.info.id,
+                    turns: conversation.saved_turns(turn + 1),
+                    answer,
+                    wanted,
+                }
             }
             Action::Describe(None) => Task::Describe,
             Action::FetchDraftModel => Task::FetchDraftModel,
-            Action::Benchmark => Task::Benchmark(Box::new(settings.benchmark())),
+            Action::Benchmark => {
+                let reply = state.reply_options().clone();
+                Task::Benchmark(Box::new(Settings { reply, ..settings.clone() }.benchmark()))
+            }
             Action::Train => Task::Train(Duration::from_secs_f32(
                 60.0 * settings.training_minutes.clamp(0.001, 1e4),
             )),
             Action::Shortlist => Task::Shortlist,
             Action::Serve => Task::Serve(
                 settings.port,
-                settings.usable_with(state.model.as_ref()).server(state.serve.tuned.as_deref()),
+                state.settings_for(&state.chats.open).server(state.serve.tuned.as_deref()),
             ),
             Action::Tune => {
-                Task::Tune(settings.goal(), settings.usable_with(state.model.as_ref()).drafting())
+                Task::Tune(settings.goal(), state.settings_for(&state.chats.open).drafting())
             }
         };
         self.start_with(self.state.options(), task);
@@ -109,25 +117,6 @@ impl App {
         self.worker.start(options, task);
     }
 
-    fn load(&mut self, mut options: LoadOptions) -> Result<()> {
-        let state = &mut self.state;
-        if !state.can_change_model() {
-            refuse!(
-                "the model is busy with a long job. Stop that first, and then choose the model."
-            );
-        }
-        // The name is saved, and the next launch may be from another folder.
-        if let Ok(Location::Path(path)) = options.location() {
-            options.model = std::path::absolute(&path).unwrap_or(path).to_string_lossy().into();
-        }
-        if options.model != state.settings.load.model {
-            state.quick_heads = QuickHeads::Unasked;
-        }
-        (state.wanted, state.dialog, state.focus) = (options.clone(), None, Some(Field::Composer));
-        self.start_with(options, Task::Load);
-        Ok(())
-    }
-
     pub fn hear(&mut self, update: Update) {
         let activity = self.state.activity;
         match &update {
@@ -136,7 +125,46 @@ impl App {
             Update::Crashed => return self.recover(activity),
             _ => {}
         }
+        let has_ended = matches!(update, Update::Ended(_));
+        let has_failed = matches!(update, Update::Ended(Err(_)));
         self.state.apply(update);
+        if has_ended {
+            self.tend_prompt_cache(PromptCache::flush);
+        }
+        if has_ended && activity == Activity::Loading {
+            self.end_load(has_failed);
+        }
+    }
+
+    pub(super) fn hear_finding(&mut self, finding: Finding) {
+        let state = &mut self.state;
+        match finding {
+            Finding::Attached(path, document) => self.add_attachment(&path, document),
+            Finding::Counted(documents) => self.take_counts(&documents),
+            Finding::Cache(usage, problem) => {
+                (state.cache_usage, state.cache_problem) = (usage, problem)
+            }
+            Finding::Listed(listings) => {
+                (state.library.listings, state.library.is_listing) = (listings, false)
+            }
+            Finding::Searched(query, page) => {
+                if let Some(search) = &mut state.library.search {
+                    search.hear_page(query, page);
+                }
+            }
+            Finding::RemoteFiles(repo, files) => {
+                if let Some(search) = &mut state.library.search {
+                    search.hear_files(&repo, files);
+                }
+            }
+            Finding::Done(outcome) => {
+                state.library.is_stale = true;
+                match outcome {
+                    Ok(news) => state.notify(news),
+                    Err(error) => state.error = Some(error),
+                }
+            }
+        }
     }
 
     /// A crash in loading would only happen again, so that is left to the user.
@@ -160,42 +188,15 @@ impl App {
                 self.state.settings.benchmark_prompts = name;
                 Ok(())
             }
-            Browse::Document => self.attach(&path),
+            Browse::Document => {
+                self.attach(path);
+                Ok(())
+            }
             // The system's dialog has asked about the file that it named, and about no other.
             Browse::Export(what, _) => match what.complete(&path) {
                 same if same == path => self.export(what, path),
                 other => self.try_to(Action::Export(what, other)),
             },
         }
-    }
-
-    fn attach(&mut self, path: &Path) -> Result<()> {
-        let text = read_text(path, PROMPT_LIMIT as u64)?.replace("\r\n", "\n");
-        let prompt = &mut self.state.settings.prompt;
-        if prompt.len() + text.len() > PROMPT_LIMIT {
-            refuse!(
-                "the message would be over the limit of {} MiB. Shorten it.",
-                PROMPT_LIMIT as u64 / MIB
-            );
-        }
-        if !prompt.is_empty() {
-            prompt.push_str("\n\n");
-        }
-        prompt.push_str(&text);
-        (self.state.tab, self.state.focus) = (Tab::Chat, Some(Field::Composer));
-        Ok(())
-    }
-
-    fn export(&mut self, what: Export, to: PathBuf) -> Result<()> {
-        self.state.dialog = None;
-        match (what, &self.state.benchmark.sweep) {
-            (Export::Chat(path), _) => self.store.send(Command::Export { path, to }),
-            (Export::Run(_), Some(sweep)) => {
-                export(sweep, &to)?;
-                self.state.notify(format!("Exported to {}", to.display()));
-            }
-            (Export::Run(_), None) => {}
-        }
-        Ok(())
     }
 }

@@ -1,17 +1,11 @@
-//! What can be done to a chat, and how its turns reach the model.
-
-use std::sync::Arc;
+//! What can be done to a chat.
 
 use super::App;
 use crate::bench::recording::Recording;
-use crate::decode::StopReason;
-use crate::engine::request::Request;
 use crate::gui::action::ChatAction;
 use crate::gui::chat::{Command, Conversation, CopyId, Editing, Purpose, Speaker, TurnRequest};
-use crate::gui::reply::{Answer, Chat, Pane, Setup, Turn};
-use crate::gui::settings::Settings;
+use crate::gui::reply::{Chat, Turn};
 use crate::gui::state::{Activity, Field, Notice, Tab};
-use crate::gui::worker::{Question, Task};
 
 impl App {
     pub(super) fn act_on_chat(&mut self, action: ChatAction) {
@@ -51,13 +45,15 @@ impl App {
                 };
                 self.prepare_change(news, turn, false);
                 let open = &mut self.state.chats.open;
-                let prompt = open.turns[turn].saved.prompt.clone();
-                open.replace(
-                    turn,
-                    (speaker == Speaker::Model).then_some(Turn { prompt, answer: None }),
-                );
+                let unanswered = open.turns[turn].saved.with_answer(None);
+                open.replace(turn, (speaker == Speaker::Model).then_some(unanswered));
             }
             ChatAction::Undo => self.undo(),
+            ChatAction::AdoptModel => {
+                open.info.model =
+                    self.state.model.as_ref().map(|model| model.options.model.clone());
+                open.is_unsaved = true;
+            }
             ChatAction::Inspect { turn, token } => open.inspect(turn, token),
             ChatAction::Play(turn, pace) => {
                 open.turns[turn].play(pace);
@@ -80,14 +76,21 @@ impl App {
     }
 
     fn send(&mut self) {
-        if self.state.settings.prompt.trim().is_empty() || self.state.chats.open.is_busy() {
+        if !self.state.can_send() {
             return;
         }
         if self.state.chats.open.recorded.is_some() {
             self.show_chat(Conversation::default());
         }
-        let prompt = std::mem::take(&mut self.state.settings.prompt);
-        self.state.chats.open.add_prompt(prompt.trim_matches(['\n', '\r']).trim_end().to_owned());
+        let (settings, open) = (&mut self.state.settings, &mut self.state.chats.open);
+        let prompt =
+            std::mem::take(&mut settings.prompt).trim_matches(['\n', '\r']).trim_end().to_owned();
+        open.adopt_options(&settings.reply);
+        open.add_turn(Turn {
+            attachments: std::mem::take(&mut settings.attachments),
+            prompt,
+            answer: None,
+        });
         (self.state.tab, self.state.focus, self.state.notice) =
             (Tab::Chat, Some(Field::Composer), None);
     }
@@ -157,104 +160,9 @@ impl App {
         if let Some((copy, chat)) = undo.filter(|(copy, _)| *copy == self.state.chats.open.copy) {
             self.interrupt();
             let open = &mut self.state.chats.open;
-            let title = std::mem::take(&mut open.title);
-            *open = Conversation::new(copy, open.path.take(), Chat { title, ..chat });
+            let (title, info) = (std::mem::take(&mut open.title), open.info.clone());
+            *open = Conversation::new(copy, open.path.take(), Chat { title, info, ..chat });
             open.touch();
         }
     }
-
-    /// Gives the model to a chat that waits for it, if it is free or is serving.
-    pub fn start_waiting_reply(&mut self) {
-        let Self { state, worker, .. } = self;
-        let served = state.serve.model.as_ref();
-        if !(state.can_start() || served.is_some()) || state.chats.running().is_some() {
-            return;
-        }
-        let model = &state.model;
-        let Some(conversation) = state.chats.all().find(|own| own.waiting.is_some()) else {
-            return;
-        };
-        let (copy, Some(turn_request)) = (conversation.copy, conversation.waiting) else { return };
-        let author = conversation.turns[turn_request.turn].answer().map(|answer| &answer.author);
-        let is_anothers =
-            author.zip(model.as_ref()).is_some_and(|(own, loaded)| !own.is(&loaded.author));
-        if turn_request.purpose == Purpose::Compare && is_anothers {
-            (conversation.waiting, conversation.needs_its_model) = (None, Some(turn_request));
-            return;
-        }
-        let question = question(
-            &state.settings.usable_with(model.as_ref()),
-            conversation,
-            turn_request,
-            served.is_none(),
-        );
-        // A reply with the heads shows the level itself. One without them is previewed once they come.
-        state.is_previewing &= model.as_ref().is_some_and(|model| model.lacks_quick_heads);
-        match served {
-            Some(model) => worker.start_served_reply(model.clone(), question),
-            None => self.start_with(self.state.options(), Task::Reply(Box::new(question))),
-        }
-        self.state.chats.all().filter(|own| own.copy == copy).for_each(Conversation::begin);
-    }
-}
-
-/// A shared batch cannot be timed, so `may_compare` is false while serving.
-fn question(
-    settings: &Settings,
-    conversation: &Conversation,
-    turn_request: TurnRequest,
-    may_compare: bool,
-) -> Question {
-    let turn = &conversation.turns[turn_request.turn];
-    let compares = turn_request.purpose == Purpose::Compare || settings.compare && may_compare;
-    let request = settings
-        .request(settings.max_tokens.unwrap_or(usize::MAX), settings.early_exit || compares);
-    let setup = Setup {
-        system: settings.system(),
-        thinking: settings.thinking,
-        first_turn: conversation.first_turn.min(turn_request.turn),
-        ..Setup::default()
-    };
-    let mut question = Question {
-        turns: conversation.saved_turns(turn_request.turn + 1),
-        start: Answer { setup, ..Answer::default() },
-        may_drop_turns: turn_request.may_drop_turns,
-        request: Request { reports_progress: true, ..request },
-        sampling: settings.sampling(),
-        panes: vec![Pane::Reply],
-        repeat: None,
-    };
-    match (turn_request.purpose, turn.answer()) {
-        (Purpose::Continue, Some(answer)) => {
-            question.start = answer.clone();
-            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
-            // The tokens of a character that was cut short have no text, and are drawn again.
-            while question.start.tokens.pop_if(|last| last.text.is_empty()).is_some() {}
-        }
-        (Purpose::Compare, Some(answer)) => {
-            question.start = Answer {
-                author: answer.author.clone(),
-                setup: answer.setup.clone(),
-                ..Answer::default()
-            };
-            question.sampling.seed = answer.setup.seed.or(question.sampling.seed);
-            question.repeat =
-                turn.run.clone().filter(|_| answer.setup.drafts && answer.figures.is_some());
-            match &mut question.repeat {
-                Some(run) => {
-                    question.panes = vec![Pane::Full];
-                    if answer.stop_reason == Some(StopReason::Cancelled) {
-                        Arc::make_mut(run).request.max_tokens = answer.tokens.len().max(1);
-                    }
-                }
-                None => {
-                    question.panes = vec![Pane::Rerun, Pane::Full];
-                    question.request.max_tokens = answer.tokens.len().max(2);
-                }
-            }
-        }
-        _ if compares => question.panes.push(Pane::Full),
-        _ => {}
-    }
-    question
 }

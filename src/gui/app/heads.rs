@@ -42,6 +42,7 @@ impl App {
         let turn = &open.turns[index];
         let reply = turn.own().filter(|reply| reply.preview.is_none())?;
         Some(Task::Preview {
+            chat: open.info.id,
             turns: open.saved_turns(index + 1),
             answer: Box::new(reply.answer.clone()),
             sampler: turn.run.as_ref().map_or(Sampler::GREEDY, |run| run.request.sampler),

@@ -2,16 +2,24 @@
 //! other threads.
 
 mod act;
+mod asking;
+mod attachments;
 mod chat;
+mod export;
 mod heads;
+mod models;
+mod reading;
 mod saving;
 mod view;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use egui::{Event, Ui};
 
+pub use self::models::absolute;
+use crate::engine::prompt_cache::PromptCache;
 use crate::gui::action::Action;
 use crate::gui::chat::{Conversation, Store};
 use crate::gui::files::Picker;
@@ -19,7 +27,7 @@ use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, Field, State};
 use crate::gui::theme;
 use crate::gui::views;
-use crate::gui::worker::Worker;
+use crate::gui::worker::{Errands, Worker};
 use crate::hub::Hub;
 
 /// While a job runs. Drawing faster would take time from the decoding that is being measured.
@@ -35,8 +43,11 @@ pub struct App {
     saved_settings: Option<Settings>,
     settings_saved_at: Instant,
     pub state: State,
-    worker: Worker,
+    pub worker: Worker,
     pub store: Store,
+    pub errands: Errands,
+    hub: Hub,
+    prompt_cache: Arc<PromptCache>,
     picker: Picker,
     last_save: Instant,
     pub busy_frame: Duration,
@@ -65,12 +76,21 @@ impl App {
             ..State::default()
         };
         state.benchmark.saved = hub.data_home.as_deref().map(saved_runs).unwrap_or_default();
+        let folder = hub.cache_home.as_ref().map(|home| home.join("prompts"));
+        let prompt_cache = Arc::new(PromptCache::new(folder, state.settings.cache_limit()));
         Self {
             saved_settings: None,
             settings_saved_at: Instant::now(),
             state,
-            store: Store::spawn(hub.data_home.as_deref(), context.clone()),
-            worker: Worker::spawn(hub, context.clone()),
+            store: Store::spawn(
+                hub.data_home.as_deref(),
+                Arc::clone(&prompt_cache),
+                context.clone(),
+            ),
+            worker: Worker::spawn(hub.clone(), Arc::clone(&prompt_cache), context.clone()),
+            errands: Errands::new(context.clone()),
+            hub,
+            prompt_cache,
             picker: Picker::new(context.clone()),
             last_save: Instant::now(),
             busy_frame: REPAINT_EVERY,
@@ -85,6 +105,9 @@ impl App {
         for news in self.store.news() {
             self.hear_store(news);
         }
+        for finding in self.errands.findings() {
+            self.hear_finding(finding);
+        }
         match self.picker.outcome() {
             Some((purpose, Some(path))) => self.act(Action::UseFile(purpose, path)),
             Some((_, None)) => self.state.notify(
@@ -95,6 +118,9 @@ impl App {
         self.save_chats(false);
         self.save_settings(false);
         self.start_waiting_reply();
+        self.count_attachments();
+        self.read_ahead();
+        self.update_listings();
         self.start_work_on_heads();
         self.update_chat_list();
     }
@@ -124,6 +150,7 @@ impl App {
             Activity::Serving if self.state.serve.is_quiet() && !has_served_reply => until_saving,
             Activity::Benchmarking
             | Activity::Training
+            | Activity::ReadingAhead
             | Activity::MakingHeads
             | Activity::Tuning => Some(REPAINT_RARELY),
             _ => Some(self.busy_frame),
@@ -155,5 +182,7 @@ impl Drop for App {
     fn drop(&mut self) {
         self.save_chats(true);
         self.save_settings(true);
+        // The next launch reads again what could not be written.
+        self.prompt_cache.flush().ok();
     }
 }

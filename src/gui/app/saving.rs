@@ -60,6 +60,7 @@ impl App {
         let chats = &mut self.state.chats;
         match news {
             News::Nothing => {}
+            News::Deleted => self.tend_prompt_cache(|_| Ok(())),
             News::Listed(list) => chats.list = list,
             News::Opened { path, copy, chat, replaces: None } => {
                 self.show_chat(Conversation::new(copy, Some(path), chat));
@@ -72,6 +73,7 @@ impl App {
                     && open.editing.is_none();
                 if open.copy == old && is_untouched {
                     *open = Conversation::new(copy, Some(path), chat);
+                    open.adopt_options(&self.state.settings.reply);
                 }
             }
             News::Saved(copy, saved) => {
@@ -111,8 +113,11 @@ impl App {
     }
 
     /// The chat that was open goes on in the background if it has work under way.
-    pub fn show_chat(&mut self, conversation: Conversation) {
+    pub fn show_chat(&mut self, mut conversation: Conversation) {
         let state = &mut self.state;
+        if !conversation.turns.is_empty() {
+            conversation.adopt_options(&state.settings.reply);
+        }
         state.chats.others.push(std::mem::replace(&mut state.chats.open, conversation));
         state.notice.take_if(|notice| notice.undo.is_some());
         (state.tab, state.focus) = (Tab::Chat, Some(Field::Composer));

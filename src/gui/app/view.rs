@@ -8,7 +8,19 @@ impl App {
     pub(super) fn edit(&mut self, edit: Edit) {
         let state = &mut self.state;
         match edit {
-            Edit::Settings(settings) => state.settings = *settings,
+            Edit::Settings(settings) => {
+                state.chats.open.is_being_written |= settings.prompt != state.settings.prompt;
+                let has_new_limit = settings.cache_gigabytes != state.settings.cache_gigabytes;
+                state.settings = *settings;
+                if has_new_limit {
+                    let limit = state.settings.cache_limit();
+                    self.tend_prompt_cache(move |cache| cache.set_disk_limit(limit));
+                }
+            }
+            Edit::ReplyOptions(options) => match &mut state.chats.open.info.options {
+                Some(own) => (*own, state.chats.open.is_unsaved) = (options, true),
+                None => state.settings.reply = options,
+            },
             Edit::Wanted(options) => state.wanted = options,
             Edit::Context(tokens) => state.about.context = tokens,
             Edit::Text(field, text) => {

@@ -14,7 +14,9 @@ use crate::bench::compare::Side;
 use crate::bench::recording::Recording;
 use crate::decode::StopReason;
 use crate::engine::reply::Event;
-use crate::gui::reply::{Answer, Author, Chat, Pane, ReplyUpdate, ReplyView, Setup, Turn};
+use crate::gui::reply::{
+    Answer, Author, Chat, ChatInfo, Pane, ReplyOptions, ReplyUpdate, ReplyView, Setup, Turn,
+};
 use crate::inspect::lens::TokenLens;
 
 #[derive(Default)]
@@ -25,7 +27,10 @@ pub struct Conversation {
     pub title: String,
     pub updated: i64,
     pub first_turn: usize,
+    pub info: ChatInfo,
     pub turns: Vec<TurnView>,
+    /// The user has typed or attached something since it was opened, so it is worth reading ahead.
+    pub is_being_written: bool,
     pub is_unsaved: bool,
     /// Saving is then tried again whenever the user comes back, leaves the chat or quits.
     pub has_failed_to_save: bool,
@@ -89,15 +94,15 @@ pub struct Inspection {
 
 impl Conversation {
     pub fn new(copy: CopyId, path: Option<PathBuf>, chat: Chat) -> Self {
-        let Chat { title, updated, first_turn, turns } = chat;
+        let Chat { title, updated, first_turn, info, turns } = chat;
         let turns: Vec<TurnView> = turns.into_iter().map(TurnView::new).collect();
         let scroll_to = turns.len().checked_sub(1);
-        Self { copy, path, title, updated, first_turn, turns, scroll_to, ..Self::default() }
+        Self { copy, path, title, updated, first_turn, info, turns, scroll_to, ..Self::default() }
     }
 
     pub fn of_recording(recording: Recording) -> Self {
         let Recording { model, processor, prompt, layers, takes, .. } = recording;
-        let mut turn = TurnView::new(Arc::new(Turn { prompt, answer: None }));
+        let mut turn = TurnView::new(Arc::new(Turn { prompt, ..Turn::default() }));
         for take in takes {
             let head_depths = take.reply.heads.iter().map(|head| head.depth).collect();
             let author = Author { model: model.clone(), layers, head_depths, ..Author::default() };
@@ -123,6 +128,7 @@ impl Conversation {
             title: self.title.clone(),
             updated: self.updated,
             first_turn: self.first_turn,
+            info: self.info.clone(),
             turns: self.saved_turns(self.turns.len()),
         }
     }
@@ -161,13 +167,33 @@ impl Conversation {
         self.running = self.waiting.take();
     }
 
-    pub fn add_prompt(&mut self, prompt: String) {
+    pub fn add_turn(&mut self, turn: Turn) {
         if self.title.is_empty() {
-            self.title = Chat::title_from(&prompt);
+            let file = turn.attachments.first().filter(|_| turn.prompt.is_empty());
+            self.title = Chat::title_from(file.map_or(&turn.prompt, |file| &file.name));
         }
-        self.turns.push(TurnView::new(Arc::new(Turn { prompt, answer: None })));
+        self.turns.push(TurnView::new(Arc::new(turn)));
+        self.is_being_written = false;
         self.touch();
         self.ask(self.turns.len() - 1, Purpose::Answer, false);
+    }
+
+    #[cfg(any(test, feature = "frame-times"))]
+    pub fn add_prompt(&mut self, prompt: String) {
+        self.add_turn(Turn { prompt, ..Turn::default() });
+    }
+
+    /// Makes the options its own, if it has none yet. A chat of version 1 keeps its last system prompt.
+    pub fn adopt_options(&mut self, defaults: &ReplyOptions) {
+        let last = self.turns.iter().rev().find_map(TurnView::answer).map(|answer| &answer.setup);
+        self.info.options.get_or_insert_with(|| match last {
+            Some(Setup { system, thinking, .. }) => ReplyOptions {
+                system: system.clone().unwrap_or_default(),
+                thinking: *thinking,
+                ..defaults.clone()
+            },
+            None => defaults.clone(),
+        });
     }
 
     /// `None` removes the turn. Nothing may be running.

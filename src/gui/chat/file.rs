@@ -12,12 +12,14 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{MIB, read_text};
 use crate::base::output::write_privately;
-use crate::gui::reply::{Chat, Turn};
+use crate::engine::prompt_cache::ChatId;
+use crate::gui::reply::{Chat, ChatInfo, Turn};
 use crate::weights::settings::MOST_LAYERS;
 
-const VERSION: u64 = 1;
+/// Version 2 adds [`ChatInfo`], attachments and precisions.
+const VERSION: u64 = 2;
 const FILE_LIMIT: u64 = 512 * MIB;
-const HEADER_LIMIT: u64 = MIB;
+const HEADER_LIMIT: u64 = 64 * MIB;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -27,6 +29,8 @@ pub struct Header {
     first_turn: usize,
     /// So that a file which was cut between two lines is known to be damaged.
     turns: usize,
+    #[serde(flatten)]
+    pub info: ChatInfo,
 }
 
 fn damaged(path: &Path, problem: impl std::fmt::Display) -> Error {
@@ -48,7 +52,13 @@ impl Header {
         if let Some(version) = json["version"].as_u64().filter(|&version| version > VERSION) {
             return Err(Error::Newer { path: path.into(), what: "chat", version, newest: VERSION });
         }
-        serde_json::from_value(json).map_err(|error| damaged(path, error))
+        let mut header: Self =
+            serde_json::from_value(json).map_err(|error| damaged(path, error))?;
+        if header.version == 1 {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            header.info.id = ChatId(crc32fast::hash(name).into());
+        }
+        Ok(header)
     }
 }
 
@@ -70,7 +80,7 @@ pub fn read(path: &Path) -> Result<Chat> {
         return Err(damaged(path, format!("it has {} of {} turns", turns.len(), header.turns)));
     }
     let first_turn = header.first_turn.min(turns.len());
-    Ok(Chat { title: header.title, updated: header.updated, first_turn, turns })
+    Ok(Chat { title: header.title, updated: header.updated, first_turn, info: header.info, turns })
 }
 
 /// Remembers the lines that it wrote last, for the turns that have not changed since.
@@ -90,6 +100,7 @@ impl Writer {
             updated: chat.updated,
             first_turn: chat.first_turn,
             turns: chat.turns.len(),
+            info: chat.info.clone(),
         };
         write_privately(path, |file| {
             for turn in &chat.turns[unchanged..] {

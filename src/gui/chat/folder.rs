@@ -112,7 +112,7 @@ impl Folder {
             *words = summary.title.to_lowercase();
             for turn in file::read(&summary.path).unwrap_or_default().turns {
                 let answer = turn.spoken_answer().unwrap_or_default();
-                *words += &format!("\n{}\n{answer}", turn.prompt).to_lowercase();
+                *words += &format!("\n{}\n{answer}", turn.message()).to_lowercase();
             }
             *searched = stamp;
         }

@@ -1,12 +1,15 @@
 //! The thread that reads and writes chats and settings, so that the window never waits for the disk.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
+use super::file::Header;
 use super::folder::{CopyId, Folder, Saved, Summary};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::output::write_atomically;
+use crate::engine::prompt_cache::PromptCache;
 use crate::gui::reply::Chat;
 use crate::gui::settings::{self, Settings};
 
@@ -33,6 +36,7 @@ pub enum Command {
 
 pub enum News {
     Nothing,
+    Deleted,
     Listed(Vec<Summary>),
     /// `replaces` is the copy that was refreshed.
     Opened {
@@ -60,17 +64,26 @@ pub struct Store {
 struct Files {
     home: PathBuf,
     folder: Folder,
+    prompt_cache: Arc<PromptCache>,
     /// At the last try to save the settings.
     has_failed: bool,
 }
 
 impl Store {
-    pub fn spawn(home: Option<&Path>, window: egui::Context) -> Self {
+    pub fn spawn(
+        home: Option<&Path>,
+        prompt_cache: Arc<PromptCache>,
+        window: egui::Context,
+    ) -> Self {
         let ((commands, queue), (reporter, news)) = (mpsc::channel(), mpsc::channel());
         let home = home.map(Path::to_owned);
         let thread = std::thread::spawn(move || {
-            let mut files =
-                home.map(|home| Files { folder: Folder::new(&home), home, has_failed: false });
+            let mut files = home.map(|home| Files {
+                folder: Folder::new(&home),
+                home,
+                prompt_cache,
+                has_failed: false,
+            });
             for command in queue {
                 reporter.send(carry_out(files.as_mut(), command).unwrap_or_else(News::Failed)).ok();
                 window.request_repaint();
@@ -106,8 +119,20 @@ impl Drop for Store {
     }
 }
 
+/// On a full disk, the prompt cache gives way to what cannot be made again.
+fn making_room<T>(prompt_cache: &PromptCache, mut save: impl FnMut() -> Result<T>) -> Result<T> {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    match save() {
+        Err(Error::Io { source, .. }) if matches!(source.kind(), StorageFull | QuotaExceeded) => {
+            prompt_cache.clear().ok();
+            save()
+        }
+        outcome => outcome,
+    }
+}
+
 fn carry_out(files: Option<&mut Files>, command: Command) -> Result<News> {
-    let Some(Files { home, folder, has_failed }) = files else {
+    let Some(Files { home, folder, prompt_cache, has_failed }) = files else {
         refuse!("there is no home folder to keep chats and settings in. Set DSSD_HOME to one.");
     };
     let open = |folder: &mut Folder, path: PathBuf, replaces| {
@@ -120,20 +145,28 @@ fn carry_out(files: Option<&mut Files>, command: Command) -> Result<News> {
             Some(path) => open(folder, path, Some(copy)),
             None => Ok(News::Nothing),
         },
-        Command::Save(copy, chat) => Ok(match folder.save(copy, &chat) {
-            Ok(saved) => News::Saved(copy, saved),
-            Err(error) => News::NotSaved(copy, error),
-        }),
+        Command::Save(copy, chat) => {
+            Ok(match making_room(prompt_cache, || folder.save(copy, &chat)) {
+                Ok(saved) => News::Saved(copy, saved),
+                Err(error) => News::NotSaved(copy, error),
+            })
+        }
         Command::Rename { path, title } => {
             let (copy, chat) = folder.open(&path)?;
             Ok(News::Saved(copy, folder.save(copy, &Chat { title, ..chat })?))
         }
         Command::SaveSettings(settings) => {
-            let failure = settings::file::save(home, &settings).err();
+            let failure = making_room(prompt_cache, || settings::file::save(home, &settings)).err();
             let had_failed = std::mem::replace(has_failed, failure.is_some());
             Ok(failure.filter(|_| !had_failed).map_or(News::Nothing, News::SettingsNotSaved))
         }
-        Command::Delete(path) => folder.delete(&path).map(|()| News::Nothing),
+        Command::Delete(path) => {
+            // The cache goes first, since nothing else would lead to it after a crash.
+            if let Ok(header) = Header::read(&path) {
+                prompt_cache.delete(header.info.id)?;
+            }
+            folder.delete(&path).map(|()| News::Deleted)
+        }
         Command::Export { path, to } => {
             write_atomically(&to, folder.open(&path)?.1.to_markdown().as_bytes())?;
             Ok(News::Exported(to))

@@ -11,33 +11,30 @@ use crate::gui::sample_chat::sample_chat;
 use crate::testing::{assert_refused, damage, fixture, seeded, token};
 
 #[test]
-fn a_chat_of_version_1_opens_whole_however_it_was_saved() {
-    let (folder, text) =
-        (tempfile::tempdir().unwrap(), std::fs::read_to_string(fixture("chat-v1.jsonl")).unwrap());
-    let (chat, path) =
-        (file::read(&fixture("chat-v1.jsonl")).unwrap(), folder.path().join("a.jsonl"));
-    assert!(
-        chat.turns[0]
-            .answer
-            .as_ref()
-            .unwrap()
-            .tokens
-            .iter()
-            .any(|token| token.source.head().is_some())
-    );
-    file::Writer::default().write(&path, &chat).unwrap();
-    let values = |text: &str| -> Vec<serde_json::Value> {
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    };
-    assert_eq!(values(&std::fs::read_to_string(&path).unwrap()), values(&text));
+fn a_chat_of_each_version_opens_whole_however_it_was_saved() {
+    for version in 1..=2 {
+        let (folder, name) = (tempfile::tempdir().unwrap(), format!("chat-v{version}.jsonl"));
+        let text = std::fs::read_to_string(fixture(&name)).unwrap();
+        let (chat, path) = (file::read(&fixture(&name)).unwrap(), folder.path().join(&name));
+        file::Writer::default().write(&path, &chat).unwrap();
+        let values = |text: &str| -> Vec<serde_json::Value> {
+            text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        };
+        let (old, new) = (values(&text), values(&std::fs::read_to_string(&path).unwrap()));
+        assert_eq!(old[1..], new[1..]);
+        let mut header = old[0].as_object().unwrap().iter();
+        assert!(header.all(|(key, value)| key == "version" || new[0][key] == *value));
+        assert_eq!(file::read(&path).unwrap(), chat);
 
-    std::fs::write(&path, format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))).unwrap();
-    assert_eq!(file::read(&path).unwrap(), chat);
-    assert_eq!(file::Header::read(&path).unwrap().title, chat.title);
-    std::fs::write(&path, text.replacen("\"version\":1", "\"version\":9", 1)).unwrap();
-    assert_refused(file::read(&path), &["version 9", "Update dssd"]);
-    std::fs::write(&path, text.lines().take(2).collect::<Vec<_>>().join("\n")).unwrap();
-    assert_refused(file::read(&path), &["damaged", "1 of 2 turns"]);
+        std::fs::write(&path, format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(file::read(&path).unwrap(), chat);
+        assert_eq!(file::Header::read(&path).unwrap().info, chat.info);
+        std::fs::write(&path, text.replacen(&format!("\"version\":{version}"), "\"version\":9", 1))
+            .unwrap();
+        assert_refused(file::read(&path), &["version 9", "Update dssd"]);
+        std::fs::write(&path, text.lines().take(2).collect::<Vec<_>>().join("\n")).unwrap();
+        assert_refused(file::read(&path), &["damaged", "1 of 2 turns"]);
+    }
 }
 
 #[test]
@@ -61,7 +58,7 @@ fn every_turn_of_two_writers_at_once_is_kept() {
         let mut folder = Folder::new(home.path());
         for number in 0..25 {
             let (copy, mut chat) = folder.open(&path).unwrap();
-            chat.turns.push(Turn { prompt: format!("{name}{number};"), answer: None }.into());
+            chat.turns.push(Turn { prompt: format!("{name}{number};"), ..Turn::default() }.into());
             folder.save(copy, &chat).unwrap();
         }
     };
@@ -105,7 +102,7 @@ proptest! {
     #[test]
     fn a_damaged_chat_opens_or_is_refused(edits in prop::collection::vec((any::<usize>(), b'+'..=b':'), 1..4)) {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, damage(&std::fs::read(fixture("chat-v1.jsonl")).unwrap(), &edits)).unwrap();
+        std::fs::write(&file, damage(&std::fs::read(fixture("chat-v2.jsonl")).unwrap(), &edits)).unwrap();
         match file::read(file.path()) {
             Ok(chat) => prop_assert_eq!(Conversation::new(CopyId::default(), None, chat).turns.len(), 2),
             Err(error) => prop_assert!(error.to_string().contains("this chat")),

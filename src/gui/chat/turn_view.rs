@@ -88,8 +88,7 @@ impl TurnView {
 
     /// Brings `saved` up to date with the reply.
     pub fn sync(&mut self) {
-        let (prompt, answer) = (self.saved.prompt.clone(), self.answer().cloned());
-        self.saved = Arc::new(Turn { prompt, answer });
+        self.saved = Arc::new(self.saved.with_answer(self.answer().cloned()));
     }
 
     pub fn close_comparison(&mut self) {

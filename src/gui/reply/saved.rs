@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::ReplyOptions;
 use crate::decode::StopReason;
+use crate::engine::prompt_cache::ChatId;
 use crate::engine::reply::{Reply, Token, per};
+use crate::text::document::{Document, message_with};
 use crate::text::thinking::{Split, THINKING_END, Thinking};
 
 const TITLE_CHARACTERS: usize = 60;
@@ -18,11 +21,27 @@ pub struct Chat {
     pub updated: i64,
     /// The turns before this one no longer fit the context, and the model does not see them.
     pub first_turn: usize,
+    pub info: ChatInfo,
     pub turns: Vec<Arc<Turn>>,
+}
+
+/// What holds for all of a chat's next replies. A chat gets it with its first message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChatInfo {
+    /// It names the chat's prompt cache, which an earlier version of the chat shares.
+    pub id: ChatId,
+    /// The date that templates see, in milliseconds since 1970. With today's, no cache would outlast a day.
+    pub began: Option<i64>,
+    /// As `--model` takes it.
+    pub model: Option<String>,
+    pub options: Option<ReplyOptions>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Document>,
     pub prompt: String,
     pub answer: Option<Answer>,
 }
@@ -47,6 +66,9 @@ pub struct Author {
     pub model: String,
     /// The same for every quantisation of a model, all of which share their token ids.
     pub fingerprint: String,
+    /// The type that its weights were held in, such as BF16 or Q4. Version 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
     pub layers: usize,
     pub head_depths: Vec<usize>,
 }
@@ -56,6 +78,9 @@ pub struct Author {
 pub struct Setup {
     pub system: Option<String>,
     pub thinking: bool,
+    /// As in [`ChatInfo::began`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date: Option<i64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prompt_opened_thinking: bool,
     pub first_turn: usize,
@@ -71,7 +96,8 @@ pub struct Setup {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
-    pub first_token_seconds: f64,
+    /// From sending the message. Absent if the reply was stopped before then.
+    pub first_token_seconds: Option<f64>,
     /// Absent for a reply of one token.
     pub tokens_per_second: Option<f64>,
     pub tokens_per_round: f64,
@@ -111,7 +137,7 @@ impl Chat {
     pub fn to_markdown(&self) -> String {
         let mut text = format!("# {}\n", self.title);
         for turn in &self.turns {
-            text += &format!("\n## You\n\n{}\n", turn.prompt);
+            text += &format!("\n## You\n\n{}\n", turn.message());
             if let Some(answer) = &turn.answer {
                 text += &format!("\n## {}\n\n{}\n", answer.author.model, answer.text());
             }
@@ -123,7 +149,14 @@ impl Chat {
 impl Author {
     /// Whether `other` is the same model, so that it would give the same reply.
     pub fn is(&self, other: &Self) -> bool {
+        let precisions = self.precision.as_ref().zip(other.precision.as_ref());
         (&self.model, &self.fingerprint) == (&other.model, &other.fingerprint)
+            && precisions.is_none_or(|(own, others)| own == others)
+    }
+
+    pub fn describe(&self) -> String {
+        let name = self.model.rsplit('/').next().unwrap_or_default();
+        self.precision.as_ref().map_or(name.to_owned(), |precision| format!("{name} · {precision}"))
     }
 }
 
@@ -176,6 +209,15 @@ impl Setup {
 }
 
 impl Turn {
+    /// What the model is shown of the user's message.
+    pub fn message(&self) -> String {
+        message_with(&self.attachments, &self.prompt)
+    }
+
+    pub fn with_answer(&self, answer: Option<Answer>) -> Self {
+        Self { attachments: self.attachments.clone(), prompt: self.prompt.clone(), answer }
+    }
+
     /// What later turns see of the reply, which leaves its thinking out.
     pub fn spoken_answer(&self) -> Option<String> {
         let answer = self.answer.as_ref()?;
@@ -189,7 +231,7 @@ impl Figures {
         let stats = &reply.stats;
         let drafters = reply.heads.iter().chain(&reply.draft_model);
         Self {
-            first_token_seconds: stats.first_token_seconds.unwrap_or(stats.prefill_seconds),
+            first_token_seconds: stats.first_token_seconds,
             tokens_per_second: Some(stats.tokens_per_second).filter(|&rate| rate > 0.0),
             tokens_per_round: per(reply.tokens.len().saturating_sub(1), stats.rounds as f64),
             drafted: stats.drafted,

@@ -8,6 +8,7 @@ use super::{Settings, VERSION};
 use crate::base::error::{Error, IoContext, Result};
 use crate::base::files::{SETTINGS_LIMIT, read_text, read_versioned};
 use crate::base::output::{make_private, write_privately};
+use crate::load::LoadOptions;
 
 const FILE: &str = "settings.json";
 /// eframe's own file, which holds the window's size and the panels' widths.
@@ -38,7 +39,11 @@ pub fn open(home: &Path, eframe_file: Option<&Path>) -> Opened {
         None => Ok(Settings::default()),
     };
     match stored {
-        Ok(settings) => {
+        Ok(mut settings) => {
+            if settings.version < 3 {
+                let LoadOptions { model, precision, .. } = settings.load.clone();
+                settings.set_precision(&model, precision);
+            }
             Opened { settings: Settings { version: VERSION, ..settings }, problem: None }
         }
         Err(error) => Opened { problem: Some(error), ..Opened::default() },
@@ -110,7 +115,7 @@ mod tests {
 
     #[test]
     fn settings_of_each_version_move_out_of_eframes_file_whole() {
-        for name in ["settings-v1.json", "settings-v2.json"] {
+        for name in ["settings-v1.json", "settings-v2.json", "settings-v3.json"] {
             let (home, stored) =
                 (tempfile::tempdir().unwrap(), std::fs::read_to_string(fixture(name)).unwrap());
             let old = eframe_file(home.path(), &stored);
@@ -127,6 +132,17 @@ mod tests {
             let window = std::fs::read_to_string(home.path().join(WINDOW_FILE)).unwrap();
             assert_eq!(window, r#"{"window":"(size)"}"#);
         }
+    }
+
+    #[test]
+    fn the_one_precision_of_version_2_becomes_its_models_own() {
+        let home = tempfile::tempdir().unwrap();
+        let stored = r#"{"version": 2, "load": {"model": "SmolLM3-3B", "precision": "Q4"}}"#;
+        std::fs::write(home.path().join(FILE), stored).unwrap();
+        let settings = open(home.path(), None).settings;
+        let names =
+            ["HuggingFaceTB/SmolLM3-3B", "Qwen3-4B"].map(|own| settings.precision_of(own).name());
+        assert_eq!(names, ["q4", "native"]);
     }
 
     fn same(one: &Value, other: &Value) -> bool {

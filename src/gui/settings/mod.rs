@@ -2,24 +2,28 @@
 
 pub mod file;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::files::expand_home;
 use crate::engine::encoder::Framing;
 use crate::engine::queue::MOST_SEQUENCES;
 use crate::engine::request::{Accuracy, DEFAULT_ACCURACY, Drafting, Request};
+use crate::gui::figures::layers::Scale;
 use crate::gui::files::typed_name;
+use crate::gui::reply::ReplyOptions;
 use crate::gui::worker::{Benchmark, ModelInfo};
+use crate::hub::catalogue;
 use crate::load::LoadOptions;
-use crate::logits::LogitRules;
-use crate::logits::penalties::Penalties;
-use crate::sample::SamplingOptions;
 use crate::serve::http;
 use crate::serve::tune::controller::{Goal, Limits};
 use crate::serve::tune::{DEFAULT_RATES, DEFAULT_TPOT, DEFAULT_TTFT, Tuned};
+use crate::text::document::Document;
+use crate::weights::precision::Precision;
 
-/// Version 2 lets `max_tokens` be null.
-pub const VERSION: u32 = 2;
+/// Version 2 lets `max_tokens` be null. Version 3 adds attachments, presets and each model's precision.
+pub const VERSION: u32 = 3;
 const RECENT_MODELS: usize = 6;
 
 /// A field that a saved copy lacks takes its default, so adding one needs no migration.
@@ -31,8 +35,11 @@ pub struct Settings {
     pub load: LoadOptions,
     /// Latest first.
     pub recent_models: Vec<String>,
+    /// By each model's [`catalogue::canonical`] name.
+    pub precisions: BTreeMap<String, Precision>,
     /// What is in the composer.
     pub prompt: String,
+    pub attachments: Vec<Document>,
     pub early_exit: bool,
     pub compare: bool,
     pub accuracy: f32,
@@ -41,18 +48,14 @@ pub struct Settings {
     pub max_tokens: Option<usize>,
     pub lookup: bool,
     pub ungated: bool,
-    pub thinking: bool,
-    pub system: String,
-    pub temperature: f32,
-    pub recommended_sampling: bool,
-    pub top_k: usize,
-    pub top_p: f32,
-    pub min_p: f32,
-    pub presence_penalty: f32,
-    pub frequency_penalty: f32,
-    pub repetition_penalty: f32,
-    /// Unset means a fresh one for each reply.
-    pub seed: Option<u32>,
+    /// Those that a new chat starts with.
+    #[serde(flatten)]
+    pub reply: ReplyOptions,
+    pub presets: BTreeMap<String, ReplyOptions>,
+    pub read_ahead: bool,
+    /// The most that the prompt cache takes on disk.
+    pub cache_gigabytes: u32,
+    pub has_closed_recommendation: bool,
     pub shows_tokens: bool,
     pub plain_text: bool,
     pub keep_rejected: bool,
@@ -82,7 +85,9 @@ impl Default for Settings {
             version: VERSION,
             load: LoadOptions::default(),
             recent_models: Vec::new(),
+            precisions: BTreeMap::new(),
             prompt: String::new(),
+            attachments: Vec::new(),
             early_exit: true,
             compare: false,
             accuracy: DEFAULT_ACCURACY,
@@ -90,17 +95,11 @@ impl Default for Settings {
             max_tokens: None,
             lookup: true,
             ungated: false,
-            thinking: false,
-            system: String::new(),
-            temperature: 0.0,
-            recommended_sampling: false,
-            top_k: 0,
-            top_p: 1.0,
-            min_p: 0.0,
-            presence_penalty: 0.0,
-            frequency_penalty: 0.0,
-            repetition_penalty: 1.0,
-            seed: None,
+            reply: ReplyOptions::default(),
+            presets: BTreeMap::new(),
+            read_ahead: true,
+            cache_gigabytes: 4,
+            has_closed_recommendation: false,
             shows_tokens: false,
             plain_text: false,
             keep_rejected: false,
@@ -149,6 +148,10 @@ impl Settings {
         if has_heads && model.calibration.levels.is_empty() {
             (self.auto, self.ungated) = (true, false);
         }
+        // The picker may have been used to choose another precision for the model that is loaded.
+        if self.load != model.options || !self.precisions.contains_key(catalogue::canonical(name)) {
+            self.set_precision(name, model.options.precision);
+        }
         self.load = model.options.clone();
         self.recent_models.retain(|other| other != name);
         self.recent_models.insert(0, name.clone());
@@ -174,42 +177,43 @@ impl Settings {
         Drafting { accuracy, lookup, ungated, draft_model: Some(lookup), ..Drafting::AUTO }
     }
 
-    /// A value that stands at its default is left open.
-    pub fn sampling(&self) -> SamplingOptions {
-        SamplingOptions {
-            temperature: Some(self.temperature).filter(|&temperature| temperature != 0.0),
-            top_k: Some(self.top_k).filter(|&count| count != 0),
-            top_p: Some(self.top_p).filter(|&share| share != 1.0),
-            seed: self.seed.map(u64::from),
-            use_recommended: self.recommended_sampling,
-        }
-    }
-
     /// The worker adds the sampling, which can depend on the model.
     pub fn request(&self, max_tokens: usize, drafts: bool) -> Request {
-        let penalties = Penalties {
-            presence: self.presence_penalty,
-            frequency: self.frequency_penalty,
-            repetition: self.repetition_penalty,
-        };
+        let drafting = drafts.then(|| self.drafting());
         Request {
             reuse_cache: true,
-            rules: LogitRules { penalties, min_p: self.min_p, ..LogitRules::default() },
-            ..Request::greedy(max_tokens, drafts.then(|| self.drafting()))
+            rules: self.reply.rules(),
+            ..Request::greedy(max_tokens, drafting)
         }
     }
 
-    pub fn system(&self) -> Option<String> {
-        Some(self.system.clone()).filter(|text| !text.trim().is_empty())
+    pub fn precision_of(&self, model: &str) -> Precision {
+        self.precisions.get(catalogue::canonical(model)).copied().unwrap_or_default()
+    }
+
+    pub fn set_precision(&mut self, model: &str, precision: Precision) {
+        self.precisions.insert(catalogue::canonical(model).to_owned(), precision);
+    }
+
+    pub fn lens_scale(&self) -> Scale {
+        if self.lens_by_probability { Scale::Probability } else { Scale::Rank }
+    }
+
+    pub fn has_message(&self) -> bool {
+        !self.prompt.trim().is_empty() || !self.attachments.is_empty()
+    }
+
+    pub fn cache_limit(&self) -> u64 {
+        u64::from(self.cache_gigabytes) * 1_000_000_000
     }
 
     pub fn benchmark(&self) -> Benchmark {
         Benchmark {
             prompts: typed_name(&self.benchmark_prompts).map(expand_home),
-            system: self.system(),
-            framing: Framing::Chat { thinking: self.thinking },
+            system: self.reply.system(),
+            framing: Framing::Chat { thinking: self.reply.thinking },
             request: self.request(self.benchmark_tokens, true),
-            sampling: self.sampling(),
+            sampling: self.reply.sampling(),
             repeats: self.benchmark_repeats,
             stock: self.benchmark_stock,
         }
@@ -218,8 +222,8 @@ impl Settings {
     pub fn server(&self, tuned: Option<&Tuned>) -> http::Settings {
         let drafting = self.early_exit.then(|| self.drafting());
         let usual = http::Settings {
-            thinking: self.thinking,
-            recommended_sampling: self.recommended_sampling,
+            thinking: self.reply.thinking,
+            recommended_sampling: self.reply.recommended_sampling,
             ..http::Settings::new(drafting)
         };
         tuned

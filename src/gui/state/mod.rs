@@ -1,22 +1,29 @@
 //! What the window knows, built up from the worker's updates. Views draw from it.
 
+mod jobs;
+pub mod library;
 pub mod server;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use self::library::Library;
 use self::server::ServerState;
 use crate::base::error::Error;
 use crate::base::watch::Progress;
 use crate::bench::sweep::Sweep;
 use crate::decode::Source;
-use crate::gui::chat::{Conversation, CopyId, Summary, TurnView};
+use crate::engine::prompt_cache::CacheUsage;
+use crate::gui::chat::{Conversation, CopyId, Summary, TurnRequest, TurnView};
 use crate::gui::files::Export;
-use crate::gui::reply::Chat;
+use crate::gui::reply::{Chat, ReplyOptions};
 use crate::gui::settings::Settings;
-use crate::gui::worker::{Description, Listing, ModelInfo, Task, Update};
+use crate::gui::worker::model_list::Listing;
+use crate::gui::worker::{Description, ModelInfo};
+use crate::hub::catalogue;
 use crate::load::LoadOptions;
 use crate::report::charts::{self, Chart, Mark};
+use crate::text::document::Document;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Activity {
@@ -26,7 +33,8 @@ pub enum Activity {
     Replying,
     /// Something that a view asked for by itself, and that gives way to the user.
     Looking,
-    /// These two start by themselves as well.
+    /// These three start by themselves as well.
+    ReadingAhead,
     MakingHeads,
     Previewing,
     Benchmarking,
@@ -100,6 +108,8 @@ pub enum Dialog {
         title: String,
     },
     DeleteChat(Summary),
+    DeleteModel(Listing),
+    NamePreset(String),
 }
 
 /// A line of news above the tab, until it is closed.
@@ -119,10 +129,11 @@ pub struct State {
     pub settings_problem: Option<Error>,
     pub notice: Option<Notice>,
 
-    pub listings: Vec<Listing>,
+    pub library: Library,
     pub model: Option<ModelInfo>,
     /// The model that was last asked for, with any changes that wait for Apply.
     pub wanted: LoadOptions,
+    pub last_load: Option<Load>,
     pub has_read_notes: bool,
     pub quick_heads: QuickHeads,
     /// The last reply is tinted as the slider's level would have it.
@@ -138,10 +149,37 @@ pub struct State {
     pub is_composing: bool,
     pub highlight: Option<Source>,
 
+    /// The files that are being read for the message.
+    pub attaching: Vec<PathBuf>,
+    /// What was last given to the model to read ahead.
+    pub read_ahead: Option<Typed>,
+    pub cache_usage: CacheUsage,
+    /// Why the prompt cache could not be written.
+    pub cache_problem: Option<Error>,
+
     pub chats: Chats,
     pub benchmark: BenchmarkView,
     pub about: ModelView,
     pub serve: ServerState,
+}
+
+/// A model that was asked to be loaded.
+pub struct Load {
+    pub model: String,
+    /// The chat that takes it as its own once it is there.
+    pub for_chat: Option<CopyId>,
+}
+
+/// All that the start of the open chat's next prompt depends on.
+#[derive(PartialEq)]
+pub struct Typed {
+    pub chat: CopyId,
+    pub updated: i64,
+    pub system: Option<String>,
+    pub thinking: bool,
+    pub attachments: Vec<Document>,
+    /// The message, without a word that may be half typed.
+    pub settled: String,
 }
 
 #[derive(Default)]
@@ -184,9 +222,26 @@ impl Dialog {
     }
 }
 
+impl Typed {
+    /// Whether only the message's own text differs.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        (self.chat, self.updated, self.thinking) == (other.chat, other.updated, other.thinking)
+            && (&self.system, &self.attachments) == (&other.system, &other.attachments)
+    }
+}
+
 impl Chats {
     pub fn all(&mut self) -> impl Iterator<Item = &mut Conversation> {
         [&mut self.open].into_iter().chain(&mut self.others)
+    }
+
+    pub fn get(&self, copy: CopyId) -> Option<&Conversation> {
+        [&self.open].into_iter().chain(&self.others).find(|own| own.copy == copy)
+    }
+
+    /// The first that waits for the model, with what it asks.
+    pub fn waiting(&mut self) -> Option<(&mut Conversation, TurnRequest)> {
+        self.all().find_map(|own| own.waiting.map(|asked| (own, asked)))
     }
 
     /// The model works for one at a time.
@@ -198,7 +253,7 @@ impl Chats {
 impl State {
     pub fn can_start(&self) -> bool {
         use Activity::*;
-        matches!(self.activity, Idle | Looking | MakingHeads | Previewing)
+        matches!(self.activity, Idle | Looking | ReadingAhead | MakingHeads | Previewing)
     }
 
     /// A reply or a load gives way to another model, but a long job does not.
@@ -217,6 +272,31 @@ impl State {
         self.model.as_ref().map_or(&self.wanted, |model| &model.options).clone()
     }
 
+    /// Until its first message, a chat has those for new chats.
+    pub fn reply_options(&self) -> &ReplyOptions {
+        self.chats.open.info.options.as_ref().unwrap_or(&self.settings.reply)
+    }
+
+    /// The settings as they hold for a chat and for the loaded model.
+    pub fn settings_for(&self, conversation: &Conversation) -> Settings {
+        let usable = self.settings.usable_with(self.model.as_ref());
+        Settings { reply: conversation.info.options.clone().unwrap_or(usable.reply), ..usable }
+    }
+
+    /// A chat's own model, if it is not the one in use.
+    pub fn other_model_of<'a>(&self, conversation: &'a Conversation) -> Option<&'a str> {
+        let in_use = self.model.as_ref().map_or(&self.wanted.model, |model| &model.options.model);
+        conversation
+            .info
+            .model
+            .as_deref()
+            .filter(|own| catalogue::canonical(own) != catalogue::canonical(in_use))
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.settings.has_message() && self.attaching.is_empty() && !self.chats.open.is_busy()
+    }
+
     pub fn notify(&mut self, text: impl Into<String>) {
         self.notice = Some(Notice { text: text.into(), undo: None });
     }
@@ -227,6 +307,7 @@ impl State {
     }
 
     pub fn open_dialog(&mut self, dialog: Dialog) {
+        self.library.is_stale |= matches!(dialog, Dialog::Models { .. });
         (self.dialog, self.focus) = (Some(dialog), Some(Field::Dialog));
     }
 
@@ -241,150 +322,10 @@ impl State {
             Field::OtherModel => Some(&mut self.about.typed),
             Field::Dialog => match self.dialog.as_mut()? {
                 Dialog::Models { typed, .. } | Dialog::Export { typed, .. } => Some(typed),
-                Dialog::RenameChat { title, .. } => Some(title),
+                Dialog::RenameChat { title, .. } | Dialog::NamePreset(title) => Some(title),
                 _ => None,
             },
         }
-    }
-
-    pub fn begin(&mut self, task: &Task) {
-        self.end_job(None);
-        self.activity = match task {
-            Task::Reply(_) => Activity::Replying,
-            Task::Read { wanted, .. } => {
-                self.chats.open.inspection.asked = Some(wanted.clone());
-                Activity::Looking
-            }
-            Task::Describe => {
-                self.about.has_asked = true;
-                Activity::Looking
-            }
-            Task::MakeQuickHeads => Activity::MakingHeads,
-            Task::Preview { .. } => Activity::Previewing,
-            Task::Benchmark(_) => Activity::Benchmarking,
-            Task::Train(_) | Task::Shortlist => {
-                self.about.curves.clear();
-                Activity::Training
-            }
-            Task::Serve(..) => Activity::Serving,
-            Task::Tune(..) => {
-                (self.serve.trials, self.serve.tuned) = Default::default();
-                Activity::Tuning
-            }
-            _ => Activity::Loading,
-        };
-        // Work that starts by itself must not hide an error.
-        if !self.can_start() {
-            self.error = None;
-        }
-    }
-
-    /// A failed reply keeps its error beside its turn.
-    fn end_job(&mut self, failure: Option<Error>) {
-        let is_reply = self.activity == Activity::Replying;
-        match (self.chats.running(), failure) {
-            (Some(conversation), failure) if is_reply => conversation.end(failure),
-            (conversation, failure) => {
-                conversation.into_iter().for_each(|served| served.end(None));
-                self.error = failure.or(self.error.take());
-            }
-        }
-        (self.activity, self.progress) = (Activity::Idle, None);
-        self.serve.close();
-    }
-
-    pub fn apply(&mut self, update: Update) {
-        let failure = |outcome: Result<(), Error>| {
-            outcome.err().filter(|error| !matches!(error, Error::Cancelled))
-        };
-        match update {
-            Update::Listings(listings) => self.listings = listings,
-            Update::FolderOfModels(files) => self.open_dialog(Dialog::models(files)),
-            Update::Progress(progress) => self.show_progress(progress),
-            Update::Model(model) => self.change_model(model.map(|model| *model)),
-            Update::Reply(update) => {
-                if let Some(conversation) = self.chats.running() {
-                    conversation.hear(update);
-                }
-            }
-            Update::Lenses(first, lenses) => {
-                let inspection = &mut self.chats.open.inspection;
-                // The user may have moved on to another reply.
-                if inspection.asked == Some(first..first + lenses.len()) {
-                    inspection.lenses.extend((first..).zip(lenses));
-                }
-            }
-            Update::Previewed(preview) => {
-                let replies = self.chats.open.turns.iter_mut().filter_map(TurnView::own_mut);
-                // The user may have moved on to another reply.
-                if let Some(last) = replies.last().filter(|last| last.ids() == preview.tokens) {
-                    last.preview = Some(*preview);
-                }
-            }
-            Update::Swept(sweep) => self.benchmark.show(*sweep),
-            Update::Notice(text) => self.notify(text),
-            Update::Saved(path) => self.benchmark.saved.insert(0, path),
-            Update::Described(description) => {
-                self.about.context =
-                    description.report.plan.as_ref().map_or(0, |plan| plan.context);
-                self.about.description = Some(description);
-            }
-            Update::Listening(address) => self.serve.address = Some(address),
-            Update::Traffic(traffic) => self.serve.hear(traffic, self.model.as_ref()),
-            Update::Trial(side, trial) => self.serve.trials.push((side, trial)),
-            Update::Tuned(tuned) => self.serve.tuned = Some(tuned),
-            Update::ServedReplyEnded(outcome) => {
-                if let Some(conversation) = self.chats.running() {
-                    conversation.end(failure(outcome));
-                }
-            }
-            Update::Ended(outcome) => {
-                if let (Activity::Loading | Activity::Training, Some(model)) =
-                    (self.activity, &self.model)
-                {
-                    self.wanted = model.options.clone();
-                }
-                self.end_job(failure(outcome));
-            }
-            Update::Crashed => self.end_job(None),
-        }
-    }
-
-    fn show_progress(&mut self, progress: Progress) {
-        if let Some((depth, agreement)) = progress.agreement {
-            let curve = self.about.curves.entry(depth).or_default();
-            let minutes = progress.done as f64 / 60.0;
-            curve.pop_if(|last| last.x == minutes);
-            curve.push(Mark::at(minutes, agreement.into()));
-        }
-        self.progress = Some(progress);
-    }
-
-    /// Timings, readings and plans of one model say nothing about another, or about other heads.
-    fn change_model(&mut self, model: Option<ModelInfo>) {
-        let (old, new) = (self.model.as_ref(), model.as_ref());
-        let is_same = old.map(|own| &own.options) == new.map(|own| &own.options);
-        let has_same_heads = old.zip(new).is_some_and(|(old, new)| {
-            (&old.heads_in_use, &old.calibration) == (&new.heads_in_use, &new.calibration)
-        });
-        if old.map(|own| &own.author.model) != new.map(|own| &own.author.model) {
-            self.about.curves.clear();
-        }
-        if !is_same {
-            (self.serve.trials, self.serve.tuned) = Default::default();
-            self.has_read_notes = false;
-            self.chats.all().flat_map(|own| &mut own.turns).for_each(|turn| turn.run = None);
-        }
-        if !is_same || new.is_some() && !has_same_heads {
-            (self.about.description, self.about.has_asked) = (None, false);
-            for conversation in self.chats.all() {
-                conversation.inspection.lenses.clear();
-                conversation.inspection.asked = None;
-                let replies = conversation.turns.iter_mut().filter_map(TurnView::own_mut);
-                replies.for_each(|reply| reply.preview = None);
-            }
-        }
-        self.model = model;
     }
 
     /// Tints the last reply for this level while previewing, and leaves every other as it ran.
@@ -436,7 +377,7 @@ impl State {
 
     /// A timed run is never disturbed, and what has failed is not asked for again.
     pub fn may_read(&self, wanted: &std::ops::Range<usize>) -> bool {
-        matches!(self.activity, Activity::Idle | Activity::MakingHeads)
+        matches!(self.activity, Activity::Idle | Activity::MakingHeads | Activity::ReadingAhead)
             && self.lens_obstacle().is_none()
             && self.chats.open.inspection.asked.as_ref() != Some(wanted)
     }

@@ -19,7 +19,7 @@ fn the_composer_has_the_keyboard_and_enter_sends_and_clears() {
     window.key(Modifiers::NONE, Key::Enter);
     assert_eq!(window.prompts(), ["One\ntwo", "continue", "continue"]);
     assert!(window.app().state.settings.prompt.is_empty() && window.is_disabled("Send"));
-    assert!(window.shows("first token in") && window.shows("Estimated "));
+    assert!(window.shows("first token ") && window.shows("Estimated "));
     let used = window.reply(2).answer.setup.prompt_tokens + window.reply(2).tokens().len();
     assert!(window.shows(&format!("Context: {used} of 512 tokens")));
 }
@@ -76,7 +76,11 @@ fn a_long_prompt_shows_its_progress_and_stop_and_escape_end_it() {
 
 #[test]
 fn a_continued_reply_is_the_one_that_was_never_cut() {
-    let sampled = Settings { temperature: 0.8, max_tokens: Some(8), ..settings() };
+    let sampled = Settings {
+        reply: ReplyOptions { temperature: 0.8, ..Default::default() },
+        max_tokens: Some(8),
+        ..settings()
+    };
     let mut window = Window::open(sampled.clone());
     window.send("Hello");
     assert!(window.shows("the limit on tokens in Settings"));
@@ -85,8 +89,11 @@ fn a_continued_reply_is_the_one_that_was_never_cut() {
     let ids =
         |window: &Window| window.reply(0).tokens().iter().map(|token| token.id).collect::<Vec<_>>();
     let seed = window.reply(0).answer.setup.seed.map(|seed| seed as u32);
-    let mut uncut =
-        Window::open(Settings { seed, max_tokens: Some(ids(&window).len()), ..sampled });
+    let mut uncut = Window::open(Settings {
+        reply: ReplyOptions { seed, ..sampled.reply.clone() },
+        max_tokens: Some(ids(&window).len()),
+        ..sampled
+    });
     uncut.send("Hello");
     assert_eq!(ids(&window), ids(&uncut));
 }
@@ -204,18 +211,6 @@ fn a_long_paste_folds_and_a_huge_one_is_refused() {
 }
 
 #[test]
-fn a_dropped_text_file_goes_into_the_message_however_it_was_saved() {
-    let (mut window, folder) = (Window::open(settings()), tempfile::tempdir().unwrap());
-    let path = folder.path().join("notes.txt");
-    std::fs::write(&path, "\u{feff}One\r\ntwo").unwrap();
-    window.drop_file(&path);
-    assert_eq!(window.app().state.settings.prompt, "One\ntwo");
-    std::fs::write(&path, b"\xff\xfeO\0").unwrap();
-    window.drop_file(&path);
-    assert!(window.shows("Save it as UTF-8") && window.app().state.settings.prompt == "One\ntwo");
-}
-
-#[test]
 fn the_keys_work_and_f1_lists_them() {
     let mut window = Window::open(settings());
     window.send("Hello");
@@ -234,7 +229,7 @@ fn the_keys_work_and_f1_lists_them() {
     window.key(Modifiers::COMMAND, Key::N);
     assert!(window.prompts().is_empty());
     for (modifiers, key, sign) in [
-        (Modifiers::COMMAND, Key::L, "Folder, file or Hub id"),
+        (Modifiers::COMMAND, Key::L, "or a path or Hub id"),
         (Modifiers::NONE, Key::F1, "Start a new chat"),
     ] {
         window.key(modifiers, key);

@@ -1,11 +1,15 @@
 //! The window with a real worker and a tiny model, driven by accessible label.
 
+mod chat_options;
 mod conversation;
+mod figures;
 mod heads;
 mod history;
 mod models;
+mod picker;
 mod reading;
 mod tabs;
+mod waiting;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -21,10 +25,11 @@ use crate::engine::request::Request;
 use crate::gui::action::Action;
 use crate::gui::app::App;
 use crate::gui::chat::{Conversation, CopyId};
-use crate::gui::reply::{Answer, Chat, ReplyView};
+use crate::gui::reply::{Answer, Chat, ReplyOptions, ReplyView};
 use crate::gui::reply::{Pane, ReplyUpdate, Run};
 use crate::gui::settings::Settings;
 use crate::gui::state::Activity;
+use crate::hub::Hub;
 use crate::testing::{copy_of, edit_json, fixture, offline_hub, options};
 
 struct Window {
@@ -59,8 +64,11 @@ impl Window {
     }
 
     fn open_at(settings: Settings, home: &Path) -> Self {
-        let mut hub = offline_hub();
-        hub.data_home = Some(home.into());
+        Self::open_with_hub(settings, home, offline_hub())
+    }
+
+    fn open_with_hub(settings: Settings, home: &Path, mut hub: Hub) -> Self {
+        (hub.data_home, hub.cache_home) = (Some(home.into()), Some(home.join("cache")));
         let builder = Harness::builder().with_size([1000.0, 700.0]).allow_missing_glyphs();
         let harness = builder.with_max_steps(50).build_eframe(|creation| {
             let mut app = App::new(&creation.egui_ctx, settings, hub);
@@ -121,7 +129,11 @@ impl Window {
                 let open = &app.state.chats.open;
                 let is_playing = open.turns.iter().any(|turn| turn.replay.is_some());
                 let is_free = app.state.activity == Activity::Idle || app.state.serve.is_quiet();
-                is_free && app.store.is_idle() && !open.is_busy() && !is_playing
+                is_free
+                    && app.store.is_idle()
+                    && app.errands.is_idle()
+                    && !open.is_busy()
+                    && !is_playing
             });
             self.harness.step();
         }

@@ -5,13 +5,13 @@ use crate::gui::settings::Method;
 use crate::gui::worker::Task;
 
 impl Window {
-    fn load(&mut self, name: &str) {
+    pub(super) fn load(&mut self, name: &str) {
         self.key(Modifiers::COMMAND, Key::L);
         self.type_text(name);
         self.key(Modifiers::NONE, Key::Enter);
     }
 
-    fn model(&self) -> &str {
+    pub(super) fn model(&self) -> &str {
         &self.harness.state().state.model.as_ref().unwrap().author.model
     }
 }
@@ -20,12 +20,11 @@ impl Window {
 fn a_first_load_that_fails_says_what_to_do_and_another_model_then_loads() {
     let mut window = Window::open(Settings::default());
     assert!(
-        window.shows("HF_HUB_OFFLINE is set. Unset it")
-            && window.shows("724 MB · bundled exit heads")
+        window.shows("HF_HUB_OFFLINE is set. Unset it") && window.shows("724 MB to download · ")
     );
     assert!(window.shows("No model is loaded"));
     window.load(&format!("\"{}\"", fixture("tiny-qwen3").display()));
-    assert!(!window.shows("HF_HUB_OFFLINE") && window.shows("fits · quick exit heads"));
+    assert!(!window.shows("HF_HUB_OFFLINE") && window.shows("BF16 · quick exit heads"));
     window.app().state.settings.set_method(Method::HeadsOnly);
     window.app().act(Action::Load(options(&fixture("tiny-qwen3"), None)));
     window.finish();

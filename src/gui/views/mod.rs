@@ -7,9 +7,10 @@ mod tabs;
 use egui::{CentralPanel, Popup, Response, Ui};
 
 use crate::gui::action::{Action, Actions, Edit, ViewAction};
-use crate::gui::files::Browse;
-use crate::gui::state::{Field, State, Tab};
+use crate::gui::files::{Browse, Export, Subject};
+use crate::gui::state::{Dialog, Field, State, Tab};
 use crate::gui::widgets::{name_field, ring_focus};
+use crate::report::charts::Chart;
 
 pub fn show(ui: &mut Ui, state: &State) -> Vec<Action> {
     let (mut actions, has_menu) = (Actions::default(), Popup::is_any_open(ui.ctx()));
@@ -49,4 +50,19 @@ fn text_field(
         actions.edit(text, |text| Edit::Text(field, text), |text, _| name_field(ui, text, name));
     take_focus(&response, field, state, actions);
     response
+}
+
+/// Asks where a figure is to go.
+fn export_dialog(subject: Subject, extension: &'static str) -> ViewAction {
+    let title = match &subject {
+        Subject::Chart(chart) => chart.title,
+        Subject::Timeline => "Timeline",
+        Subject::Layers => "Layers",
+    };
+    let what = Export::Figure(subject, extension);
+    ViewAction::OpenDialog(Dialog::Export { typed: what.suggest(title), what })
+}
+
+fn export_chart((chart, extension): (&Chart, &'static str)) -> ViewAction {
+    export_dialog(Subject::Chart(Box::new(chart.clone())), extension)
 }

@@ -2,8 +2,8 @@
 
 use egui::text::{LayoutJob, TextWrapping};
 use egui::{
-    Button, Color32, FontId, Frame, Id, Key, Response, RichText, Role, Sense, Stroke, StrokeKind,
-    TextEdit, Ui, Vec2, WidgetInfo, vec2,
+    Button, Color32, FontId, Frame, Id, Key, Popup, Response, RichText, Role, Sense, Stroke,
+    StrokeKind, TextEdit, Ui, Vec2, WidgetInfo, vec2,
 };
 
 use super::Icon;
@@ -66,6 +66,18 @@ pub fn copy_button(ui: &mut Ui, name: &str, text: impl FnOnce() -> String) {
         ui.ctx().copy_text(text());
         ui.data_mut(|data| data.insert_temp(id, now));
     }
+}
+
+/// Returns the extension of a format that was chosen. `what` names the figure to screen readers.
+pub fn export_button(ui: &mut Ui, what: &str) -> Option<&'static str> {
+    let button = quiet_button(ui, false, "Export").accessible_name(format!("Export: {what}"));
+    let menu = Popup::menu(&button).show(|ui| {
+        let formats = [("svg", "SVG"), ("png", "PNG"), ("csv", "Its data as CSV")];
+        let clicks =
+            formats.map(|(extension, name)| ui.button(name).clicked().then_some(extension));
+        clicks.into_iter().flatten().next().inspect(|_| ui.close())
+    });
+    menu?.inner
 }
 
 /// One of a few values, side by side. Returns whether it changed.

@@ -2,6 +2,7 @@
 
 pub mod chips;
 mod controls;
+pub mod form;
 pub mod guesses;
 mod icons;
 pub mod markdown;
@@ -22,6 +23,7 @@ use crate::base::error::Error;
 use crate::base::hardware::describe_size;
 use crate::base::watch::{Progress, Unit};
 use crate::decode::Source;
+use crate::gui::figures::layer_ticks;
 use crate::gui::theme::{colours, semibold, source_colour};
 
 /// The least room that is left at each side of a column.
@@ -167,7 +169,7 @@ pub fn meter(ui: &mut Ui, width: f32, share: f32, name: &str) -> Response {
 }
 
 pub fn describe_progress(progress: &Progress) -> String {
-    let &Progress { ref label, done, total, unit, .. } = progress;
+    let &Progress { ref label, done, total, unit, seconds_left, .. } = progress;
     let amount = match unit {
         _ if total == 0 => return label.clone(),
         Unit::Bytes => format!("{} of {}", describe_size(done), describe_size(total)),
@@ -175,7 +177,11 @@ pub fn describe_progress(progress: &Progress) -> String {
         Unit::Percent => format!("{done}%"),
         Unit::Steps => format!("{} of {}", grouped(done as usize), grouped(total as usize)),
     };
-    format!("{label} · {amount}")
+    match seconds_left.filter(|_| matches!(unit, Unit::Bytes | Unit::Steps)) {
+        Some(seconds @ ..100) => format!("{label} · {amount} · {seconds} s left"),
+        Some(seconds) => format!("{label} · {amount} · {} min left", seconds.div_ceil(60)),
+        None => format!("{label} · {amount}"),
+    }
 }
 
 pub fn share_done(progress: Option<&Progress>) -> f32 {
@@ -196,7 +202,7 @@ pub fn progress(ui: &mut Ui, progress: Option<&Progress>, starting: &str) -> boo
     row.inner
 }
 
-/// Marks the heads' depths and the top, left of `right`. `level` gives a depth's height.
+/// Marks the heads' depths, the top and some round depths, left of `right`. `level` gives a depth's height.
 pub fn depth_axis(
     ui: &Ui,
     right: f32,
@@ -206,15 +212,30 @@ pub fn depth_axis(
 ) {
     let heads = head_depths.iter().enumerate().map(|(head, &depth)| (Source::Head(head), depth));
     let start = (!head_depths.contains(&0)).then_some((Source::Full, 0));
-    for (source, depth) in heads.chain(start).chain([(Source::Full, layers)]) {
+    let named: Vec<(Source, usize)> = heads.chain(start).chain([(Source::Full, layers)]).collect();
+    let (painter, font) = (ui.painter(), FontId::proportional(11.0));
+    let has_room =
+        |depth: &usize| named.iter().all(|&(_, other)| (level(other) - level(*depth)).abs() > 12.0);
+    let is_spaced = (level(layers) - level(0)).abs() > 100.0;
+    for depth in layer_ticks(layers).filter(has_room).filter(|_| is_spaced) {
+        let (y, colour) = (level(depth), colours(ui).quiet);
+        painter.hline(right - 2.0..=right + 5.0, y, Stroke::new(1.0, colour));
+        painter.text(pos2(right - 8.0, y), Align2::RIGHT_CENTER, depth, font.clone(), colour);
+    }
+    for &(source, depth) in &named {
         let name = match source {
             Source::Full if depth == 0 => "Input".to_owned(),
             Source::Full => format!("Layer {depth}"),
             head => head.name(),
         };
-        let (painter, y) = (ui.painter(), level(depth));
+        let y = level(depth);
         painter.hline(right - 4.0..=right + 5.0, y, Stroke::new(2.5, source_colour(source)));
-        let font = FontId::proportional(11.0);
-        painter.text(pos2(right - 8.0, y), Align2::RIGHT_CENTER, name, font, colours(ui).quiet);
+        painter.text(
+            pos2(right - 8.0, y),
+            Align2::RIGHT_CENTER,
+            name,
+            font.clone(),
+            colours(ui).quiet,
+        );
     }
 }

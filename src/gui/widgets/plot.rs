@@ -3,28 +3,41 @@
 use egui::{FontId, ScrollArea, Ui};
 use egui_plot::{AxisHints, Bar, BarChart, GridMark, Line, LineStyle, Plot, PlotUi, Points};
 
-use super::{card, short_hint, swatch};
+use super::{at_left, at_right, card, export_button, short_hint, swatch};
 use crate::gui::theme;
 use crate::report::charts::{Chart, Series, Style, Ticks};
 
-/// Two or three cards to a row.
-pub fn grid(ui: &mut Ui, charts: &[Chart], height: f32) {
+/// Two or three cards to a row. Returns a chart that is to be exported, with the format's extension.
+pub fn grid<'a>(
+    ui: &mut Ui,
+    charts: &'a [Chart],
+    height: f32,
+) -> Option<(&'a Chart, &'static str)> {
+    let mut exported = None;
     let per_row = if ui.available_width() > 1100.0 && charts.len() > 2 { 3 } else { 2 };
     for row in charts.chunks(per_row) {
         ui.columns(per_row, |columns| {
             for (ui, chart) in columns.iter_mut().zip(row) {
-                card(ui, |ui| show(ui, chart, height));
+                let extension = card(ui, |ui| show(ui, chart, height));
+                exported = exported.or(extension.map(|own| (chart, own)));
             }
         });
     }
+    exported
 }
 
-/// Every chart takes the same room, whatever it has for a legend.
-pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
+/// Every chart takes the same room, whatever it has for a legend. Returns a format to export it in.
+pub fn show(ui: &mut Ui, chart: &Chart, height: f32) -> Option<&'static str> {
+    let mut extension = None;
     ui.scope(|ui| {
         ui.spacing_mut().item_spacing.y = 2.0;
         ui.spacing_mut().interact_size.y = 20.0;
-        ui.add(egui::Label::new(theme::semibold(chart.title)).truncate());
+        ui.horizontal(|ui| {
+            at_right(ui, |ui| {
+                extension = export_button(ui, chart.title);
+                at_left(ui, |ui| ui.add(egui::Label::new(theme::semibold(chart.title)).truncate()));
+            });
+        });
         short_hint(ui, &chart.setting);
         ui.style_mut().override_text_style = Some(egui::TextStyle::Small);
         ScrollArea::horizontal().id_salt(chart.title).show(ui, |ui| {
@@ -63,6 +76,7 @@ pub fn show(ui: &mut Ui, chart: &Chart, height: f32) {
         });
         drawn.response.accessible_name(format!("Plot: {}", chart.title));
     });
+    extension
 }
 
 fn axis<'a>(hints: AxisHints<'a>, label: &str, thickness: f32, ticks: Ticks) -> AxisHints<'a> {

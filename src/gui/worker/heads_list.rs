@@ -9,6 +9,18 @@ pub struct HeadsChoice {
     pub set: HeadsSet,
 }
 
+/// In a few words.
+pub fn kind_of(set: &HeadsSet) -> &'static str {
+    match set {
+        HeadsSet::None => "no exit heads",
+        HeadsSet::Quick(_) => "quick exit heads",
+        HeadsSet::Bundled => "bundled exit heads",
+        HeadsSet::Makers { .. } => "its makers' heads",
+        HeadsSet::Published(_) => "published exit heads",
+        HeadsSet::Trained { .. } | HeadsSet::Calibrated(_) | HeadsSet::Own(_) => "your exit heads",
+    }
+}
+
 fn label(set: &HeadsSet, fingerprint: &str) -> String {
     let name = match set {
         HeadsSet::Trained { id, .. } => &format!("Trained here, {id}"),

@@ -1,13 +1,16 @@
 //! Which model is loaded, and changing it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::{HeadsChoice, ModelInfo, Reporter, Update, heads_list, model_list};
+use super::model_list::Capacity;
+use super::{HeadsChoice, ModelInfo, Reporter, Update, heads_list};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::hardware;
 use crate::base::watch::Watch;
 use crate::draft::store::HeadsStore;
 use crate::engine::Engine;
+use crate::engine::prompt_cache::PromptCache;
 use crate::gui::reply::Author;
 use crate::hub::Hub;
 use crate::hub::Location;
@@ -16,7 +19,9 @@ use crate::train::forecast;
 
 pub struct EngineSlot {
     pub hub: Hub,
+    pub prompt_cache: Arc<PromptCache>,
     loaded: Option<Loaded>,
+    capacity: Option<Capacity>,
 }
 
 pub struct Loaded {
@@ -27,8 +32,8 @@ pub struct Loaded {
 }
 
 impl EngineSlot {
-    pub fn new(hub: Hub) -> Self {
-        Self { hub, loaded: None }
+    pub fn new(hub: Hub, prompt_cache: Arc<PromptCache>) -> Self {
+        Self { hub, prompt_cache, loaded: None, capacity: None }
     }
 
     pub fn loaded(&mut self) -> Option<&mut Loaded> {
@@ -52,7 +57,7 @@ impl EngineSlot {
     /// The old model goes only once the new one has passed its checks. It still goes before the new
     /// one is read, so that the two never need room together, and it comes back if that fails.
     fn load(&mut self, options: &LoadOptions, reporter: &Reporter) -> Result<Loaded> {
-        self.list_models(options, reporter);
+        self.prompt_cache.free_memory();
         if let Some(old) = &self.loaded {
             let mut room = old.engine.plan().room;
             room.ram = self.free_ram();
@@ -65,13 +70,8 @@ impl EngineSlot {
                 .map(|engine| Loaded::new(options, engine, &self.hub))
         };
         let outcome = load(options.clone());
-        match &outcome {
-            Ok(new) => {
-                let listings = model_list::listings(options, new.engine.plan().room.ram, &self.hub);
-                reporter.send(Update::Listings(listings));
-            }
-            Err(Error::Cancelled) => {}
-            Err(_) => self.loaded = old_options.and_then(|options| load(options).ok()),
+        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Cancelled)) {
+            self.loaded = old_options.and_then(|options| load(options).ok());
         }
         outcome
     }
@@ -85,16 +85,18 @@ impl EngineSlot {
         hardware::memory().free.max(before_loading)
     }
 
-    fn list_models(&self, options: &LoadOptions, reporter: &Reporter) {
-        reporter.send(Update::Listings(model_list::listings(options, self.free_ram(), &self.hub)));
+    /// The machine is measured once, before anything else keeps it busy.
+    pub fn capacity(&mut self, options: &LoadOptions) -> Capacity {
+        let mut capacity = *self.capacity.get_or_insert_with(|| Capacity::survey(options));
+        capacity.room.ram = options.ram.unwrap_or_else(|| self.free_ram());
+        capacity
     }
 
-    /// Brings both lists up to date, after a job that made or chose heads.
-    pub fn list_heads(&mut self, reporter: &Reporter) {
-        let Some(loaded) = &mut self.loaded else { return };
-        loaded.list_heads(&self.hub);
-        let options = loaded.options.clone();
-        self.list_models(&options, reporter);
+    /// Brings their list up to date, after a job that made or chose heads.
+    pub fn list_heads(&mut self) {
+        if let Some(loaded) = &mut self.loaded {
+            loaded.list_heads(&self.hub);
+        }
     }
 
     pub fn announce(&self, reporter: &Reporter) {
@@ -112,6 +114,7 @@ pub fn author_of(engine: &Engine) -> Author {
     Author {
         model: engine.identity().name.clone(),
         fingerprint: engine.identity().fingerprint.clone(),
+        precision: Some(engine.weights_type().to_owned()),
         layers: engine.model().layers(),
         head_depths: engine.heads().depths().to_vec(),
     }
@@ -154,6 +157,7 @@ impl Loaded {
             options: options.clone(),
             author: author_of(engine),
             device: engine.device(),
+            encoder: engine.encoder(),
             context: engine.context(),
             most_context: engine.model().config().max_positions,
             can_think: engine.encoder().can_think(),

@@ -1,24 +1,31 @@
 //! The thread that owns the engine, so that the window never waits.
 
+mod errands;
 mod heads_list;
 mod loading;
-mod model_list;
+pub mod model_list;
+mod prompt;
 mod reply;
 mod tasks;
+mod time_left;
 mod update;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-pub use self::heads_list::HeadsChoice;
+pub use self::errands::{Errands, Finding};
+pub use self::heads_list::{HeadsChoice, kind_of as kind_of_heads};
 use self::loading::EngineSlot;
-pub use self::model_list::Listing;
+pub use self::prompt::Unsent;
 pub use self::reply::{Question, ServedModel};
 pub use self::tasks::{Benchmark, SHORTLIST_TIME, Task};
+use self::time_left::TimeLeft;
 pub use self::update::{Description, ModelInfo, Update};
 use crate::base::error::Error;
 use crate::base::watch::Watch;
+use crate::engine::prompt_cache::PromptCache;
 use crate::gui::reply::ReplyUpdate;
 use crate::hub::Hub;
 use crate::load::LoadOptions;
@@ -55,10 +62,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(hub: Hub, window: egui::Context) -> Self {
+    pub fn spawn(hub: Hub, prompt_cache: Arc<PromptCache>, window: egui::Context) -> Self {
         let (jobs, queue) = mpsc::channel::<Job>();
         std::thread::spawn(move || {
-            let mut slot = EngineSlot::new(hub);
+            let mut slot = EngineSlot::new(hub, prompt_cache);
             queue.into_iter().for_each(|job| work(&mut slot, &job));
         });
         Self { jobs, window, job: None, served_reply: None }
@@ -66,8 +73,12 @@ impl Worker {
 
     fn connect(&self, is_reply: bool) -> (Reporter, Line) {
         let (sender, updates) = mpsc::channel();
-        let progress = sender.clone();
+        let (progress, time_left) = (sender.clone(), Mutex::new(TimeLeft::default()));
         let watch = Watch::new(move |step| {
+            let step = time_left
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .add_to(step, Instant::now());
             let update = match is_reply {
                 true => Update::Reply(ReplyUpdate::Progress(step)),
                 false => Update::Progress(step),

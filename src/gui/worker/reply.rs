@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
+use super::prompt::encode;
 use super::{Reporter, Update};
 use crate::base::error::{Error, Result};
 use crate::base::watch::Watch;
@@ -10,14 +11,13 @@ use crate::bench::recording::Stopwatch;
 use crate::decode::StopReason;
 use crate::draft::calibration::Calibration;
 use crate::engine::Engine;
-use crate::engine::encoder::{Encoder, Framing};
+use crate::engine::encoder::Encoder;
+use crate::engine::prompt_cache::{CacheUse, PromptCache};
 use crate::engine::queue::{RequestSender, Submission};
 use crate::engine::reply::{Event, Reply};
 use crate::engine::request::{Accuracy, Request};
 use crate::gui::reply::{Answer, Author, Pane, ReplyUpdate, Run, Turn};
 use crate::sample::SamplingOptions;
-use crate::text::EncodedPrompt;
-use crate::text::prompts::{Message, Role};
 use crate::text::thinking::Thinking;
 
 /// Dropping turns frees this much of the context. Each drop means reading the rest again, so it
@@ -37,6 +37,10 @@ pub struct Question {
     pub panes: Vec<Pane>,
     /// A run to repeat, in place of one that is made from the turns.
     pub repeat: Option<Arc<Run>>,
+    /// Its time is that of the asking.
+    pub cache: CacheUse,
+    /// A reply to an earlier turn leaves the model with only a part of the chat, which is not kept.
+    pub is_last_turn: bool,
 }
 
 /// Whatever can run a prompt.
@@ -44,6 +48,10 @@ pub trait Replier {
     fn encoder(&self) -> Encoder;
     fn author(&self) -> Author;
     fn calibration(&self) -> &Calibration;
+
+    /// Has the model hold what it read of the chat before. The server shares no cache with the window.
+    fn recall(&mut self, _chat: CacheUse, _prompt: &[u32]) {}
+
     fn run(
         &mut self,
         run: &Run,
@@ -60,17 +68,27 @@ pub struct ServedModel {
     pub info: super::ModelInfo,
 }
 
-impl Replier for Engine {
+/// The loaded model while the window has it to itself.
+pub struct OwnModel<'a> {
+    pub engine: &'a mut Engine,
+    pub cache: &'a PromptCache,
+}
+
+impl Replier for OwnModel<'_> {
     fn encoder(&self) -> Encoder {
-        self.encoder()
+        self.engine.encoder()
     }
 
     fn author(&self) -> Author {
-        super::loading::author_of(self)
+        super::loading::author_of(self.engine)
     }
 
     fn calibration(&self) -> &Calibration {
-        self.heads().calibration()
+        self.engine.heads().calibration()
+    }
+
+    fn recall(&mut self, usage: CacheUse, prompt: &[u32]) {
+        self.cache.recall(self.engine, usage.chat, prompt);
     }
 
     fn run(
@@ -79,7 +97,7 @@ impl Replier for Engine {
         watch: &Watch,
         mut on_event: Box<dyn FnMut(Event) + Send>,
     ) -> Result<Reply> {
-        self.generate(&run.prompt, &run.request, watch, &mut on_event)
+        self.engine.generate(&run.prompt, &run.request, watch, &mut on_event)
     }
 }
 
@@ -108,21 +126,6 @@ impl Replier for ServedModel {
         self.queue.submit(Submission { prompt, request, watch: watch.clone(), on_event, on_end });
         ending.recv().unwrap_or(Err(Error::Cancelled))
     }
-}
-
-/// The prompt that `answer` was given, or would be, as the reply to the last of `turns`. It ends
-/// with what the user wrote of the reply.
-pub fn encode(encoder: &Encoder, turns: &[Arc<Turn>], answer: &Answer) -> Result<EncodedPrompt> {
-    let (setup, last) = (&answer.setup, turns.len().saturating_sub(1));
-    let mut messages: Vec<Message> =
-        setup.system.iter().map(|text| Message::new(Role::System, text)).collect();
-    for (index, turn) in turns.iter().enumerate().skip(setup.first_turn.min(last)) {
-        messages.push(Message::new(Role::User, &turn.prompt));
-        let spoken = turn.spoken_answer().filter(|_| index < last);
-        messages.extend(spoken.map(|text| Message::new(Role::Assistant, text)));
-    }
-    let prompt = encoder.encode(&messages, Framing::Chat { thinking: setup.thinking })?;
-    encoder.extend(prompt, &answer.written, &[])
 }
 
 /// The first turn from which the chat leaves room, or else the last turn.
@@ -172,6 +175,8 @@ pub fn answer(model: &mut dyn Replier, question: &Question, reporter: &Reporter)
         Some(run) => Arc::clone(run),
         None => Arc::new(prepare(model, question, &mut answer)?),
     };
+    model.recall(question.cache, &drafted.prompt.tokens);
+    let waited = question.cache.since.elapsed().as_secs_f64();
     let tell = |update| reporter.send(Update::Reply(update));
     for &pane in &question.panes {
         let mut run = Arc::clone(&drafted);
@@ -192,7 +197,9 @@ pub fn answer(model: &mut dyn Replier, question: &Question, reporter: &Reporter)
                 event,
             }));
         };
-        let reply = model.run(&run, &reporter.watch, Box::new(on_event))?;
+        let mut reply = model.run(&run, &reporter.watch, Box::new(on_event))?;
+        reply.stats.first_token_seconds =
+            reply.stats.first_token_seconds.map(|seconds| waited + seconds);
         tell(ReplyUpdate::Finished(pane, Box::new(reply.clone())));
         if reply.stop_reason == StopReason::Cancelled {
             return Err(Error::Cancelled);

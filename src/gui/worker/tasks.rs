@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::loading::{EngineSlot, training_folder};
-use super::reply::{self, Question};
+use super::prompt::{self, Unsent};
+use super::reply::{self, OwnModel, Question};
 use super::{Description, Job, Update, model_list};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::output::write_json;
 use crate::bench::compare::Case;
 use crate::bench::stock::Stock;
 use crate::bench::sweep::run::Sweeper;
 use crate::engine::encoder::Framing;
+use crate::engine::prompt_cache::ChatId;
 use crate::engine::request::{Drafting, Request};
 use crate::gui::reply::{Answer, Turn};
 use crate::hub::catalogue::DRAFT_MODEL;
@@ -36,14 +38,17 @@ pub enum Task {
     Load,
     FetchDraftModel,
     Reply(Box<Question>),
+    ReadAhead(Box<Unsent>),
     /// Reads some tokens of `answer`, which replies to the last of `turns`, through the lens.
     Read {
+        chat: ChatId,
         turns: Vec<Arc<Turn>>,
         answer: Box<Answer>,
         wanted: Range<usize>,
     },
     /// Reads all of such an answer for the slider.
     Preview {
+        chat: ChatId,
         turns: Vec<Arc<Turn>>,
         answer: Box<Answer>,
         sampler: Sampler,
@@ -74,9 +79,12 @@ pub struct Benchmark {
 
 pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
     let Job { options, task, reporter } = job;
+    let cache = &*Arc::clone(&slot.prompt_cache);
     match task {
         Task::Load => {
-            let files = model_list::in_folder(options, slot.free_ram(), &slot.hub);
+            let capacity = slot.capacity(options);
+            reporter.send(Update::Surveyed(capacity));
+            let files = model_list::in_folder(options, capacity, &slot.hub);
             if files.is_empty() {
                 slot.require(options, reporter)?;
             } else {
@@ -91,15 +99,25 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             slot.require(options, reporter).map(drop)
         }
         Task::Reply(question) => {
-            reply::answer(&mut slot.require(options, reporter)?.engine, question, reporter)
-        }
-        Task::Read { turns, answer, wanted } => {
             let engine = &mut slot.require(options, reporter)?.engine;
-            let prompt = reply::encode(&engine.encoder(), turns, answer)?;
+            let outcome = reply::answer(&mut OwnModel { engine, cache }, question, reporter);
+            // What was read before a stop is kept too.
+            if question.is_last_turn && matches!(outcome, Ok(()) | Err(Error::Cancelled)) {
+                cache.remember(engine, question.cache, true);
+            }
+            outcome
+        }
+        Task::ReadAhead(unsent) => {
+            unsent.read_ahead(&mut slot.require(options, reporter)?.engine, cache, &reporter.watch)
+        }
+        Task::Read { chat, turns, answer, wanted } => {
+            let engine = &mut slot.require(options, reporter)?.engine;
+            let prompt = prompt::encode(&engine.encoder(), turns, answer)?;
             // A saved reply may hold foreign ids, or be too long for today's context.
             let before: Vec<u32> =
                 answer.tokens[..wanted.end].iter().map(|token| token.id).collect();
             engine.encoder().check_reply(&prompt, &before)?;
+            cache.recall(engine, *chat, &[&prompt.tokens[..], &before].concat());
             let lenses = lens::read(
                 engine,
                 &prompt.tokens,
@@ -110,11 +128,12 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             reporter.send(Update::Lenses(wanted.start, lenses));
             Ok(())
         }
-        Task::Preview { turns, answer, sampler } => {
+        Task::Preview { chat, turns, answer, sampler } => {
             let engine = &mut slot.require(options, reporter)?.engine;
-            let prompt = reply::encode(&engine.encoder(), turns, answer)?;
+            let prompt = prompt::encode(&engine.encoder(), turns, answer)?;
             let ids: Vec<u32> = answer.tokens.iter().map(|token| token.id).collect();
             engine.encoder().check_reply(&prompt, &ids)?;
+            cache.recall(engine, *chat, &prompt.tokens);
             let preview = Preview::read(engine, &prompt.tokens, &ids, *sampler, &reporter.watch)?;
             reporter.send(Update::Previewed(Box::new(preview)));
             Ok(())
@@ -130,13 +149,13 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             let (out, data) = (store.calibrated_folder(), Data::new(None));
             recalibrate(&mut loaded.engine, &data, SHORTLIST_TIME, true, &out, &reporter.watch)?;
             loaded.use_heads("calibrated", &hub, &reporter.watch)?;
-            slot.list_heads(reporter);
+            slot.list_heads();
             Ok(())
         }
         Task::UseHeads(id) => {
             let hub = slot.hub.clone();
             slot.require(options, reporter)?.use_heads(id, &hub, &reporter.watch)?;
-            slot.list_heads(reporter);
+            slot.list_heads();
             Ok(())
         }
         Task::Serve(port, settings) => {
@@ -157,7 +176,7 @@ fn make_quick_heads(slot: &mut EngineSlot, Job { options, reporter, .. }: &Job) 
     let engine = &mut slot.require(options, reporter)?.engine;
     if engine.missing_quick_heads().is_some() {
         quick::make(engine, &reporter.watch)?;
-        slot.list_heads(reporter);
+        slot.list_heads();
     }
     Ok(())
 }
@@ -197,7 +216,7 @@ fn train(slot: &mut EngineSlot, time: Duration, Job { options, reporter, .. }: &
         loaded.use_heads(&trained.id, &hub, &reporter.watch)?;
     }
     reporter.send(Update::Notice(trained.verdict()));
-    slot.list_heads(reporter);
+    slot.list_heads();
     Ok(())
 }
 

@@ -3,13 +3,15 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::{HeadsChoice, Listing};
+use super::HeadsChoice;
+use super::model_list::{Capacity, Listing};
 use crate::base::error::Result;
 use crate::base::watch::Progress;
 use crate::bench::compare::Side;
 use crate::bench::sweep::Sweep;
 use crate::draft::calibration::Calibration;
 use crate::draft::store::HeadsSet;
+use crate::engine::encoder::Encoder;
 use crate::gui::reply::{Author, ReplyUpdate};
 use crate::hub::catalogue::MakersEntry;
 use crate::inspect::lens::TokenLens;
@@ -21,7 +23,7 @@ use crate::serve::tune::Tuned;
 use crate::serve::tune::controller::Trial;
 
 pub enum Update {
-    Listings(Vec<Listing>),
+    Surveyed(Capacity),
     /// What was asked to be loaded is a folder that holds these.
     FolderOfModels(Vec<Listing>),
     Progress(Progress),
@@ -45,11 +47,12 @@ pub enum Update {
     Crashed,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ModelInfo {
     pub options: LoadOptions,
     pub author: Author,
     pub device: String,
+    pub encoder: Encoder,
     pub context: usize,
     /// The longest that the model allows.
     pub most_context: usize,

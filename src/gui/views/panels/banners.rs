@@ -2,13 +2,18 @@
 
 use egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Ui};
 
+use super::model_picker::choose;
 use crate::base::error::Error;
+use crate::base::hardware::describe_size;
 use crate::device::DeviceChoice;
 use crate::gui::action::{Action, Actions, ChatAction, ViewAction};
 use crate::gui::state::{Activity, Banner, Dialog, State, Tab};
 use crate::gui::theme::colours;
-use crate::gui::widgets::{self, Icon, at_left, at_right, icon_button, sentence};
+use crate::gui::widgets::{self, Icon, at_left, at_right, icon_button, primary_button, sentence};
+use crate::gui::worker::model_list::recommend;
+use crate::hub::catalogue;
 use crate::load::{DraftModelState, LoadOptions};
+use crate::weights::precision::Precision;
 
 pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
     job(ui, state, actions);
@@ -27,6 +32,36 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
         actions.extend(is_closed.then_some(ViewAction::CloseBanner(Banner::Notice)));
     }
     model_notes(ui, state, actions);
+    better_model(ui, state, actions);
+}
+
+/// The first launch has a small model, so that it answers soon.
+fn better_model(ui: &mut Ui, state: &State, actions: &mut Actions) -> Option<()> {
+    let entry_of = |model: &str| catalogue::find(model).or(catalogue::find_by_file(model));
+    let (listing, variant) = recommend(&state.library.listings)?;
+    let is_larger = entry_of(&listing.model)?.megabytes
+        > 2 * entry_of(&state.model.as_ref()?.options.model)?.megabytes;
+    if !is_larger
+        || state.settings.has_closed_recommendation
+        || state.tab != Tab::Chat
+        || state.activity == Activity::Loading
+    {
+        return None;
+    }
+    let text = format!(
+        "{} gives much better answers, and fits this machine.\n{}",
+        listing.name,
+        listing.describe(variant.precision)
+    );
+    let is_closed = banner(ui, "the recommendation", RichText::new(text), |ui| {
+        let name = if listing.source.is_some() { "Use it" } else { "Download it" };
+        if primary_button(ui, state.can_change_model(), name).clicked() {
+            choose(&listing.model, variant.precision, state, actions);
+        }
+    });
+    is_closed.then(|| {
+        actions.edit_settings(state, |settings, _| settings.has_closed_recommendation = true)
+    })
 }
 
 fn strip<T>(ui: &mut Ui, name: &str, contents: impl FnOnce(&mut Ui) -> T) -> T {
@@ -93,6 +128,16 @@ fn error(ui: &mut Ui, state: &State, actions: &mut Actions) {
     let Some(error) = &state.error else { return };
     let text = RichText::new(sentence(error)).color(colours(ui).error);
     let is_closed = banner(ui, "the error", text, |ui| {
+        let entry = state.last_load.as_ref().and_then(|load| catalogue::find_by_file(&load.model));
+        if let Some(entry) = entry.filter(|_| matches!(error, Error::Download(_))) {
+            let name = format!(
+                "Quantise it here instead ({})",
+                describe_size(entry.megabytes * 1_000_000)
+            );
+            if ui.button(name).on_hover_text(format!("This downloads {}.", entry.repo)).clicked() {
+                choose(entry.name, Precision::Q4, state, actions);
+            }
+        }
         if matches!(error, Error::Gpu(_)) && ui.button("Use the CPU").clicked() {
             actions.push(Action::Load(LoadOptions {
                 device: DeviceChoice::Cpu,

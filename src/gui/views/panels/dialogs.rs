@@ -4,7 +4,8 @@ use egui::{Grid, Id, Modal, Ui};
 
 use super::model_picker;
 use crate::base::files::expand_home;
-use crate::gui::action::{Action, Actions, ChatAction, ViewAction};
+use crate::base::hardware::describe_size;
+use crate::gui::action::{Action, Actions, ChatAction, ModelAction, ViewAction};
 use crate::gui::files::{Browse, Export, typed_name};
 use crate::gui::reply::Chat;
 use crate::gui::state::{Dialog, Field, State};
@@ -18,11 +19,13 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
     let Some(dialog) = &state.dialog else { return };
     let (heading, width) = match dialog {
         Dialog::Keys => ("Keys", 420.0),
-        Dialog::Models { .. } => ("Load a model", 580.0),
+        Dialog::Models { .. } => ("Load a model", 760.0),
         Dialog::Export { .. } => ("Export", 520.0),
         Dialog::Replace { .. } => ("Replace the file?", 420.0),
         Dialog::RenameChat { .. } => ("Rename the chat", 420.0),
         Dialog::DeleteChat(_) => ("Delete the chat?", 420.0),
+        Dialog::DeleteModel(_) => ("Delete the model?", 420.0),
+        Dialog::NamePreset(_) => ("Save as a preset", 420.0),
     };
     let frame =
         card_frame(ui).inner_margin(18).corner_radius(12).shadow(ui.visuals().window_shadow);
@@ -61,6 +64,27 @@ fn contents(ui: &mut Ui, dialog: &Dialog, state: &State, actions: &mut Actions) 
             if (confirm(ui, "Save the title", !title.is_empty()) || is_entered) && !title.is_empty()
             {
                 actions.push(ChatAction::Rename { path: path.clone(), title });
+            }
+        }
+        Dialog::DeleteModel(listing) => {
+            let size = describe_size(listing.file_bytes);
+            let others = "Other programs that use Hugging Face's cache lose it too.";
+            paragraph(ui, format!("The {size} of {} will be deleted. {others}", listing.name));
+            if confirm(ui, "Delete it", true) {
+                actions.extend(listing.download.clone().map(ModelAction::Delete));
+            }
+        }
+        Dialog::NamePreset(typed) => {
+            let (is_entered, name) =
+                (field(ui, typed, "Name", state, actions), Chat::title_from(typed));
+            let verb = if state.settings.presets.contains_key(&name) { "Replace" } else { "Save" };
+            if (confirm(ui, &format!("{verb} the preset"), !name.is_empty()) || is_entered)
+                && !name.is_empty()
+            {
+                actions.edit_settings(state, |settings, _| {
+                    settings.presets.insert(name, state.reply_options().clone())
+                });
+                ui.close();
             }
         }
         Dialog::DeleteChat(summary) => {

@@ -4,8 +4,10 @@ mod accuracy;
 mod banners;
 mod chat_list;
 mod dialogs;
+mod hub_search;
 mod method;
 mod model_picker;
+mod reply_options;
 mod settings;
 
 use egui::{Align2, FontId, Frame, Id, LayerId, Margin, Order, Panel, RichText, Stroke, Ui};
@@ -77,7 +79,7 @@ pub fn show_overlays(ui: &mut Ui, state: &State, actions: &mut Actions) {
         let painter = ui.ctx().layer_painter(LayerId::new(Order::Foreground, Id::unique("drop")));
         let text = match state.tab {
             Tab::Benchmark => "Drop a model, a file of prompts or a saved run",
-            _ => "Drop a model, or a text file for the message",
+            _ => "Drop a model, or a PDF, Word or text file for the message",
         };
         painter.rect_filled(screen, 0, colours.ground.gamma_multiply(0.92));
         painter.text(

@@ -2,35 +2,46 @@
 
 use std::path::Path;
 
-use egui::{ScrollArea, Ui, vec2};
+use egui::{Align, Layout, ScrollArea, Ui, UiBuilder, vec2};
 
-use crate::gui::action::{Action, Actions, ViewAction};
+use super::hub_search;
+use crate::gui::action::{Action, Actions, ModelAction, ViewAction};
 use crate::gui::files::{Browse, typed_name};
 use crate::gui::state::{Dialog, Field, State};
-use crate::gui::theme::{colours, semibold};
+use crate::gui::theme::{CONTROL_HEIGHT, colours, semibold};
 use crate::gui::views::text_field;
 use crate::gui::widgets::{
-    Icon, at_right, card_frame, hint, list_row, primary_button, was_entered,
+    Icon, at_right, card_frame, hint, icon_button, list_row, primary_button, segments, was_entered,
+    with_own_ids,
 };
-use crate::gui::worker::Listing;
+use crate::gui::worker::kind_of_heads;
+use crate::gui::worker::model_list::{Listing, recommend};
 use crate::hub::catalogue;
-
-/// A model that no list holds is described by its path or id.
-fn listing_of(model: &str, listings: &[Listing]) -> Listing {
-    let name = catalogue::find(model).map_or(model, |entry| entry.name);
-    listings.iter().find(|listing| listing.model == name).cloned().unwrap_or_else(|| Listing {
-        name: Path::new(name).file_name().map_or(name.into(), |own| own.to_string_lossy().into()),
-        model: model.into(),
-        details: String::new(),
-        place: model.into(),
-    })
-}
+use crate::weights::precision::Precision;
 
 const ARROW_WIDTH: f32 = 12.0;
+/// At the end of a row, for its precision and its Delete button.
+const CONTROLS_WIDTH: f32 = 170.0;
+const LIST_HEIGHT: f32 = 440.0;
+
+pub fn choose(model: &str, precision: Precision, state: &State, actions: &mut Actions) {
+    actions.edit_settings(state, |settings, _| settings.set_precision(model, precision));
+    actions.push(Action::Choose(model.to_owned()));
+}
 
 pub fn button(ui: &mut Ui, state: &State, actions: &mut Actions) {
-    let Listing { name, details, place, .. } = listing_of(&state.options().model, &state.listings);
-    let details = if details.is_empty() { place } else { details };
+    let options = state.options();
+    let listing = state.library.listings.iter().find(|own| own.is(&options.model));
+    let file_name =
+        || Path::new(&options.model).file_name().unwrap_or_default().to_string_lossy().into();
+    let name: String = listing.map_or_else(file_name, |own| own.name.clone());
+    let details = match &state.model {
+        Some(model) => {
+            let precision = model.author.precision.as_deref().unwrap_or_default();
+            format!("{precision} · {}", kind_of_heads(&model.heads_in_use))
+        }
+        None => listing.map_or(options.model.clone(), |own| own.describe(options.precision)),
+    };
     let card = card_frame(ui).inner_margin(0).corner_radius(8).show(ui, |ui| {
         let row = ui.add_enabled_ui(state.can_change_model(), |ui| {
             list_row(ui, [&name, &details], false, ARROW_WIDTH)
@@ -60,58 +71,135 @@ pub fn dialog(
     state: &State,
     actions: &mut Actions,
 ) {
-    ui.horizontal(|ui| {
-        at_right(ui, |ui| {
-            let load = primary_button(ui, typed_name(typed).is_some(), "Load");
-            for (name, browse) in [("Folder…", Browse::ModelFolder), ("File…", Browse::ModelFile)]
-            {
-                if ui.button(name).clicked() {
-                    actions.push(Action::Browse(browse));
-                }
-            }
-            let field =
-                text_field(ui, Field::Dialog, typed, "Folder, file or Hub id", state, actions);
-            if load.clicked() || was_entered(&field) {
-                actions.extend(typed_name(typed).map(|name| Action::Choose(name.into())));
-            }
-        });
+    ui.horizontal(|ui| at_right(ui, |ui| name_row(ui, typed, state, actions)));
+    let words = typed.trim();
+    let area = ScrollArea::vertical().max_height(LIST_HEIGHT).min_scrolled_height(LIST_HEIGHT);
+    area.auto_shrink(false).show(ui, |ui| {
+        ui.spacing_mut().item_spacing.y = 2.0;
+        if folder.is_empty() {
+            library(ui, words, state, actions);
+        } else {
+            section(ui, "In that folder", folder.iter().collect(), words, state, actions);
+        }
     });
-    let recent: Vec<Listing> = state
-        .settings
-        .recent_models
-        .iter()
-        .map(|model| listing_of(model, &state.listings))
-        .collect();
-    let is_new = |listing: &&Listing| recent.iter().all(|other| other.name != listing.name);
-    let sections = match folder {
-        [] => vec![
-            ("Recent", recent.iter().collect()),
-            ("Other models", state.listings.iter().filter(is_new).collect()),
-        ],
-        files => vec![("In that folder", files.iter().collect::<Vec<_>>())],
-    };
-    let loaded =
-        state.model.as_ref().map(|model| listing_of(&model.options.model, &state.listings).model);
-    let query = typed.trim().to_lowercase();
-    ScrollArea::vertical().max_height(420.0).min_scrolled_height(420.0).auto_shrink(false).show(
+    hint(
         ui,
-        |ui| {
-            ui.spacing_mut().item_spacing.y = 2.0;
-            for (heading, mut listings) in sections {
-                listings.retain(|listing| listing.name.to_lowercase().contains(&query));
-                if !listings.is_empty() {
-                    ui.add_space(6.0);
-                    ui.label(semibold(heading).small().weak());
-                }
-                for Listing { name, model, details, place } in listings {
-                    let about =
-                        if details.is_empty() { place } else { &format!("{details} · {place}") };
-                    if list_row(ui, [name, about], loaded.as_ref() == Some(model), 0.0).clicked() {
-                        actions.push(Action::Choose(model.clone()));
-                    }
-                }
-            }
-        },
+        "Rates are estimates for the full model, which drafting adds to. You can also drop a model on the window.",
     );
-    hint(ui, "You can also drop a model's file or folder on the window.");
+}
+
+/// From right to left. Nothing that is typed goes to the Hub's search until the user asks.
+fn name_row(ui: &mut Ui, typed: &String, state: &State, actions: &mut Actions) {
+    let name = typed_name(typed);
+    let is_model = name.is_some_and(|own| {
+        own.contains(['/', '\\']) || own.ends_with(".gguf") || catalogue::find(own).is_some()
+    });
+    let go = primary_button(ui, name.is_some(), if is_model { "Load" } else { "Search the Hub" });
+    for (label, browse) in [("Folder…", Browse::ModelFolder), ("File…", Browse::ModelFile)] {
+        if ui.button(label).clicked() {
+            actions.push(Action::Browse(browse));
+        }
+    }
+    let field = text_field(
+        ui,
+        Field::Dialog,
+        typed,
+        "Words to search for, or a path or Hub id",
+        state,
+        actions,
+    );
+    match name.map(str::to_owned).filter(|_| go.clicked() || was_entered(&field)) {
+        Some(name) if is_model => actions.push(Action::Choose(name)),
+        Some(words) => actions.push(ModelAction::Search(words)),
+        None => {}
+    }
+}
+
+fn library(ui: &mut Ui, words: &str, state: &State, actions: &mut Actions) {
+    let library = &state.library;
+    if let Some((listing, variant)) = recommend(&library.listings).filter(|_| words.is_empty()) {
+        heading(ui, "Recommended for this machine");
+        let is_quantised_here = variant.precision != Precision::Native;
+        let name = if is_quantised_here {
+            format!("{} in {}", listing.name, variant.label)
+        } else {
+            listing.name.clone()
+        };
+        let row = card_frame(ui)
+            .inner_margin(2)
+            .show(ui, |ui| list_row(ui, [&name, &listing.describe(variant.precision)], false, 0.0));
+        if row.inner.clicked() {
+            choose(&listing.model, variant.precision, state, actions);
+        }
+    }
+    let (mut here, elsewhere): (Vec<_>, Vec<_>) =
+        library.listings.iter().partition(|own| own.source.is_some());
+    let recent = &state.settings.recent_models;
+    here.sort_by_key(|own| recent.iter().position(|model| own.is(model)).unwrap_or(recent.len()));
+    let (quantised, whole) = elsewhere.into_iter().partition(|own| own.variants.len() == 1);
+    section(ui, "On this machine", here, words, state, actions);
+    section(ui, "Quantised files to download", quantised, words, state, actions);
+    if let Some(search) = library.search.as_ref().filter(|search| search.words == words) {
+        hub_search::show(
+            ui,
+            search,
+            library.capacity.map_or(u64::MAX, |own| own.room.ram),
+            actions,
+        );
+    }
+    section(ui, "Full-size weights to download", whole, words, state, actions);
+}
+
+pub fn heading(ui: &mut Ui, text: &str) {
+    ui.add_space(6.0);
+    ui.label(semibold(text).small().weak());
+}
+
+fn section(
+    ui: &mut Ui,
+    name: &str,
+    mut listings: Vec<&Listing>,
+    words: &str,
+    state: &State,
+    actions: &mut Actions,
+) {
+    let words = words.to_lowercase();
+    listings
+        .retain(|own| words.split_whitespace().all(|word| own.name.to_lowercase().contains(word)));
+    if !listings.is_empty() {
+        heading(ui, name);
+    }
+    for listing in listings {
+        with_own_ids(ui, ("listing", &listing.model), |ui| row(ui, listing, state, actions));
+    }
+}
+
+fn row(ui: &mut Ui, listing: &Listing, state: &State, actions: &mut Actions) {
+    let mut precision = state.settings.precision_of(&listing.model);
+    let is_loaded = state.model.as_ref().is_some_and(|model| listing.is(&model.options.model));
+    let row =
+        list_row(ui, [&listing.name, &listing.describe(precision)], is_loaded, CONTROLS_WIDTH);
+    if row.clicked() {
+        actions.push(Action::Choose(listing.model.clone()));
+    }
+    let place = UiBuilder::new().max_rect(row.rect.shrink2(vec2(10.0, 0.0)));
+    let ui = &mut ui.new_child(place.layout(Layout::right_to_left(Align::Center)));
+    ui.spacing_mut().item_spacing.x = 4.0;
+    if listing.download.is_some() {
+        let delete = ui.add_enabled_ui(!is_loaded, |ui| {
+            icon_button(ui, Icon::Delete, &format!("Delete {}", listing.name))
+        });
+        if delete.inner.on_disabled_hover_text("It is in use. Load another model first.").clicked()
+        {
+            actions.push(ViewAction::OpenDialog(Dialog::DeleteModel(listing.clone())));
+        }
+    } else {
+        ui.add_space(CONTROL_HEIGHT + 4.0);
+    }
+    let choices: Vec<_> =
+        listing.variants.iter().map(|own| (own.precision, own.label.as_str())).collect();
+    if choices.len() > 1 && segments(ui, &mut precision, &choices) {
+        actions
+            .edit_settings(state, |settings, _| settings.set_precision(&listing.model, precision));
+    }
 }

@@ -1,20 +1,21 @@
 //! The panel of settings that most people never need.
 
-use std::ops::RangeInclusive;
+use egui::{Button, ComboBox, DragValue, Frame, ScrollArea, ThemePreference, Ui};
 
-use egui::emath::Numeric;
-use egui::{Checkbox, ComboBox, DragValue, Frame, ScrollArea, TextEdit, ThemePreference, Ui};
-
-use crate::base::hardware::usable_cores;
+use super::reply_options;
+use crate::base::hardware::{describe_size, usable_cores};
 use crate::device::DeviceChoice;
+use crate::engine::prompt_cache::CacheUsage;
 use crate::engine::request::DEFAULT_MAX_TOKENS;
 use crate::gui::action::{Action, Actions, Edit};
 use crate::gui::settings::Settings;
 use crate::gui::state::{Activity, State};
 use crate::gui::theme::semibold;
-use crate::gui::widgets::{form_row, hint, name_field, primary_button, segments};
+use crate::gui::widgets::form::{number_row, optional, tick};
+use crate::gui::widgets::{
+    at_right, form_row, hint, name_field, primary_button, segments, sentence,
+};
 use crate::load::{LoadOptions, MOST_THREADS};
-use crate::logits::penalties::MOST_ADDED_PENALTY;
 use crate::weights::precision::Precision;
 
 pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
@@ -22,12 +23,21 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
     ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
         Frame::new().inner_margin(14).show(ui, |ui| {
             ui.spacing_mut().item_spacing.y = 5.0;
-            ui.label(semibold("Replies"));
-            if is_serving {
-                hint(ui, "These are for the chat. A request to the server brings its own.");
-            }
-            actions.edit_settings(state, |settings, _| {
-                replies(ui, settings, is_serving);
+            reply_options::show(ui, state, actions);
+            actions.edit_settings(state, |settings, actions| {
+                section(ui, "All chats");
+                optional(
+                    ui,
+                    &mut settings.max_tokens,
+                    "Limit the tokens",
+                    DEFAULT_MAX_TOKENS,
+                    1..=1 << 20,
+                );
+                if is_serving {
+                    hint(ui, "A request to the server brings its own limit and sampling.");
+                }
+                section(ui, "Prompt cache");
+                waiting(ui, settings, state, actions);
                 section(ui, "Drafting");
                 ui.add_enabled_ui(!is_serving, |ui| drafting(ui, settings));
                 section(ui, "Appearance");
@@ -48,91 +58,34 @@ fn section(ui: &mut Ui, name: &str) {
     ui.label(semibold(name));
 }
 
-fn tick(ui: &mut Ui, is_enabled: bool, value: &mut bool, name: &str, about: &str) {
-    ui.scope(|ui| {
-        ui.spacing_mut().interact_size.y = 22.0;
-        ui.add_enabled(is_enabled, Checkbox::new(value, name)).on_hover_text(about);
-    });
-}
-
-/// Unless a field is named outright, a screen reader takes its tooltip for its name.
-fn number_row(ui: &mut Ui, name: &str, field: DragValue, about: &str) {
-    form_row(ui, name, |ui| _ = ui.add(field).accessible_name(name).on_hover_text(about));
-}
-
-fn replies(ui: &mut Ui, settings: &mut Settings, is_serving: bool) {
-    let system =
-        TextEdit::multiline(&mut settings.system).desired_rows(3).desired_width(f32::INFINITY);
-    ui.add(system.hint_text("System prompt, if not the model's own"))
-        .accessible_name("System prompt");
-    optional(ui, &mut settings.max_tokens, "Limit the tokens", DEFAULT_MAX_TOKENS, 1..=1 << 20);
-    let temperature = DragValue::new(&mut settings.temperature).range(0.0..=2.0).speed(0.01);
-    number_row(ui, "Temperature", temperature, "0 always takes the likeliest token.");
-    let top_k = DragValue::new(&mut settings.top_k).range(0..=1000);
-    number_row(ui, "Top-k", top_k, "0 keeps every token.");
-    let top_p = DragValue::new(&mut settings.top_p).range(0.0..=1.0).speed(0.01);
-    form_row(ui, "Top-p", |ui| _ = ui.add(top_p));
-    let added = -MOST_ADDED_PENALTY..=MOST_ADDED_PENALTY;
-    let rules = [
-        (
-            "Min-p",
-            &mut settings.min_p,
-            0.0..=1.0,
-            "Drops tokens below this share of the likeliest.",
-        ),
-        (
-            "Presence penalty",
-            &mut settings.presence_penalty,
-            added.clone(),
-            "Over 0, a token that the reply has used is less likely.",
-        ),
-        (
-            "Frequency penalty",
-            &mut settings.frequency_penalty,
-            added,
-            "Over 0, a token is less likely with each use.",
-        ),
-        (
-            "Repetition penalty",
-            &mut settings.repetition_penalty,
-            0.5..=2.0,
-            "Over 1, any token of the chat so far is less likely.",
-        ),
-    ];
-    for (name, value, range, about) in rules {
-        let field = DragValue::new(value).range(range).speed(0.01);
-        number_row(ui, name, field, about);
-    }
-    optional(ui, &mut settings.seed, "Fix the seed", 0, 0..=u32::MAX);
+/// The prompt cache, and reading ahead.
+fn waiting(ui: &mut Ui, settings: &mut Settings, state: &State, actions: &mut Actions) {
     let about =
-        "Fills in the values that you leave at their defaults. Thinking does this by itself.";
-    tick(
-        ui,
-        !is_serving,
-        &mut settings.recommended_sampling,
-        "Sample as the model recommends",
-        about,
-    );
-}
-
-/// A number that is left to the program until its box is ticked.
-fn optional<N: Numeric>(
-    ui: &mut Ui,
-    value: &mut Option<N>,
-    name: &str,
-    first: N,
-    range: RangeInclusive<N>,
-) {
+        "The model reads the system prompt, attachments and whole words before you send them.";
+    tick(ui, true, &mut settings.read_ahead, "Read while I type", about);
+    let limit =
+        DragValue::new(&mut settings.cache_gigabytes).range(0..=1000).speed(0.1).suffix(" GB");
+    let about = "What the model has read of each chat is kept, so that it is read only once. 0 keeps nothing on disk.";
+    number_row(ui, "Limit on disk", limit.update_while_editing(false), about);
     ui.horizontal(|ui| {
-        let mut is_set = value.is_some();
-        let tick = ui.checkbox(&mut is_set, name);
-        *value = is_set.then(|| value.unwrap_or(first));
-        if let Some(value) = value {
-            crate::gui::widgets::at_right(ui, |ui| {
-                ui.add(DragValue::new(value).range(range)).labelled_by(tick.id)
-            });
+        let CacheUsage { in_memory, on_disk } = state.cache_usage;
+        hint(
+            ui,
+            format!("{} on disk, {} in memory", describe_size(on_disk), describe_size(in_memory)),
+        );
+        let clear =
+            at_right(ui, |ui| ui.add_enabled(on_disk + in_memory > 0, Button::new("Clear")));
+        if clear
+            .accessible_name("Clear the prompt cache")
+            .on_hover_text("No chat is lost.")
+            .clicked()
+        {
+            actions.push(Action::ClearPromptCache);
         }
     });
+    if let Some(problem) = &state.cache_problem {
+        hint(ui, sentence(problem));
+    }
 }
 
 fn drafting(ui: &mut Ui, settings: &mut Settings) {
@@ -177,6 +130,7 @@ fn appearance(ui: &mut Ui, settings: &mut Settings) {
 fn machine(ui: &mut Ui, wanted: &mut LoadOptions, state: &State, actions: &mut Actions) {
     let precisions = [(Precision::Native, "Stored"), (Precision::Q8, "Q8"), (Precision::Q4, "Q4")];
     form_row(ui, "Precision", |ui| _ = segments(ui, &mut wanted.precision, &precisions));
+    hint(ui, "That is for the model in use. Each has its own.");
     form_row(ui, "Device", |ui| {
         let chosen = DeviceChoice::NAMED.into_iter().find(|(device, _)| *device == wanted.device);
         ComboBox::from_id_salt("device")

@@ -9,7 +9,7 @@ use crate::gui::files::{Browse, Export, typed_name};
 use crate::gui::settings::{Method, Settings};
 use crate::gui::state::{Activity, Dialog, Field, State};
 use crate::gui::theme::semibold;
-use crate::gui::views::text_field;
+use crate::gui::views::{export_chart, text_field};
 use crate::gui::widgets::{
     at_right, card, hint, labelled, name_field, page, paragraph, plot, primary_button, title,
     was_entered,
@@ -24,7 +24,7 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
             let dialog = actions
                 .edit_settings(state, |own, _| card(ui, |ui| answer(ui, sweep, own, can_change)));
             actions.extend(dialog.map(ViewAction::OpenDialog));
-            plot::grid(ui, &state.benchmark.charts, PLOT_HEIGHT);
+            actions.extend(plot::grid(ui, &state.benchmark.charts, PLOT_HEIGHT).map(export_chart));
         }
         actions.edit_settings(state, |own, actions| {
             card(ui, |ui| setup(ui, own, state.can_start(), actions))

@@ -8,22 +8,24 @@ use crate::decode::Source;
 use crate::engine::reply::{describe_depth, spell_out};
 use crate::gui::action::{Action, Actions, ChatAction, ViewAction};
 use crate::gui::chat::Inspection;
+use crate::gui::figures::layers::{STRONGEST, Scale};
+use crate::gui::files::Subject;
 use crate::gui::reply::ReplyView;
 use crate::gui::state::{Activity, State};
-use crate::gui::theme::{colours, source_colour};
+use crate::gui::theme::{colours, rgb, source_colour};
+use crate::gui::views::export_dialog;
 use crate::gui::widgets::{
-    self, arrow_step, card, column, depth_axis, guesses, hint, release_focus, segments, short_hint,
-    title,
+    self, arrow_step, at_left, at_right, card, column, depth_axis, export_button, guesses, hint,
+    release_focus, segments, short_hint, swatch, title,
 };
-use crate::inspect::lens::{Reading, TokenLens};
+use crate::inspect::lens::TokenLens;
 
 const COLUMN: f32 = 20.0;
 const GUTTER: f32 = 74.0;
 /// Under the map, for the tokens' text.
 const FOOT: f32 = 78.0;
 const DETAIL_HEIGHT: f32 = 216.0;
-/// From this rank down a cell is blank.
-const WORST_RANK: f32 = 300.0;
+const STRONGEST_IN_DARK: Color32 = Color32::from_rgb(0xC5, 0xD3, 0xE8);
 
 struct Cell {
     token: usize,
@@ -40,8 +42,20 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
         }
         ui.horizontal(|ui| {
             let scales = [(false, "Rank"), (true, "Probability")];
-            actions.edit_settings(state, |settings, _| segments(ui, &mut settings.lens_by_probability, &scales));
-            short_hint(ui, "A stronger cell is surer of the token. A dot marks the first layer that guesses it.");
+            actions.edit_settings(state, |settings, _| {
+                segments(ui, &mut settings.lens_by_probability, &scales)
+            });
+            for (name, strength) in state.settings.lens_scale().steps() {
+                swatch(ui, shade(ui, strength), &name);
+            }
+            at_right(ui, |ui| {
+                actions.extend(
+                    export_button(ui, "Layers").map(|own| export_dialog(Subject::Layers, own)),
+                );
+                at_left(ui, |ui| {
+                    short_hint(ui, "A dot marks the first layer that guesses the token.")
+                });
+            });
         });
         explore(ui, state, actions);
     });
@@ -58,9 +72,9 @@ fn explore(ui: &mut Ui, state: &State, actions: &mut Actions) -> Option<()> {
     if let Some(step) = arrow_step(ui, [Key::ArrowDown, Key::ArrowUp]) {
         actions.push(ViewAction::ChooseLayer(layer.saturating_add_signed(step).clamp(1, layers)));
     }
-    let by_probability = state.settings.lens_by_probability;
+    let scale = state.settings.lens_scale();
     if let Some(Cell { token, layer }) =
-        card(ui, |ui| heat_map(ui, reply, inspection, layer, by_probability))
+        card(ui, |ui| heat_map(ui, reply, inspection, layer, scale))
     {
         actions.push(ChatAction::Inspect { turn, token: Some(token) });
         actions.push(ViewAction::ChooseLayer(layer));
@@ -86,14 +100,10 @@ fn waiting(ui: &mut Ui, state: &State, count: usize, actions: &mut Actions) {
     }
 }
 
-fn strength(reading: &Reading, by_probability: bool) -> f32 {
-    match reading.rank {
-        _ if by_probability => reading.probability,
-        Some(1) => 1.0,
-        rank => {
-            0.6 * (1.0 - rank.map_or(1.0, |rank| (rank as f32).ln() / WORST_RANK.ln())).max(0.0)
-        }
-    }
+/// The colour of a cell of this strength.
+fn shade(ui: &Ui, strength: f32) -> Color32 {
+    let strongest = if ui.visuals().dark_mode { STRONGEST_IN_DARK } else { rgb(STRONGEST) };
+    colours(ui).side.lerp_to_gamma(strongest, strength)
 }
 
 /// Only the columns in view are drawn. Returns a cell that was clicked.
@@ -102,7 +112,7 @@ fn heat_map(
     reply: &ReplyView,
     inspection: &Inspection,
     chosen_layer: usize,
-    by_probability: bool,
+    scale: Scale,
 ) -> Option<Cell> {
     let mut clicked = None;
     let (author, count, colours) = (&reply.answer.author, reply.tokens().len(), colours(ui));
@@ -110,11 +120,6 @@ fn heat_map(
     let height = (ui.available_height() - DETAIL_HEIGHT - FOOT).max(120.0);
     let row = height / layers as f32;
     let width = ((ui.available_width() - GUTTER - 10.0) / count as f32).clamp(COLUMN, 2.0 * COLUMN);
-    let strongest = if ui.visuals().dark_mode {
-        Color32::from_rgb(0xC5, 0xD3, 0xE8)
-    } else {
-        Color32::from_rgb(0x2F, 0x41, 0x5C)
-    };
     ui.add_space(4.0);
     ui.horizontal_top(|ui| {
         let gutter = ui.allocate_space(vec2(GUTTER, height + FOOT)).1;
@@ -134,8 +139,7 @@ fn heat_map(
             for index in index_at(ui.clip_rect().left())..=index_at(ui.clip_rect().right()) {
                 let Some(lens) = inspection.lenses.get(&index) else { continue };
                 for (layer, reading) in (1..).zip(&lens.layers) {
-                    let colour =
-                        colours.side.lerp_to_gamma(strongest, strength(reading, by_probability));
+                    let colour = shade(ui, scale.strength(reading));
                     painter.rect_filled(cell(index, layer).shrink2(vec2(0.5, 0.0)), 0, colour);
                 }
                 if let Some(layer) = lens.first_on_top() {

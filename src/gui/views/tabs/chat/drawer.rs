@@ -5,9 +5,11 @@ use egui::{Frame, Margin, Panel, Ui};
 use super::{figures, inspector, timeline};
 use crate::gui::action::{Actions, ChatAction, ViewAction};
 use crate::gui::chat::Pace;
+use crate::gui::files::Subject;
 use crate::gui::state::{Drawer, State};
 use crate::gui::theme::colours;
-use crate::gui::widgets::{Icon, at_right, icon_button, quiet_button, segments};
+use crate::gui::views::export_dialog;
+use crate::gui::widgets::{Icon, at_right, export_button, icon_button, quiet_button, segments};
 
 const HEIGHT: f32 = 236.0;
 const LEAST_HEIGHT: f32 = 170.0;
@@ -34,6 +36,10 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
                 let is_closed = icon_button(ui, Icon::Close, "Close the drawer").clicked();
                 if is_closed || state.drawer != Some(page) {
                     actions.push(ViewAction::ShowDrawer((!is_closed).then_some(page)));
+                }
+                if page == Drawer::Timeline {
+                    let extension = export_button(ui, "Timeline");
+                    actions.extend(extension.map(|own| export_dialog(Subject::Timeline, own)));
                 }
                 replay_buttons(ui, turn, state, actions);
             });

@@ -39,9 +39,12 @@ pub fn strip(ui: &mut Ui, answer: &Answer) {
         }
         None => {}
     }
-    let rate =
-        figures.tokens_per_second.map_or(String::new(), |rate| format!("{rate:.1} tokens/s · "));
-    short_hint(ui, format!("{rate}first token in {:.1} s", figures.first_token_seconds));
+    let rate = figures.tokens_per_second.map(|rate| format!("{rate:.1} tokens/s"));
+    let wait = figures.first_token_seconds.map(|seconds| match seconds {
+        ..0.05 => "first token at once".to_owned(),
+        _ => format!("first token in {seconds:.1} s"),
+    });
+    short_hint(ui, Vec::from_iter(rate.into_iter().chain(wait)).join(" · "));
 }
 
 pub fn why_few_drafts(ui: &mut Ui, answer: &Answer) {

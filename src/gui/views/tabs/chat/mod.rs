@@ -1,5 +1,6 @@
 //! The Chat tab: the transcript, the composer under it, and a drawer for a closer look.
 
+mod attachments;
 mod composer;
 mod drawer;
 mod figures;

@@ -6,6 +6,7 @@ use egui::{
     Ui,
 };
 
+use super::attachments;
 use crate::gui::action::{Actions, ChatAction, Edit};
 use crate::gui::chat::Speaker;
 use crate::gui::state::{Field, State};
@@ -33,6 +34,9 @@ fn fold(text: &str) -> Option<usize> {
 
 pub fn show(ui: &mut Ui, index: usize, state: &State, actions: &mut Actions) {
     let conversation = &state.chats.open;
+    for document in &conversation.turns[index].saved.attachments {
+        ui.with_layout(Layout::top_down(Align::Max), |ui| attachments::chip(ui, document, false));
+    }
     if editor(ui, state, index, Speaker::User, actions) {
         return;
     }
@@ -53,11 +57,13 @@ pub fn show(ui: &mut Ui, index: usize, state: &State, actions: &mut Actions) {
             .fill(colours.raised)
             .corner_radius(14)
             .inner_margin(Margin::symmetric(14, 8));
-        bubble.show(ui, |ui| {
-            ui.allocate_ui_with_layout(galley.size(), Layout::default(), |ui| {
-                ui.add(Label::new(galley).selectable(true))
-            })
-        });
+        if !prompt.is_empty() {
+            bubble.show(ui, |ui| {
+                ui.allocate_ui_with_layout(galley.size(), Layout::default(), |ui| {
+                    ui.add(Label::new(galley).selectable(true))
+                })
+            });
+        }
     });
     if conversation.recorded.is_some() {
         return ui.add_space(8.0);
@@ -117,7 +123,9 @@ pub fn editor(
         )
     });
     take_focus(&field.inner, Field::Editor, state, actions);
-    let (has_text, is_prompt) = (!editing.text.trim().is_empty(), speaker == Speaker::User);
+    let is_prompt = speaker == Speaker::User;
+    let has_files = is_prompt && !conversation.turns[index].saved.attachments.is_empty();
+    let has_text = has_files || !editing.text.trim().is_empty();
     let mut is_cancelled = ui.input(|input| input.key_pressed(Key::Escape));
     ui.add_space(2.0);
     ui.horizontal(|ui| {

@@ -11,12 +11,14 @@ use crate::gui::state::{Drawer, State};
 use crate::gui::theme::{colours, semibold};
 use crate::gui::widgets::token::TokenStyle;
 use crate::gui::widgets::{
-    Icon, at_left, at_right, chips, copy_button, counted, icon_button, markdown, quiet_button,
-    release_focus, short_hint,
+    Icon, at_left, at_right, chips, copy_button, counted, hint, icon_button, markdown,
+    quiet_button, release_focus, short_hint,
 };
 
 /// Narrower than this, the figures and the buttons each take a row.
 const ONE_ROW_WIDTH: f32 = 660.0;
+const NO_THOUGHT: &str = "The model closed its thinking at once. Some templates, such as SmolLM3's, ask for \
+    thinking in their own system prompt, which yours replaces. Yours can ask for it too.";
 
 pub fn show(ui: &mut Ui, index: usize, state: &State, actions: &mut Actions) {
     let (conversation, settings) = (&state.chats.open, &state.settings);
@@ -67,8 +69,7 @@ fn heading(ui: &mut Ui, sides: &[&ReplyView], side: usize) {
     ui.spacing_mut().interact_size.y = 20.0;
     ui.horizontal(|ui| {
         if sides.len() == 1 {
-            let model = answer.author.model.rsplit('/').next().unwrap_or_default();
-            ui.add(egui::Label::new(semibold(model).small().weak()).truncate());
+            ui.add(egui::Label::new(semibold(answer.author.describe()).small().weak()).truncate());
             if !answer.written.is_empty() {
                 short_hint(ui, "edited by you");
             }
@@ -104,7 +105,10 @@ impl Body<'_> {
         let Self { reply, look, .. } = self;
         let (thought, mut clicked) = (reply.split().answer_start, None);
         let is_thinking = reply.is_running && thought > 0 && thought == reply.text.len();
-        if thought > 0 {
+        let is_empty = !is_thinking && reply.split().thought.is_some_and(|own| own.is_empty());
+        if is_empty {
+            hint(ui, "It answered without thinking.").on_hover_text(NO_THOUGHT);
+        } else if thought > 0 {
             let tokens = reply.tokens_before(thought);
             *shows_thinking |=
                 look.follows_pin && look.pinned.is_some_and(|pinned| pinned < tokens);
@@ -120,7 +124,7 @@ impl Body<'_> {
                 )
                 .clicked();
         }
-        if thought > 0 && *shows_thinking {
+        if thought > 0 && !is_empty && *shows_thinking {
             let inset = Frame::new().inner_margin(Margin { left: 14, ..Margin::symmetric(0, 4) });
             let shown = inset.show(ui, |ui| self.part(ui, 0..thought, layout, true));
             let rect = shown.response.rect;

@@ -1,5 +1,6 @@
 //! The line under a turn that says what it waits for, how far it is, or why it has no whole reply.
 
+use clap::ValueEnum;
 use egui::{Button, Label, RichText, Ui};
 
 use super::reply::{ask, continue_obstacle};
@@ -14,6 +15,7 @@ use crate::gui::widgets::{
     card, counted, describe_progress, grouped, hint, meter, sentence, share_done,
 };
 use crate::load::LoadOptions;
+use crate::weights::precision::Precision;
 
 pub fn show(ui: &mut Ui, index: usize, state: &State, actions: &mut Actions) {
     let conversation = &state.chats.open;
@@ -99,17 +101,25 @@ fn failure(
 fn offer_model(ui: &mut Ui, turn_request: TurnRequest, state: &State, actions: &mut Actions) {
     let Some(answer) = state.chats.open.turns[turn_request.turn].answer() else { return };
     let name = answer.author.model.clone();
-    ui.label(format!("This reply came from {name}, and only that model can be compared with it."));
+    let stored = answer.author.precision.as_deref();
+    let kind = stored.map_or(String::new(), |label| format!(" in {label}"));
+    ui.label(format!("This reply came from {name}{kind}, and only that can be compared with it."));
     let is_it = |model: &&String| {
         let options = LoadOptions { model: (*model).clone(), ..LoadOptions::default() };
         options.location().is_ok_and(|location| location.name() == name)
     };
-    let listed = state.listings.iter().map(|listing| &listing.model);
+    let listed = state.library.listings.iter().map(|listing| &listing.model);
     let button = Button::new(format!("Load {name} and compare"));
     if ui.add_enabled(state.can_change_model(), button).clicked() {
         // A chat keeps the name of a file, and not its path.
         match state.settings.recent_models.iter().chain(listed).find(is_it) {
             Some(model) => {
+                if let Some(label) = stored {
+                    let precision = Precision::from_str(label, true).unwrap_or_default();
+                    actions.edit_settings(state, |settings, _| {
+                        settings.set_precision(model, precision)
+                    });
+                }
                 actions.push(Action::Choose(model.clone()));
                 actions.push(ChatAction::Ask(turn_request));
             }
@@ -137,7 +147,7 @@ fn full_context(ui: &mut Ui, turn_request: TurnRequest, state: &State, actions: 
         Purpose::Continue => {
             "This turn fills it alone. Send a new message, and this turn can be left unread."
         }
-        _ => "This message is too long for it alone. Edit it to be shorter.",
+        _ => "This message is too long for it alone. Edit it to be shorter, or attach less.",
     };
     card(ui, |ui| {
         ui.spacing_mut().item_spacing.y = 8.0;

@@ -10,6 +10,7 @@ use crate::draft::store::HeadsSet;
 use crate::engine::reply::describe_depth;
 use crate::gui::action::{Action, Actions};
 use crate::gui::state::{Activity, ModelView, State};
+use crate::gui::views::export_chart;
 use crate::gui::widgets::{card, grouped, hint, labelled, paragraph, plot, primary_button, title};
 use crate::gui::worker::{HeadsChoice, ModelInfo, SHORTLIST_TIME};
 use crate::report::charts::{Chart, Series};
@@ -103,7 +104,7 @@ fn forecast(model: &ModelInfo, rows_per_second: f64, minutes: f32) -> String {
     )
 }
 
-pub fn curves(ui: &mut Ui, view: &ModelView) {
+pub fn curves(ui: &mut Ui, view: &ModelView, actions: &mut Actions) {
     let curve = |(head, (&depth, marks)): (usize, (&usize, &Vec<_>))| {
         Series::line(&describe_depth(depth), Some(Source::Head(head)), marks.clone())
     };
@@ -120,5 +121,6 @@ pub fn curves(ui: &mut Ui, view: &ModelView) {
         names: Vec::new(),
         series,
     };
-    card(ui, |ui| plot::show(ui, &chart, 190.0));
+    let extension = card(ui, |ui| plot::show(ui, &chart, 190.0));
+    actions.extend(extension.map(|own| (&chart, own)).map(export_chart));
 }

@@ -63,7 +63,8 @@ fn describe_loaded(model: &ModelInfo) -> String {
     let draft_model =
         model.draft_model.name().map(|name| format!(", with {name} as its draft model"));
     format!(
-        "\nIt is loaded on {}. It has {} and {}{}.",
+        "\nIt is loaded as {} on {}. It has {} and {}{}.",
+        model.author.precision.as_deref().unwrap_or_default(),
         model.device,
         counted(model.author.layers, "layer"),
         counted(model.author.head_depths.len(), "exit head"),

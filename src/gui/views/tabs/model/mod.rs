@@ -26,7 +26,7 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
                 0 => heads::choices(ui, model, state, actions),
                 _ => heads::training(ui, model, state, actions),
             });
-            heads::curves(ui, &state.about);
+            heads::curves(ui, &state.about, actions);
         }
         if let Some(description) = &state.about.description {
             let report = &description.report;

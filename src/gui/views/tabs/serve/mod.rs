@@ -22,7 +22,7 @@ fn server(ui: &mut Ui, state: &State, actions: &mut Actions) {
     let is_tuned = state.serve.tuned.as_ref().is_some_and(|tuned| tuned.meets_limits);
     let load = if is_tuned { ", with the load that the tuner found" } else { "" };
     let about = format!(
-        "It speaks OpenAI's and Anthropic's APIs to this machine only{load}. It takes the method, the accuracy and Think as they \
+        "It speaks OpenAI's and Anthropic's APIs to this machine only{load}. It takes the method, the accuracy and the open chat's Think as they \
          stand when it starts. You can go on chatting while it runs."
     );
     hint(ui, about);

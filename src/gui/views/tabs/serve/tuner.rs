@@ -8,6 +8,7 @@ use crate::gui::action::{Action, Actions};
 use crate::gui::settings::Settings;
 use crate::gui::state::server::ServerState;
 use crate::gui::state::{Activity, State};
+use crate::gui::views::export_chart;
 use crate::gui::widgets::{card, hint, labelled, paragraph, plot, title};
 use crate::report::charts::{Chart, Mark, Series};
 use crate::serve::tune::controller::Trial;
@@ -38,7 +39,7 @@ pub fn show(ui: &mut Ui, state: &State, actions: &mut Actions) {
             by_rate,
         ),
     ];
-    plot::grid(ui, &charts, 220.0);
+    actions.extend(plot::grid(ui, &charts, 220.0).map(export_chart));
 }
 
 fn controls(ui: &mut Ui, settings: &mut Settings, state: &State, actions: &mut Actions) {
