@@ -1,6 +1,6 @@
 //! Type, spacing and surfaces, in light and dark.
 //!
-//! The window itself is drawn in greys, so that a hue always stands for a source of tokens.
+//! The window itself is drawn in greys, so that a hue behind text always stands for a source of tokens.
 
 use std::sync::Arc;
 
@@ -19,6 +19,16 @@ pub const SEMIBOLD: f32 = 620.0;
 pub const CONTROL_HEIGHT: f32 = 28.0;
 const ITALIC: &str = "Inter Italic";
 
+/// What is coloured in code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    Keyword,
+    Name,
+    String,
+    Constant,
+    Comment,
+}
+
 #[derive(Clone, Copy)]
 pub struct Colours {
     pub ground: Color32,
@@ -31,6 +41,8 @@ pub struct Colours {
     pub text: Color32,
     pub quiet: Color32,
     pub error: Color32,
+    /// In the order of [`Syntax`]. Each can be read on every tint.
+    syntax: [Color32; 5],
     /// How much of a source's colour is mixed into the ground behind its text.
     tint_strength: f32,
 }
@@ -45,6 +57,7 @@ const LIGHT: Colours = Colours {
     text: hex(0x1A1D23),
     quiet: hex(0x5C6572),
     error: hex(0xC22F35),
+    syntax: [hex(0x931A5C), hex(0x1A3FA6), hex(0x0F5724), hex(0x7D3500), hex(0x484F5A)],
     tint_strength: 0.28,
 };
 
@@ -58,6 +71,7 @@ const DARK: Colours = Colours {
     text: hex(0xE7E9ED),
     quiet: hex(0x9CA5B1),
     error: hex(0xFF8287),
+    syntax: [hex(0xFF9FCF), hex(0x9CC4FF), hex(0x9ADF9F), hex(0xFFBE85), hex(0xB0B8C3)],
     tint_strength: 0.21,
 };
 
@@ -86,6 +100,10 @@ pub fn italic_family() -> FontFamily {
 }
 
 impl Colours {
+    pub fn of_syntax(&self, kind: Syntax) -> Color32 {
+        self.syntax[kind as usize]
+    }
+
     /// What stands behind a token's text. The full model's tokens have nothing.
     pub fn tint(&self, source: Source) -> Option<Color32> {
         let colour = rgb(palette::tint(source)?);
@@ -194,7 +212,12 @@ fn text_has_a_contrast_of_at_least_4_5_on_every_surface() {
             }
         }
         for source in (0..5).map(Source::Head).chain(Source::BESIDE_HEADS) {
-            assert!(contrast(colours.text, colours.tint(source).unwrap()) >= 4.5, "{source:?}");
+            for text in colours.syntax.into_iter().chain([colours.text]) {
+                assert!(
+                    contrast(text, colours.tint(source).unwrap()) >= 4.5,
+                    "{text:?} on {source:?}"
+                );
+            }
         }
     }
 }

@@ -51,6 +51,43 @@ fn a_token_in_a_code_block_keeps_its_tint_and_its_reason() {
 }
 
 #[test]
+fn code_is_coloured_and_a_drafted_symbol_of_a_formula_keeps_its_tint() {
+    let mut window = Window::open(settings());
+    window.script_reply();
+    let tokens = [
+        ("```python\nif a: pass\n```\n\\[ \\frac{1}{", Source::Full),
+        ("y", Source::Lookup),
+        ("} \\]", Source::Full),
+    ];
+    window.feed(tokens.map(|(text, source)| Event::Committed(token(text, source))));
+    window.app().state.chats.open.end(None);
+    let shapes = |window: &Window| {
+        Vec::from_iter(window.harness.output().shapes.iter().map(|own| own.shape.clone()))
+    };
+    let is_coloured = |shape: &egui::Shape| matches!(shape, egui::Shape::Text(own) if own.galley.text() == "if a: pass" && own.galley.job.sections.len() > 3);
+    let give_up = Instant::now() + Duration::from_secs(120);
+    while !shapes(&window).iter().any(is_coloured) {
+        assert!(Instant::now() < give_up, "the code was never coloured");
+        window.harness.step();
+    }
+    let line = window.harness.get_by_label_contains("frac{1}{y}").rect();
+    let inside: Vec<_> = shapes(&window)
+        .into_iter()
+        .filter(|own| line.contains(own.visual_bounding_rect().center()))
+        .collect();
+    let picture = inside
+        .iter()
+        .find(|own| own.texture_id() != egui::TextureId::default())
+        .unwrap()
+        .visual_bounding_rect();
+    let tints: Vec<_> = inside
+        .iter()
+        .filter(|own| matches!(own, egui::Shape::Rect(own) if picture.contains_rect(own.rect)))
+        .collect();
+    assert!(tints.len() == 1 && tints[0].visual_bounding_rect().center().y > picture.center().y);
+}
+
+#[test]
 fn in_both_views_a_draft_is_pending_until_verified_and_is_seen_to_go() {
     for shows_tokens in [false, true] {
         let mut window = Window::open(Settings { shows_tokens, ..settings() });

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use egui::epaint::text::VariationCoords;
 use egui::text::LayoutJob;
 use egui::text_selection::LabelSelectionState;
-use egui::{FontId, Galley, Pos2, Rect, Response, Role, Sense, Stroke, TextFormat, Ui, WidgetInfo};
+use egui::{
+    Align, FontId, Galley, Pos2, Rect, Response, Role, Sense, Stroke, TextFormat, Ui, WidgetInfo,
+};
 
-use super::parse::{Style, Text};
+use super::block::{Style, Text};
+use super::formula::Formulas;
+use super::formula_in_line::FormulaInLine;
 use crate::engine::reply::Token;
 use crate::gui::reply::ReplyView;
 use crate::gui::reply::Standing;
@@ -20,6 +24,8 @@ pub struct Type {
     pub line_height: f32,
     pub is_bold: bool,
     pub is_code: bool,
+    /// For a formula on a line of its own.
+    pub is_centred: bool,
 }
 
 /// A token at the end of a running reply. It is shown as it is, so that a draft cannot reshape the
@@ -37,6 +43,7 @@ pub struct Writer<'a> {
     pub is_quiet: bool,
     /// The white space between the parsed text and the unsettled tokens.
     pub before_tail: &'static str,
+    pub formulas: &'a Formulas,
     pub clicked: Option<usize>,
 }
 
@@ -60,9 +67,13 @@ impl<'a> Writer<'a> {
     fn format(&self, ui: &Ui, base: Type, style: Style) -> TextFormat {
         let colours = colours(ui);
         let color = if style.is_quiet || self.is_quiet { colours.quiet } else { colours.text };
+        let color = style.syntax.map_or(color, |kind| colours.of_syntax(kind));
         let font_id = match style {
             _ if base.is_code => FontId::monospace(base.size),
-            Style { is_code: true, .. } => FontId::monospace(0.9 * base.size),
+            // A formula comes here only if it is no valid TeX.
+            Style { is_code: true, .. } | Style { is_maths: true, .. } => {
+                FontId::monospace(0.9 * base.size)
+            }
             Style { is_italic: true, .. } => FontId::new(base.size, theme::italic_family()),
             _ => FontId::proportional(base.size),
         };
@@ -72,11 +83,27 @@ impl<'a> Writer<'a> {
             font_id,
             color,
             line_height: Some(base.line_height),
+            valign: Align::Center,
             coords: VariationCoords::new(weight),
             underline: line(style.is_link),
             strikethrough: line(style.is_struck),
             ..TextFormat::default()
         }
+    }
+
+    fn formulas_of(&self, ui: &Ui, text: &Text, base: Type, width: f32) -> Vec<FormulaInLine> {
+        let (mut formulas, mut first) = (Vec::new(), 0);
+        for (index, span) in text.spans.iter().enumerate() {
+            let characters = first..first + span.text.chars().count();
+            first = characters.end;
+            if let Some(formula) =
+                span.style.is_maths.then(|| self.formulas.get(&span.text)).flatten()
+            {
+                let plain = self.format(ui, base, Style::default());
+                formulas.push(FormulaInLine::new(ui, formula, index, characters, plain, width));
+            }
+        }
+        formulas
     }
 
     pub fn lay_out(
@@ -90,8 +117,12 @@ impl<'a> Writer<'a> {
         let mut job = LayoutJob::default();
         job.wrap.max_width = width;
         job.append("", 0.0, self.format(ui, base, Style::default()));
-        for span in &text.spans {
-            job.append(&span.text, 0.0, self.format(ui, base, span.style));
+        let mut formulas = self.formulas_of(ui, text, base, width).into_iter().peekable();
+        for (index, span) in text.spans.iter().enumerate() {
+            match formulas.next_if(|own| own.span == index) {
+                Some(formula) => formula.make_room(&mut job, &span.text, base),
+                None => job.append(&span.text, 0.0, self.format(ui, base, span.style)),
+            }
         }
         if !tail.is_empty() {
             job.append(self.before_tail, 0.0, self.format(ui, base, Style::default()));
@@ -111,8 +142,15 @@ impl<'a> Writer<'a> {
         let galley = self.lay_out(ui, text, tail, base, ui.available_width());
         let (rect, response) = ui.allocate_exact_size(galley.size(), Sense::CLICK | Sense::DRAG);
         response.widget_info(|| WidgetInfo::labeled(Role::Label, true, galley.text()));
-        let pieces = self.pieces(ui, &galley, rect.min, text, tail);
+        let formulas = self.formulas_of(ui, text, base, galley.job.wrap.max_width);
+        let mut pieces = self.pieces(ui, &galley, rect.min, text, tail, &formulas);
+        let corners: Vec<Pos2> =
+            formulas.iter().map(|own| own.corner_in(&galley) + rect.min.to_vec2()).collect();
+        for (formula, &corner) in formulas.iter().zip(&corners) {
+            self.add_glyphs(&mut pieces, formula.glyphs(corner, text));
+        }
         self.paint(ui, &pieces, &response);
+        formulas.iter().zip(corners).for_each(|(formula, corner)| formula.paint(ui, corner));
         let ink = colours(ui).text;
         LabelSelectionState::label_text_selection(
             ui,
@@ -145,6 +183,7 @@ impl<'a> Writer<'a> {
         corner: Pos2,
         text: &Text,
         tail: &[Unsettled<'a>],
+        formulas: &[FormulaInLine],
     ) -> Vec<Piece<'a>> {
         let tail: Vec<&Unsettled> = tail
             .iter()
@@ -169,10 +208,21 @@ impl<'a> Writer<'a> {
         };
         let (mut pieces, mut first): (Vec<Piece>, usize) = (Vec::new(), 0);
         for row in &galley.rows {
-            let line = row.rect().translate(corner.to_vec2()).shrink2([0.0, 1.5].into());
+            // A formula can make a row taller than its text.
+            let spare =
+                row.rect().height() - galley.job.sections[0].format.line_height.unwrap_or_default();
+            let line = row
+                .rect()
+                .translate(corner.to_vec2())
+                .shrink2([0.0, 1.5 + spare.max(0.0) / 2.0].into());
             if self.look.follows_pin || ui.clip_rect().y_range().intersects(line.y_range()) {
                 let left = corner.x + row.pos.x;
-                for (character, glyph) in (first..).zip(&row.glyphs) {
+                let is_shown = |character: &usize| {
+                    !formulas.iter().any(|own| own.characters.contains(character))
+                };
+                for (character, glyph) in
+                    (first..).zip(&row.glyphs).filter(|(own, _)| is_shown(own))
+                {
                     let across = left + glyph.pos.x..=left + glyph.max_x();
                     let rect = Rect::from_x_y_ranges(across, line.y_range());
                     let inked = if glyph.chr.is_whitespace() { Rect::NOTHING } else { rect };
@@ -188,6 +238,31 @@ impl<'a> Writer<'a> {
             first += row.char_count_including_newline().0;
         }
         pieces
+    }
+
+    /// Each glyph comes with its byte in the reply.
+    fn add_glyphs(&self, pieces: &mut Vec<Piece<'a>>, glyphs: impl Iterator<Item = (usize, Rect)>) {
+        let piece = |(byte, rect)| {
+            let index = self.reply.token_at(byte)?;
+            Some(Piece {
+                index,
+                token: &self.reply.tokens()[index],
+                standing: Standing::Kept,
+                rect,
+                inked: rect,
+            })
+        };
+        let mut own: Vec<Piece> = glyphs.filter_map(piece).collect();
+        own.dedup_by(|next, last| {
+            let is_one = last.continues_in(next);
+            if is_one {
+                (last.rect, last.inked) = (last.rect | next.rect, last.rect | next.rect);
+            }
+            is_one
+        });
+        let place = pieces
+            .partition_point(|other| own.first().is_some_and(|first| other.index < first.index));
+        pieces.splice(place..place, own);
     }
 
     fn paint(&self, ui: &Ui, pieces: &[Piece], response: &Response) {

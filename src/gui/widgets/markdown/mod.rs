@@ -2,15 +2,24 @@
 //!
 //! A block that is out of view costs only its remembered height.
 
+mod block;
+mod formula;
+mod formula_in_line;
+mod highlight;
 mod inline;
+mod maths;
 mod parse;
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use egui::{Align2, FontId, Frame, Layout, Margin, Rect, Ui, UiBuilder, pos2, vec2};
 
+use self::block::{Block, Kind, Text};
+use self::formula::Formulas;
+use self::highlight::Highlighting;
 use self::inline::{Type, Unsettled, Writer};
-use self::parse::{Block, Kind, Text};
+use self::parse::Parsed;
 use super::token::TokenStyle;
 use super::{at_right, copy_button, short_hint};
 use crate::gui::reply::ReplyView;
@@ -19,35 +28,43 @@ use crate::gui::theme::colours;
 
 pub const BODY_SIZE: f32 = 15.0;
 pub const BODY_LINE: f32 = 24.0;
-const BODY: Type = Type { size: BODY_SIZE, line_height: BODY_LINE, is_bold: false, is_code: false };
+const BODY: Type = Type {
+    size: BODY_SIZE,
+    line_height: BODY_LINE,
+    is_bold: false,
+    is_code: false,
+    is_centred: false,
+};
 const CODE: Type = Type { size: 13.0, line_height: 21.0, is_code: true, ..BODY };
 const CELL: Type = Type { size: 14.0, line_height: 22.0, ..BODY };
 const LIST_INDENT: f32 = 26.0;
 const QUOTE_INDENT: f32 = 14.0;
 const CELL_PADDING: f32 = 10.0;
 
-/// Part of a reply, parsed. The reply may only grow.
+/// Part of a reply, with what has been worked out of it. The reply may only grow.
 #[derive(Default)]
 pub struct Document {
     bytes: Range<usize>,
-    blocks: Vec<Block>,
+    is_running: bool,
+    parsed: Parsed,
     /// For each block, once it has been laid out at `width`.
     heights: Vec<Option<f32>>,
     width: f32,
+    /// By block.
+    highlighting: HashMap<usize, Highlighting>,
+    formulas: Formulas,
 }
 
 impl Document {
-    fn update(&mut self, reply: &str, bytes: Range<usize>, width: f32) {
-        if self.width != width {
-            self.heights.clear();
+    fn update(&mut self, reply: &str, bytes: Range<usize>, is_running: bool, width: f32) {
+        // A late definition of a link changes earlier blocks, so a reply that has ended is read whole.
+        if self.width != width || self.bytes.start != bytes.start || self.is_running != is_running {
+            (self.parsed, self.heights) = (Parsed::of(reply, bytes.clone()), Vec::new());
+        } else if self.bytes != bytes {
+            self.heights.truncate(self.parsed.grow(reply, bytes.clone()));
         }
-        if self.bytes != bytes {
-            let blocks = parse::parse(reply, bytes.clone());
-            self.heights.truncate(crate::model::shared_length(&self.blocks, &blocks));
-            self.blocks = blocks;
-        }
-        self.heights.resize(self.blocks.len(), None);
-        (self.bytes, self.width) = (bytes, width);
+        self.heights.resize(self.parsed.blocks.len(), None);
+        (self.bytes, self.is_running, self.width) = (bytes, is_running, width);
     }
 }
 
@@ -82,12 +99,12 @@ pub fn show(
     if let [Unsettled { standing: Standing::Rejected, .. }, replacement, ..] = &tail[..] {
         bytes.end = (bytes.end - replacement.token.text.len()).max(bytes.start);
     }
-    document.update(&reply.text, bytes.clone(), ui.available_width());
-    let Document { blocks, heights, .. } = document;
+    document.update(&reply.text, bytes.clone(), is_running, ui.available_width());
+    let Document { parsed: Parsed { blocks, .. }, heights, highlighting, formulas, .. } = document;
     let before_tail = blocks.last().and_then(|last| joint(last, &reply.text[bytes]));
     let takes_tail = before_tail.is_some();
     let before_tail = before_tail.unwrap_or_default();
-    let mut writer = Writer { reply, look, is_quiet, before_tail, clicked: None };
+    let mut writer = Writer { reply, look, is_quiet, before_tail, formulas, clicked: None };
     let (mut rect, view) = (ui.available_rect_before_wrap(), ui.clip_rect().y_range());
     let (top, mut bottom) = (rect.top(), rect.top());
     for (index, block) in blocks.iter().enumerate() {
@@ -100,7 +117,13 @@ pub fn show(
             Some(height) if !look.follows_pin && !is_last => height,
             _ => {
                 let own_tail = if is_last && takes_tail { &tail[..] } else { &[] };
-                show_block(&mut child(ui, index, rect), &mut writer, block, own_tail)
+                show_block(
+                    &mut child(ui, index, rect),
+                    &mut writer,
+                    block,
+                    own_tail,
+                    highlighting.entry(index).or_default(),
+                )
             }
         };
         heights[index] = Some(height);
@@ -128,7 +151,7 @@ fn joint(last: &Block, source: &str) -> Option<&'static str> {
         Kind::Paragraph(_) | Kind::Heading { .. } => {
             Some(if source.ends_with(' ') { " " } else { "" })
         }
-        Kind::Table(_) | Kind::Rule => None,
+        Kind::Maths(_) | Kind::Table(_) | Kind::Rule => None,
     }
 }
 
@@ -157,6 +180,7 @@ fn show_block<'a>(
     writer: &mut Writer<'a>,
     block: &Block,
     tail: &[Unsettled<'a>],
+    highlighting: &mut Highlighting,
 ) -> f32 {
     let (room, colours) = (ui.max_rect(), colours(ui));
     let indent = LIST_INDENT * block.lists as f32 + QUOTE_INDENT * block.quotes as f32;
@@ -173,7 +197,13 @@ fn show_block<'a>(
                 Type { size, line_height: size + 10.0, is_bold: true, ..BODY },
             );
         }
-        Kind::Code { language, text } => code(inner, writer, language, text, tail),
+        Kind::Code { language, text } => {
+            // A running reply is drawn often enough, and more frames would slow it.
+            let window = (!writer.reply.is_running).then(|| ui.ctx().clone());
+            let kinds = highlighting.kinds(&language.to_lowercase(), &text.plain(), window);
+            code(inner, writer, language, &text.highlighted(kinds), tail);
+        }
+        Kind::Maths(text) => writer.show(inner, text, tail, Type { is_centred: true, ..BODY }),
         Kind::Table(rows) => table(inner, writer, rows),
         Kind::Rule => _ = inner.separator(),
     }

@@ -1,102 +1,80 @@
-//! Markdown as a flat list of blocks, in which each character remembers where it came from.
+//! From a reply's Markdown to its blocks.
 
 use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Block {
-    pub kind: Kind,
-    /// How many lists and how many quotes it stands in.
-    pub lists: usize,
-    pub quotes: usize,
-    /// The bullet or number of the item that it opens.
-    pub marker: Option<String>,
+use super::block::{Block, Kind, Style, Text};
+use super::maths::{self, Source};
+use crate::model::shared_length;
+
+const MASK: &str = "x";
+
+/// Part of a reply, parsed.
+#[derive(Default)]
+pub struct Parsed {
+    pub blocks: Vec<Block>,
+    /// The last place before which more text can change nothing.
+    settled: Option<Settled>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
-    Paragraph(Text),
-    Heading {
-        level: usize,
-        text: Text,
-    },
-    Code {
-        language: String,
-        text: Text,
-    },
-    /// The first row is the header.
-    Table(Vec<Vec<Text>>),
-    Rule,
+#[derive(Clone, Copy)]
+struct Settled {
+    blocks: usize,
+    byte: usize,
+    /// The end of the line that showed that a new block starts there.
+    line_end: usize,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Text {
-    pub spans: Vec<Span>,
-    /// For each character, its byte in the reply.
-    pub origins: Vec<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Span {
-    pub text: String,
-    pub style: Style,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Style {
-    pub is_bold: bool,
-    pub is_italic: bool,
-    pub is_struck: bool,
-    pub is_code: bool,
-    pub is_link: bool,
-    pub is_quiet: bool,
-}
-
-impl Text {
-    pub fn plain(&self) -> String {
-        self.spans.iter().map(|span| span.text.as_str()).collect()
-    }
-
-    /// `origin` maps a byte of `text` to one of the reply.
-    fn push(&mut self, text: &str, style: Style, origin: impl Fn(usize) -> usize) {
-        let mut shown = String::new();
-        for (offset, letter) in text.char_indices() {
-            if !letter.is_control() || matches!(letter, '\n' | '\t') {
-                shown.push(letter);
-                self.origins.push(origin(offset));
+impl Parsed {
+    /// Reads the part of `reply` that is in `bytes`.
+    pub fn of(reply: &str, bytes: Range<usize>) -> Self {
+        let source = &reply[bytes.clone()];
+        let formulas = maths::find(source);
+        let mut masked = source.to_owned();
+        formulas.iter().for_each(|own| masked.replace_range(own.clone(), &MASK.repeat(own.len())));
+        let mut builder =
+            Builder { source, masked: &masked, start: bytes.start, formulas, ..Builder::default() };
+        let options =
+            Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+        let (mut depth, mut settled) = (0, None);
+        for (event, own) in Parser::new_ext(&masked, options).into_offset_iter() {
+            if depth == 0 && source[..own.start].ends_with("\n\n") {
+                let (blocks, byte) = (builder.blocks.len(), bytes.start + own.start);
+                let line = source[own.start..].find('\n');
+                settled = line
+                    .map(|length| Settled { blocks, byte, line_end: byte + length })
+                    .or(settled);
             }
+            depth += i32::from(matches!(event, Event::Start(_)))
+                - i32::from(matches!(event, Event::End(_)));
+            builder.hear(event, own);
         }
-        match self.spans.last_mut() {
-            Some(last) if last.style == style => last.text.push_str(&shown),
-            _ => self.spans.push(Span { text: shown, style }),
-        }
+        builder.end_paragraph();
+        Self { blocks: builder.blocks, settled }
     }
 
-    fn without_last_newline(mut self) -> Self {
-        if let Some(last) = self.spans.last_mut().filter(|last| last.text.ends_with('\n')) {
-            last.text.pop();
-            self.origins.pop();
-        }
-        self
+    /// Follows a reply that has grown, reading only its end again. Returns how many blocks are as they were.
+    pub fn grow(&mut self, reply: &str, bytes: Range<usize>) -> usize {
+        let kept = self.settled.filter(|own| own.line_end < bytes.end);
+        let (count, start) = kept.map_or((0, bytes.start), |own| (own.blocks, own.byte));
+        let rest = Self::of(reply, start..bytes.end);
+        let same = count + shared_length(&self.blocks[count..], &rest.blocks);
+        self.blocks.splice(count.., rest.blocks);
+        self.settled =
+            rest.settled.map(|own| Settled { blocks: count + own.blocks, ..own }).or(kept);
+        same
     }
-}
-
-/// Reads the part of `reply` that is in `bytes`.
-pub fn parse(reply: &str, bytes: Range<usize>) -> Vec<Block> {
-    let options =
-        Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    let mut builder = Builder { reply, ..Builder::default() };
-    for (event, own) in Parser::new_ext(&reply[bytes.clone()], options).into_offset_iter() {
-        builder.hear(event, bytes.start + own.start..bytes.start + own.end);
-    }
-    builder.end_paragraph();
-    builder.blocks
 }
 
 #[derive(Default)]
 struct Builder<'a> {
-    reply: &'a str,
+    source: &'a str,
+    /// The same, with letters in place of its `formulas`.
+    masked: &'a str,
+    formulas: Vec<Range<usize>>,
+    /// Where both start in the reply.
+    start: usize,
     blocks: Vec<Block>,
     text: Text,
     /// One for each open span, innermost last.
@@ -106,6 +84,8 @@ struct Builder<'a> {
     /// For each open list, its next number if it has numbers.
     lists: Vec<Option<u64>>,
     quotes: usize,
+    /// It is in a heading, a table or code, which a formula must not break up.
+    is_enclosed: bool,
     marker: Option<String>,
     language: String,
     rows: Vec<Vec<Text>>,
@@ -141,8 +121,43 @@ impl Builder<'_> {
 
     /// Text that is not spelled out in `bytes`, such as an entity's, belongs to their start.
     fn push(&mut self, text: &str, style: Style, bytes: Range<usize>) {
-        let found = self.reply.get(bytes.clone()).and_then(|source| source.find(text));
-        self.text.push(text, style, |offset| bytes.start + found.map_or(0, |start| start + offset));
+        let Some(first) = self.masked.get(bytes.clone()).and_then(|own| own.find(text)) else {
+            return self.text.push(text, style, |_| self.start + bytes.start);
+        };
+        let (mut place, end) = (bytes.start + first, bytes.start + first + text.len());
+        let next = self.formulas.partition_point(|own| own.start < place);
+        let inside: Vec<_> =
+            self.formulas[next..].iter().take_while(|own| own.end <= end).cloned().collect();
+        for formula in inside {
+            self.push_source(place..formula.start, style);
+            place = formula.end;
+            self.push_formula(formula, style);
+        }
+        self.push_source(place..end, style);
+    }
+
+    fn push_source(&mut self, bytes: Range<usize>, style: Style) {
+        let text = &self.source[bytes.clone()];
+        // The white space around a formula on a line of its own would make empty paragraphs.
+        let follows_formula = self.text.origins.is_empty() && !self.is_enclosed;
+        let shown = if follows_formula { text.trim_start() } else { text };
+        if !shown.is_empty() {
+            self.text.push(shown, style, |offset| self.start + bytes.end - shown.len() + offset);
+        }
+    }
+
+    fn push_formula(&mut self, bytes: Range<usize>, style: Style) {
+        let is_display =
+            Source::at_start_of(&self.source[bytes.clone()]).is_some_and(|(own, _)| own.is_display);
+        let is_block = is_display && !self.is_enclosed;
+        if is_block {
+            self.end_paragraph();
+        }
+        self.push_source(bytes, Style { is_maths: true, ..style });
+        if is_block {
+            let text = std::mem::take(&mut self.text);
+            self.add(Kind::Maths(text));
+        }
     }
 
     fn start(&mut self, tag: Tag, bytes: Range<usize>) {
@@ -170,6 +185,10 @@ impl Builder<'_> {
     }
 
     fn start_block(&mut self, tag: Tag) {
+        self.is_enclosed = matches!(
+            tag,
+            Tag::Heading { .. } | Tag::TableCell | Tag::CodeBlock(_) | Tag::HtmlBlock
+        );
         match tag {
             Tag::BlockQuote(_) => self.quotes += 1,
             Tag::List(first) => self.lists.push(first),
@@ -248,60 +267,4 @@ impl Builder<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn texts(block: &Block) -> Vec<&Text> {
-        match &block.kind {
-            Kind::Paragraph(text) | Kind::Heading { text, .. } | Kind::Code { text, .. } => {
-                vec![text]
-            }
-            Kind::Table(rows) => rows.iter().flatten().collect(),
-            Kind::Rule => Vec::new(),
-        }
-    }
-
-    #[test]
-    fn each_character_points_at_itself_in_the_reply() {
-        let reply = "<think>\n# Tïtle\n\n3. **bold** and `côde`\n   - inner\n\n   ```py x\n   a = 1\n     b\n   ```\n\n\
-                     > quoted\n\n| a | é |\n|---|---|\n| 1 | 2 |\n";
-        let blocks = parse(reply, 8..reply.len());
-        let shown: Vec<String> = blocks.iter().flat_map(texts).map(Text::plain).collect();
-        assert_eq!(
-            shown,
-            ["Tïtle", "bold and côde", "inner", "a = 1\n  b", "quoted", "a", "é", "1", "2"]
-        );
-        for text in blocks.iter().flat_map(texts) {
-            let sources = text.origins.iter().flat_map(|&at| reply[at..].chars().next());
-            assert_eq!(sources.collect::<String>(), text.plain());
-        }
-        assert_eq!(
-            (blocks[1].marker.as_deref(), blocks[2].lists, blocks[4].quotes),
-            (Some("3."), 2, 1)
-        );
-    }
-
-    #[test]
-    fn links_images_and_html_are_only_text() {
-        let reply = "[a](http://b.test) ![c](http://d.test/e.png) <http://f.test> <b>g</b>";
-        assert_eq!(
-            texts(&parse(reply, 0..reply.len())[0])[0].plain(),
-            "a (http://b.test) Image: c (http://d.test/e.png) http://f.test <b>g</b>"
-        );
-    }
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded(300))]
-        #[test]
-        fn any_reply_gives_an_origin_for_each_character(
-            reply in "(\\*\\*|[*_`>|#é \\t\\r\\n\\[\\]()!<a-]|```|1\\. |&amp;|\\|-\\|\\n|\\x00){0,60}"
-        ) {
-            for text in parse(&reply, 0..reply.len()).iter().flat_map(texts) {
-                prop_assert_eq!(text.origins.len(), text.plain().chars().count());
-                prop_assert!(text.origins.iter().all(|&origin| origin <= reply.len()));
-            }
-        }
-    }
-}
+mod tests;
