@@ -74,7 +74,7 @@ pub fn figure(tokens: &[(&TokenLens, Source)], scale: Scale) -> Figure {
             let left = LEFT + column as f64 * COLUMN;
             draw_column(&mut svg, band, left, lens, scale);
             let number = Some(first + column).filter(|&own| own == 1 || own.is_multiple_of(5));
-            band.draw_foot(&mut svg, left, &lens.text, source, number);
+            band.draw_foot(&mut svg, [left, COLUMN - 2.0], &lens.text, source, number);
         }
         top += BAND_HEIGHT;
     }

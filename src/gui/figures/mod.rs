@@ -47,6 +47,7 @@ fn png(svg: &Svg) -> Result<Vec<u8>> {
     };
     let mut fonts = usvg::fontdb::Database::new();
     fonts.load_font_data(damascene_fonts_inter::INTER_VARIABLE.to_vec());
+    fonts.set_sans_serif_family("Inter Variable");
     // They have the scripts that Inter lacks.
     fonts.load_system_fonts();
     let font = &usvg::FontdbResolver::new(|| fonts);
@@ -98,13 +99,13 @@ impl Band {
     fn draw_foot(
         self,
         svg: &mut Svg,
-        left: f64,
+        [left, width]: [f64; 2],
         text: &str,
         source: Source,
         number: Option<usize>,
     ) {
-        let (middle, small) = (left + COLUMN / 2.0, Label { size: 11.0, ..Label::CENTRE });
-        svg.rect([left + 1.0, self.bottom()], [COLUMN - 2.0, 6.0], palette::fill(source));
+        let (middle, small) = (left + 1.0 + width / 2.0, Label { size: 11.0, ..Label::CENTRE });
+        svg.rect([left + 1.0, self.bottom()], [width, 6.0], palette::fill(source));
         let text: String = spell_out(text).chars().take(LONGEST_TEXT).collect();
         svg.text(
             [middle, self.bottom() + 11.0],
@@ -118,10 +119,10 @@ impl Band {
     }
 }
 
-/// Round depths from 0 on.
+/// Round depths from 0 on, and the top.
 pub fn layer_ticks(layers: usize) -> impl Iterator<Item = usize> {
-    let step = Ticks::over([0.0, layers.max(1) as f64]).step.max(1.0);
-    (0..=layers).step_by(step as usize)
+    let step = Ticks::over([0.0, layers.max(1) as f64]).step.max(1.0) as usize;
+    (0..layers - step / 3).step_by(step).chain([layers])
 }
 
 /// Starts a figure with a legend of the sources that it shows. Returns the y under that.
@@ -131,4 +132,12 @@ fn source_legend(svg: &mut Svg, sources: impl Iterator<Item = Source>) -> f64 {
     entries.sort();
     entries.dedup();
     svg.legend([LEFT, 4.0], entries.iter().map(|(name, colour)| (name.as_str(), *colour)))
+}
+
+#[test]
+fn a_png_has_its_text() {
+    let mut svg = Svg::new(60.0, 20.0);
+    svg.text([0.0, 10.0], "layer 12", Label::LEFT);
+    let picture = Pixmap::decode_png(&png(&svg).unwrap()).unwrap();
+    assert!(picture.pixels().iter().filter(|pixel| pixel.red() < 128).count() > 300);
 }

@@ -56,10 +56,10 @@ fn draw_band(svg: &mut Svg, band: Band, rows: &[Row]) {
             svg.rect([left + 1.0, band.top], [width, exit - band.top], checked);
             svg.rect([left + 1.0, exit], [width, band.bottom() - exit], colour);
             if token.source != Source::Full {
-                mark(svg, [left + COLUMN / 2.0, band.top - 9.0], *fate);
+                mark(svg, [left + 1.0 + width / 2.0, band.top - 9.0], *fate);
             }
             let number = Some(*number).filter(|own| place == 0 && own.is_multiple_of(5));
-            band.draw_foot(svg, left, &token.text, token.source, number);
+            band.draw_foot(svg, [left, width], &token.text, token.source, number);
             left += COLUMN;
         }
     }

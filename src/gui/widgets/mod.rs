@@ -216,7 +216,7 @@ pub fn depth_axis(
     let (painter, font) = (ui.painter(), FontId::proportional(11.0));
     let has_room =
         |depth: &usize| named.iter().all(|&(_, other)| (level(other) - level(*depth)).abs() > 12.0);
-    let is_spaced = (level(layers) - level(0)).abs() > 100.0;
+    let is_spaced = (level(layers) - level(0)).abs() > 160.0;
     for depth in layer_ticks(layers).filter(has_room).filter(|_| is_spaced) {
         let (y, colour) = (level(depth), colours(ui).quiet);
         painter.hline(right - 2.0..=right + 5.0, y, Stroke::new(1.0, colour));
