@@ -41,7 +41,7 @@ fn a_better_model_is_one_click_from_the_first_one() {
     window.finish();
     assert!(
         window
-            .shows("1.9 GB to download · 2.8 GB of memory · about 8 tokens/s · bundled exit heads")
+            .shows("1.9 GB to download · 2.8 GB of memory · about 9 tokens/s · bundled exit heads")
     );
     window.click("Download it");
     assert!(window.shows("SmolLM3-3B-GGUF is not in the cache"));

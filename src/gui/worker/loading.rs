@@ -85,11 +85,14 @@ impl EngineSlot {
         hardware::memory().free.max(before_loading)
     }
 
-    /// The machine is measured once, before anything else keeps it busy.
     pub fn capacity(&mut self, options: &LoadOptions) -> Capacity {
-        let mut capacity = *self.capacity.get_or_insert_with(|| Capacity::survey(options));
-        capacity.room.ram = options.ram.unwrap_or_else(|| self.free_ram());
-        capacity
+        let ram = options.ram.unwrap_or_else(|| self.free_ram());
+        if let Some(known) = &mut self.capacity {
+            known.measure_again(options);
+        }
+        let capacity = self.capacity.get_or_insert_with(|| Capacity::survey(options));
+        capacity.room.ram = ram;
+        *capacity
     }
 
     /// Brings their list up to date, after a job that made or chose heads.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::heads_list;
 use crate::base::error::Result;
 use crate::base::hardware::{self, describe_size};
+use crate::device::DeviceChoice;
 use crate::hub::catalogue::{self, BEST_FIRST, CATALOGUE, Entry, KnownHeads};
 use crate::hub::{Found, Hub, Location, gguf_files};
 use crate::inspect::report::Machine;
@@ -14,12 +15,12 @@ use crate::weights::checkpoint::Headers;
 use crate::weights::precision::Precision;
 
 /// The share of the measured bandwidth that decoding reaches.
-const BANDWIDTH_REACHED: f64 = 0.75;
+const BANDWIDTH_REACHED: f64 = 0.9;
 /// Beside the weights and the cache, for a model whose headers are not here to plan from.
 const OTHER_BYTES: u64 = 250_000_000;
 /// A recommended model leaves this share of the free memory to other programs, and writes about as fast
 /// as people read.
-const SHARE_LEFT_FREE: f64 = 0.2;
+const SHARE_LEFT_FREE: f64 = 0.33;
 const SLOWEST_RECOMMENDED: f64 = 6.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +68,13 @@ impl Capacity {
                 bytes_per_second: [None; 2],
             },
         }
+    }
+
+    /// Whatever else runs can only slow a measurement, so the best one counts.
+    pub fn measure_again(&mut self, options: &LoadOptions) {
+        let on_cpu = Self::survey(&LoadOptions { device: DeviceChoice::Cpu, ..options.clone() });
+        let rates = [self.bytes_per_second[0], on_cpu.bytes_per_second[0]];
+        self.bytes_per_second[0] = rates.into_iter().flatten().reduce(f64::max);
     }
 
     /// Each pair is of the CPU and the GPU.
@@ -305,7 +313,7 @@ mod tests {
         assert_eq!(best(capacity(16, 20.0)), "SmolLM3-3B Q4_K_M");
         assert_eq!(best(capacity(16, 10.0)), "SmolLM2-1.7B-Instruct Q4_K_M");
         assert_eq!(best(capacity(16, 100.0)), "Qwen3-14B Q4_K_M");
-        assert_eq!(best(capacity(30, 20.0)), "Qwen3-30B-A3B Q4_K_M");
+        assert_eq!(best(capacity(32, 20.0)), "Qwen3-30B-A3B Q4_K_M");
         assert_eq!(best(capacity(2, 100.0)), "SmolLM2-360M-Instruct");
         let mut with_gpu = capacity(8, 10.0);
         with_gpu.room.vram = Some(12_000_000_000);

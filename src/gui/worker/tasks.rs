@@ -87,6 +87,8 @@ pub fn run(slot: &mut EngineSlot, job: &Job) -> Result<()> {
             let files = model_list::in_folder(options, capacity, &slot.hub);
             if files.is_empty() {
                 slot.require(options, reporter)?;
+                // At launch the first measurement shared the machine with the window's first frames.
+                reporter.send(Update::Surveyed(slot.capacity(options)));
             } else {
                 reporter.send(Update::FolderOfModels(files));
             }

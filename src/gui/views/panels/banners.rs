@@ -77,7 +77,7 @@ fn banner(ui: &mut Ui, name: &str, text: RichText, buttons: impl FnOnce(&mut Ui)
         let row = ui.horizontal_top(|ui| {
             ui.with_layout(egui::Layout::right_to_left(egui::Align::Min), |ui| {
                 let close = icon_button(ui, Icon::Close, &format!("Close {name}"));
-                buttons(ui);
+                ui.horizontal(buttons);
                 let area =
                     ScrollArea::vertical().id_salt(name).max_height(90.0).min_scrolled_height(90.0);
                 ui.vertical(|ui| {
