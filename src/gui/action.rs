@@ -106,6 +106,8 @@ pub enum ChatAction {
     Ask(TurnRequest),
     StartEdit(usize, Speaker),
     CancelEdit,
+    /// Takes this attachment off the message that is being edited.
+    Detach(usize),
     /// Ends the editing, and with `resend` answers the message again.
     SaveEdit {
         resend: bool,

@@ -31,12 +31,21 @@ impl App {
         state.attaching.retain(|own| own != path);
         let attached = &mut state.settings.attachments;
         let bytes: usize = attached.iter().map(|own| own.text.len()).sum();
+        let tokens: usize = attached.iter().chain(&document).filter_map(|own| own.tokens).sum();
+        let context = state.model.as_ref().map_or(usize::MAX, |model| model.context);
         match document {
             Ok(new)
                 if attached.iter().any(|own| (&own.name, &own.text) == (&new.name, &new.text)) => {}
             Ok(new) if bytes + new.text.len() > PROMPT_LIMIT => {
                 let problem =
                     "with it, the message would be over the limit of 4 MiB. Remove another file.";
+                state.error = Some(Error::file(path, problem));
+            }
+            Ok(_) if tokens >= context => {
+                let problem = format!(
+                    "with it, the files have {tokens} tokens, and the context has room for {context}. \
+                     Remove another file, or raise the context in the Model tab."
+                );
                 state.error = Some(Error::file(path, problem));
             }
             Ok(new) => {

@@ -36,6 +36,13 @@ impl App {
             }
             ChatAction::StartEdit(turn, speaker) => self.start_edit(turn, speaker),
             ChatAction::CancelEdit => open.editing = None,
+            ChatAction::Detach(index) => {
+                if let Some(editing) =
+                    open.editing.as_mut().filter(|own| index < own.attachments.len())
+                {
+                    editing.attachments.remove(index);
+                }
+            }
             ChatAction::SaveEdit { resend } => self.save_edit(resend),
             ChatAction::Remove(turn, speaker) => {
                 let news = if speaker == Speaker::User {
@@ -71,7 +78,8 @@ impl App {
             Speaker::User => Some(&open.turns[turn].saved.prompt),
             Speaker::Model => open.turns[turn].reply.as_ref().map(|reply| &reply.text),
         };
-        open.editing = text.cloned().map(|text| Editing { turn, speaker, text });
+        let attachments = open.turns[turn].saved.attachments.clone();
+        open.editing = text.cloned().map(|text| Editing { turn, speaker, text, attachments });
         self.state.focus = Some(Field::Editor);
     }
 
@@ -137,14 +145,16 @@ impl App {
     }
 
     fn save_edit(&mut self, resend: bool) {
-        let Some(Editing { turn, speaker, text }) = self.state.chats.open.editing.take() else {
+        let Some(Editing { turn, speaker, text, attachments }) =
+            self.state.chats.open.editing.take()
+        else {
             return;
         };
         self.prepare_change("The message was changed.", turn, resend);
         let open = &mut self.state.chats.open;
         let mut changed = Turn::clone(&open.turns[turn].saved);
         match speaker {
-            Speaker::User => changed.prompt = text,
+            Speaker::User => (changed.prompt, changed.attachments) = (text, attachments),
             Speaker::Model => changed.answer = changed.answer.map(|answer| answer.rewritten(text)),
         }
         changed.answer.take_if(|_| resend);

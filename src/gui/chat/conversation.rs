@@ -18,6 +18,7 @@ use crate::gui::reply::{
     Answer, Author, Chat, ChatInfo, Pane, ReplyOptions, ReplyUpdate, ReplyView, Setup, Turn,
 };
 use crate::inspect::lens::TokenLens;
+use crate::text::document::Document;
 
 #[derive(Default)]
 pub struct Conversation {
@@ -76,6 +77,8 @@ pub struct Editing {
     pub turn: usize,
     pub speaker: Speaker,
     pub text: String,
+    /// Those that the turn is to keep.
+    pub attachments: Vec<Document>,
 }
 
 /// What the drawer and the Layers tab look at.

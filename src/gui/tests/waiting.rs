@@ -137,6 +137,8 @@ fn a_file_is_a_named_attachment_with_its_size_and_a_bad_one_costs_nothing() {
     assert!(window.shows("probably a scan"));
     window.attach_text(&"~".repeat(600));
     assert!(window.shows("notes.txt has at least 600 tokens, which leaves no room"));
+    window.attach_text(&"~".repeat(500));
+    assert!(window.shows(&format!("the files have {} tokens", tokens + 500)));
     window.click("Send");
     assert!(window.shows(&format!("Attached: lease.pdf · {tokens} tokens")));
     assert!(
@@ -146,6 +148,10 @@ fn a_file_is_a_named_attachment_with_its_size_and_a_bad_one_costs_nothing() {
     assert!(
         window.shows("Attached: lease.pdf") && window.app().state.settings.attachments.is_empty()
     );
+    window.click("Edit the message");
+    window.click_containing("Remove: lease.pdf");
+    window.click("Only save");
+    assert!(!window.shows("lease.pdf"));
 }
 
 #[test]

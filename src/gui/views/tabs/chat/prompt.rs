@@ -34,8 +34,17 @@ fn fold(text: &str) -> Option<usize> {
 
 pub fn show(ui: &mut Ui, index: usize, state: &State, actions: &mut Actions) {
     let conversation = &state.chats.open;
-    for document in &conversation.turns[index].saved.attachments {
-        ui.with_layout(Layout::top_down(Align::Max), |ui| attachments::chip(ui, document, false));
+    let editing = conversation
+        .editing
+        .as_ref()
+        .filter(|own| (own.turn, own.speaker) == (index, Speaker::User));
+    let documents =
+        editing.map_or(&conversation.turns[index].saved.attachments, |own| &own.attachments);
+    for (place, document) in documents.iter().enumerate() {
+        let chip = ui.with_layout(Layout::top_down(Align::Max), |ui| {
+            attachments::chip(ui, document, editing.is_some())
+        });
+        actions.extend(chip.inner.clicked().then_some(ChatAction::Detach(place)));
     }
     if editor(ui, state, index, Speaker::User, actions) {
         return;
@@ -124,7 +133,7 @@ pub fn editor(
     });
     take_focus(&field.inner, Field::Editor, state, actions);
     let is_prompt = speaker == Speaker::User;
-    let has_files = is_prompt && !conversation.turns[index].saved.attachments.is_empty();
+    let has_files = is_prompt && !editing.attachments.is_empty();
     let has_text = has_files || !editing.text.trim().is_empty();
     let mut is_cancelled = ui.input(|input| input.key_pressed(Key::Escape));
     ui.add_space(2.0);

@@ -147,7 +147,7 @@ fn full_context(ui: &mut Ui, turn_request: TurnRequest, state: &State, actions: 
         Purpose::Continue => {
             "This turn fills it alone. Send a new message, and this turn can be left unread."
         }
-        _ => "This message is too long for it alone. Edit it to be shorter, or attach less.",
+        _ => "This message is too long for it alone. Edit it to be shorter.",
     };
     card(ui, |ui| {
         ui.spacing_mut().item_spacing.y = 8.0;
