@@ -83,6 +83,27 @@ fn gpu_replies_follow_transformers_and_its_heads_draft_as_the_cpus_do() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_states_are_restored_to_the_bit_and_hold_nothing_of_an_earlier_text() {
+    let text =
+        |first: u32, length: u32| Vec::from_iter((0..length).map(|place| first + place % 50));
+    // The longer one ends in a second segment.
+    for (name, length) in [("tiny-qwen3", 131), ("tiny-qwen3.5", 9)] {
+        let on_cpu = options(&fixture(name), None);
+        let mut engine = load(&LoadOptions { device: DeviceChoice::GPU, ..on_cpu }).unwrap();
+        let (prompt, follow_up) = (text(40, length), text(40, length + 3));
+        first_logits(&mut engine, &prompt);
+        let saved = engine.parts().model.save_state(0).unwrap().unwrap();
+        let fresh = first_logits(&mut engine, &follow_up);
+        first_logits(&mut engine, &text(100, 5));
+        engine.parts().model.restore_state(0, &saved).unwrap();
+        assert!(first_logits(&mut engine, &follow_up) == fresh, "{name}");
+        first_logits(&mut engine, &prompt);
+        assert!(engine.parts().model.save_state(0).unwrap().unwrap() == saved, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_and_cpu_share_a_model_as_planned_and_early_exit_stays_exact() {
     let whole = on_gpu("tiny-qwen3", "heads-v1", None).plan().vram_bytes;
     let mut engine = on_gpu("tiny-qwen3", "heads-v1", Some((whole - 500_000) * 10 / 9));

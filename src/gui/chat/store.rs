@@ -173,3 +173,17 @@ fn carry_out(files: Option<&mut Files>, command: Command) -> Result<News> {
         }
     }
 }
+
+#[test]
+fn a_full_disk_empties_the_prompt_cache_before_it_costs_a_chat() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cache, state) =
+        (PromptCache::new(Some(folder.path().into()), u64::MAX), folder.path().join("0.state"));
+    std::fs::write(&state, "a state").unwrap();
+    let save_unless = |kind: std::io::ErrorKind| {
+        let failure = || Error::Io { action: "write", path: "chat".into(), source: kind.into() };
+        making_room(&cache, || if state.exists() { Err(failure()) } else { Ok(()) })
+    };
+    assert!(save_unless(std::io::ErrorKind::PermissionDenied).is_err());
+    assert!(save_unless(std::io::ErrorKind::StorageFull).is_ok());
+}
