@@ -1,12 +1,14 @@
 //! Vector arithmetic whose order of operations is fixed, and which the compiler can vectorise.
 
+/// Adding this rounds a small float to a whole number, which then stands in its lowest bits.
+pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
 const WIDTH: usize = 16;
 
 /// `e^x` within 3e-7 relative. Below -60 it is 0, so that no subnormal slows later products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum.
-    const ROUNDER: f32 = 12_582_912.0;
     // ln 2 in two parts, the first short enough for its multiples to be exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;

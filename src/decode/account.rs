@@ -30,6 +30,14 @@ const MAKERS_BUDGET: Budget = Budget { opening: 0.9, most: 3.0, allowance_per_ro
 /// Its probes are dearer than a head's, so it needs more to ride out a run of bad luck.
 const DRAFT_MODEL_BUDGET: Budget = Budget { opening: 1.2, most: 3.0, allowance_per_round: 0.008 };
 
+/// What probes took, as shares of the first estimate.
+#[derive(Clone)]
+struct ProbeTimes {
+    recent: Recent,
+    /// It holds for a whole round.
+    usual: f32,
+}
+
 #[derive(Clone)]
 pub struct Account {
     pub exit: ExitPoint,
@@ -44,10 +52,9 @@ pub struct Account {
     credit: f32,
     budget: Budget,
     is_paused: bool,
-    /// What its probes took, as shares of the first estimate, and what this round takes as usual. The
-    /// second of each is for a round's later probes, where those differ from its first.
-    cost_ratios: [Recent; 2],
-    cost_ratio: [f32; 2],
+    first_probes: ProbeTimes,
+    /// Used only where a round's later probes differ from its first.
+    later_probes: ProbeTimes,
     unprobed_rounds: usize,
     /// How true its own probabilities have been.
     pub(super) claims: Reliability,
@@ -63,6 +70,7 @@ impl Account {
             Kind::Head => AUTO_BUDGET,
             Kind::Model | Kind::Given | Kind::Counts => DRAFT_MODEL_BUDGET,
         };
+        let untimed = ProbeTimes { recent: Recent::new(1.0, TIMED_PROBES), usual: 1.0 };
         Self {
             exit,
             probes: 0,
@@ -74,8 +82,8 @@ impl Account {
             credit: if exit.depth == 0 { budget.opening } else { budget.opening / 3.0 },
             budget,
             is_paused: false,
-            cost_ratios: std::array::from_fn(|_| Recent::new(1.0, TIMED_PROBES)),
-            cost_ratio: [1.0; 2],
+            first_probes: untimed.clone(),
+            later_probes: untimed,
             unprobed_rounds: 0,
             claims: Reliability::default(),
             chances: Reliability::default(),
@@ -86,10 +94,12 @@ impl Account {
         self.credit = (self.credit + self.budget.allowance_per_round).min(self.budget.most);
         self.is_paused = false;
         self.unprobed_rounds += 1;
-        if self.unprobed_rounds.is_multiple_of(ROUNDS_UNTIL_FADING) {
-            self.cost_ratios.iter_mut().for_each(Recent::fade);
+        for times in [&mut self.first_probes, &mut self.later_probes] {
+            if self.unprobed_rounds.is_multiple_of(ROUNDS_UNTIL_FADING) {
+                times.recent.fade();
+            }
+            times.usual = times.recent.trimmed_mean(LONGEST_PROBE);
         }
-        self.cost_ratio = self.cost_ratios.each_ref().map(|own| own.trimmed_mean(LONGEST_PROBE));
     }
 
     pub(super) fn is_in_debt(&self) -> bool {
@@ -98,16 +108,22 @@ impl Account {
 
     /// The first estimate, corrected by the probes that have been timed.
     pub(super) fn probe_cost(&self, estimate: f32, row: usize) -> f32 {
-        estimate * self.cost_ratio[self.kind_of_probe(row)]
+        let times = if self.is_later_probe(row) { &self.later_probes } else { &self.first_probes };
+        estimate * times.usual
     }
 
-    fn kind_of_probe(&self, row: usize) -> usize {
-        usize::from(self.exit.starts_rounds && row > 0)
+    fn is_later_probe(&self, row: usize) -> bool {
+        self.exit.starts_rounds && row > 0
     }
 
     pub(super) fn time_probe(&mut self, cost: Option<f32>, estimate: f32, row: usize) {
         if let Some(cost) = cost.filter(|_| estimate > 0.0) {
-            self.cost_ratios[self.kind_of_probe(row)].push(cost / estimate);
+            let times = if self.is_later_probe(row) {
+                &mut self.later_probes
+            } else {
+                &mut self.first_probes
+            };
+            times.recent.push(cost / estimate);
         }
         self.probes += 1;
         self.unprobed_rounds = 0;

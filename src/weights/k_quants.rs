@@ -10,6 +10,7 @@
 use half::f16;
 
 use crate::base::isa::Isa;
+use crate::base::math::ROUNDER;
 
 pub const BLOCK: usize = 256;
 
@@ -58,7 +59,6 @@ fn each<const RUNS: usize>(value: impl Fn(usize) -> f32) -> [f32; RUNS] {
 /// The nearest whole number within the bounds. A NaN gives the lowest.
 #[inline(always)]
 fn nearest(value: f32, lowest: f32, highest: f32) -> f32 {
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let raised = if value > lowest { value } else { lowest };
     (if raised < highest { raised } else { highest }) + ROUNDER - ROUNDER
 }

@@ -46,7 +46,7 @@ impl Context {
         if self.first == 0 { shared_length(&self.tokens, text) } else { 0 }
     }
 
-    pub fn ends_with_all_of(&self, text: &[u32]) -> bool {
+    pub fn holds_just(&self, text: &[u32]) -> bool {
         self.tokens == text
     }
 

@@ -167,7 +167,7 @@ impl HeadNetworks for MakersHeads {
         }
         self.follow_size(model.cache_size())?;
         let before = &model.cached(sequence)[..model.position_of(kept.rows.start)];
-        if !self.sequences[sequence].context.ends_with_all_of(before) {
+        if !self.sequences[sequence].context.holds_just(before) {
             let mut context = std::mem::take(&mut self.sequences[sequence].context);
             context.go_back_to(before);
             self.sequences[sequence] = Sequence { context, ..Sequence::default() };

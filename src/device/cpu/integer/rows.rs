@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use crate::base::isa::Isa;
+use crate::base::math::ROUNDER;
 use crate::device::Processor;
 use crate::device::panels::tiles::{STEPS, TILE, Tiling};
 use crate::device::threads::Disjoint;
@@ -67,7 +68,6 @@ impl Rounding {
     #[inline(always)]
     fn round(self, values: &[f32; TILE], words: Option<&mut Words>) -> Inputs {
         // Adding this leaves a small number's nearest integer in the low bits.
-        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         // Magnitudes order as their bits do. That vectorises, and keeps a NaN.
         let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
         let scale =
