@@ -8,7 +8,6 @@ const WIDTH: usize = 16;
 /// `e^x` within 3e-7 relative. Below -60 it is 0, so that no subnormal slows later products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum.
     // ln 2 in two parts, the first short enough for its multiples to be exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;

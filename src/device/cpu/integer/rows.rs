@@ -67,7 +67,6 @@ impl Rounding {
 
     #[inline(always)]
     fn round(self, values: &[f32; TILE], words: Option<&mut Words>) -> Inputs {
-        // Adding this leaves a small number's nearest integer in the low bits.
         // Magnitudes order as their bits do. That vectorises, and keeps a NaN.
         let largest = values.iter().fold(0, |most, value| value.abs().to_bits().max(most));
         let scale =
