@@ -47,7 +47,6 @@ fn png(svg: &Svg) -> Result<Vec<u8>> {
     };
     let mut fonts = usvg::fontdb::Database::new();
     fonts.load_font_data(damascene_fonts_inter::INTER_VARIABLE.to_vec());
-    fonts.set_sans_serif_family("Inter Variable");
     // They have the scripts that Inter lacks.
     fonts.load_system_fonts();
     let font = &usvg::FontdbResolver::new(|| fonts);
