@@ -69,6 +69,12 @@ impl Disk {
         self.shrink_to(self.limit)
     }
 
+    /// A file is only ever replaced whole, so a link serves as a copy.
+    pub fn copy(&self, from: ChatId, to: ChatId) -> Result<()> {
+        std::fs::hard_link(self.path(from), self.path(to)).ok();
+        self.shrink_to(self.limit)
+    }
+
     pub fn remove(&self, chat: ChatId) -> Result<()> {
         remove_abandoned_partials(&self.folder);
         let path = self.path(chat);

@@ -163,6 +163,12 @@ impl PromptCache {
         unwritten.values().try_for_each(|own| disk.write(own.chat, &own.key, &own.state))
     }
 
+    /// Starts a chat that branches off another with that one's state on disk.
+    pub fn copy(&self, from: ChatId, to: ChatId) -> Result<()> {
+        self.flush()?;
+        self.disk().map_or(Ok(()), |disk| disk.copy(from, to))
+    }
+
     pub fn delete(&self, chat: ChatId) -> Result<()> {
         let (disk, mut memory) = (self.disk(), lock(&self.memory));
         memory.deleted.insert(chat, Instant::now());

@@ -2,9 +2,10 @@
 
 use super::App;
 use crate::bench::recording::Recording;
+use crate::engine::prompt_cache::ChatId;
 use crate::gui::action::ChatAction;
 use crate::gui::chat::{Command, Conversation, CopyId, Editing, Purpose, Speaker, TurnRequest};
-use crate::gui::reply::{Chat, Turn};
+use crate::gui::reply::{Chat, ChatInfo, Turn};
 use crate::gui::state::{Activity, Field, Notice, Tab};
 
 impl App {
@@ -138,7 +139,10 @@ impl App {
             open.truncate(turn + 1);
             let title = format!("Earlier version of {}", before.title);
             self.state.notify("The chat as it stood is kept in the list, as an earlier version.");
-            self.store.send(Command::Save(CopyId::default(), Chat { title, ..before }));
+            let (from, to) = (before.info.id, ChatId::default());
+            let earlier = Chat { title, info: ChatInfo { id: to, ..before.info }, ..before };
+            self.store.send(Command::Save(CopyId::default(), earlier));
+            self.tend_prompt_cache(move |cache| cache.copy(from, to));
         } else if !branches || open.turns[turn].reply.is_some() {
             self.state.notice = Some(Notice { text: news.into(), undo: Some((open.copy, before)) });
         }

@@ -29,7 +29,7 @@ pub struct Chat {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ChatInfo {
-    /// It names the chat's prompt cache, which an earlier version of the chat shares.
+    /// It names the chat's state in the prompt cache.
     pub id: ChatId,
     /// The date that templates see, in milliseconds since 1970. With today's, no cache would outlast a day.
     pub began: Option<i64>,

@@ -95,6 +95,23 @@ fn a_chat_is_read_once_whatever_comes_between() {
 }
 
 #[test]
+fn an_earlier_version_of_a_chat_has_a_state_of_its_own() {
+    let home = tempfile::tempdir().unwrap();
+    let settings = Settings { read_ahead: false, ..with_model("tiny-qwen3") };
+    let mut window = Window::open_at(settings, home.path());
+    window.send("One");
+    window.attach_text(&"~".repeat(200));
+    assert!(window.tokens_read_for_message("Two") > 200);
+    window.tokens_read_for(ChatAction::Regenerate(0));
+    window.attach_text(&"^".repeat(200));
+    window.send("Other");
+    assert_eq!(cached_files(home.path()), 2);
+
+    window.click_containing("Earlier version of One, Today");
+    assert!(window.tokens_read_for_message("3") < 100);
+}
+
+#[test]
 fn the_system_prompt_an_attachment_and_whole_words_are_read_before_they_are_sent() {
     for name in ["tiny-qwen3", "tiny-qwen3.5"] {
         let home = tempfile::tempdir().unwrap();
