@@ -10,6 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use unpdf::parser::backend::RawBackend;
+use unpdf::parser::{LayoutAnalyzer, TextSpan};
 use unpdf::{PageStreamOptions, ParseEvent, PdfParser};
 
 use super::prompts::PROMPT_LIMIT;
@@ -18,6 +20,8 @@ use crate::base::files::MIB;
 
 /// A PDF or a Word file may be mostly pictures, so it can be larger than its text may be.
 const FILE_LIMIT: u64 = 64 * MIB;
+/// In points. The largest page that the format allows is 14,400 across.
+const FARTHEST_TEXT: f32 = 1e6;
 const LOCKED: &str = "it is locked with a password. Save a copy without one, and attach that.";
 
 /// Cheap to clone. The field names are part of the formats of chats and settings.
@@ -117,17 +121,29 @@ fn pdf_text(bytes: &[u8], most_bytes: usize) -> Result<String, Problem> {
         error => format!("it cannot be read as a PDF ({error}). Save it again."),
     };
     let parser = PdfParser::from_bytes(bytes).map_err(unreadable)?;
+    let raw = RawBackend::load_bytes(bytes).map_err(unreadable)?;
     let (mut text, mut problem) = (String::new(), None);
     let options = PageStreamOptions { parallel: false, ..PageStreamOptions::default() };
     let read = parser.for_each_page(options, |event| {
-        match event {
-            ParseEvent::PageParsed(page) => text += &format!("{}\n\n", page.plain_text()),
-            ParseEvent::PageFailed { error, .. } => problem = Some(unreadable(error)),
-            _ => {}
-        }
+        let next_page = match event {
+            ParseEvent::DocumentStart { .. } => 1,
+            ParseEvent::PageParsed(page) => {
+                text += &format!("{}\n\n", page.plain_text());
+                page.number + 1
+            }
+            ParseEvent::PageFailed { error, .. } => {
+                problem = Some(unreadable(error));
+                return ControlFlow::Break(());
+            }
+            _ => return ControlFlow::Continue(()),
+        };
         if text.len() > most_bytes {
             problem =
                 Some("its text is too long for the model's context. Attach fewer pages.".into());
+        } else if has_far_text(&raw, next_page) {
+            problem = Some(format!(
+                "page {next_page} is damaged, with text far outside the page. Save the file again."
+            ));
         }
         if problem.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
@@ -139,4 +155,15 @@ fn pdf_text(bytes: &[u8], most_bytes: usize) -> Result<String, Problem> {
         ),
         None => Ok(text),
     }
+}
+
+/// unpdf finds columns with a histogram as large as the text's extent, so one wild number in a
+/// file could ask for terabytes.
+fn has_far_text(raw: &RawBackend, page: u32) -> bool {
+    let is_near = |span: &TextSpan| {
+        let lengths = [span.x, span.y, span.width, span.ink_width.unwrap_or(0.0), span.font_size];
+        lengths.iter().all(|length| length.abs() < FARTHEST_TEXT)
+    };
+    let spans = LayoutAnalyzer::new(raw).extract_page_spans(page);
+    spans.is_ok_and(|spans| !spans.iter().all(is_near))
 }

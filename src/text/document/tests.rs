@@ -52,6 +52,38 @@ fn a_file_without_usable_text_is_refused_with_its_cause() {
     assert_refused(Document::read(&fixture("documents/lease.pdf"), Some(10)), &["context"]);
 }
 
+/// With a page for each list of operators, which come before a second line of text.
+fn pdf_of(pages: [&str; 2]) -> Vec<u8> {
+    let mut objects = vec![
+        "<< /Type /Catalog /Pages 2 0 R >>".to_owned(),
+        "<< /Type /Pages /Kids [4 0 R 6 0 R] /Count 2 /MediaBox [0 0 600 800] >>".to_owned(),
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>".to_owned(),
+    ];
+    for operators in pages {
+        let stream = format!("BT /F 12 Tf 50 700 Td (One) Tj 0 -20 Td {operators} (Two) Tj ET");
+        let (length, contents) = (stream.len(), objects.len() + 2);
+        let fonts = "/Resources << /Font << /F 3 0 R >> >>";
+        objects.push(format!("<< /Type /Page /Parent 2 0 R {fonts} /Contents {contents} 0 R >>"));
+        objects.push(format!("<< /Length {length} >>\nstream\n{stream}\nendstream"));
+    }
+    let (mut file, mut table) = ("%PDF-1.4\n".to_owned(), "0000000000 65535 f \n".to_owned());
+    for (index, object) in objects.iter().enumerate() {
+        table += &format!("{:010} 00000 n \n", file.len());
+        file += &format!("{} 0 obj\n{object}\nendobj\n", index + 1);
+    }
+    let trailer = format!("trailer\n<< /Size 8 /Root 1 0 R >>\nstartxref\n{}\n%%EOF", file.len());
+    format!("{file}xref\n0 8\n{table}{trailer}").into_bytes()
+}
+
+#[test]
+fn a_pdf_with_text_far_outside_a_page_is_refused() {
+    assert_eq!(read("a.pdf", &pdf_of(["", ""])).unwrap().text.matches("Two").count(), 2);
+    for wild in ["/F 99999999999 Tf", "99999999999 Tz", "99999999999 0 0 99999999999 50 50 Tm"] {
+        assert_refused(read("a.pdf", &pdf_of([wild, ""])), &["page 1 is damaged"]);
+        assert_refused(read("a.pdf", &pdf_of(["", wild])), &["page 2 is damaged"]);
+    }
+}
+
 #[test]
 fn documents_come_before_the_question() {
     let documents = [read("a.txt", b"One").unwrap()];
