@@ -1,7 +1,9 @@
 //! The real window, on a virtual display.
 #![cfg(all(test, feature = "gui", target_os = "linux"))]
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -25,10 +27,24 @@ fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// What a saved state must have in common with the engine to be used.
+fn state_key(path: &Path) -> Option<String> {
+    path.extension().filter(|extension| *extension == "state")?;
+    let line = BufReader::new(File::open(path).ok()?).lines().next()?.ok()?;
+    let header: serde_json::Value = serde_json::from_str(&line).ok()?;
+    header["key"].as_str().map(str::to_owned)
+}
+
+fn state_keys(home: &Path) -> Vec<String> {
+    let files = home.join("cache/prompts").read_dir().into_iter().flatten().flatten();
+    files.filter_map(|file| state_key(&file.path())).collect()
+}
+
 #[test]
 #[ignore = "needs Xvfb, xdotool and ImageMagick"]
 fn a_typed_message_is_answered_in_colour_and_survives_a_kill() {
-    let arguments = ["-displayfd", "1", "-screen", "0", "1280x800x24", "-nolisten", "tcp"];
+    let arguments =
+        ["-displayfd", "1", "-screen", "0", "1280x800x24", "-nolisten", "tcp", "-noreset"];
     let mut server =
         Running(Command::new("Xvfb").args(arguments).stdout(Stdio::piped()).spawn().unwrap());
     let number = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
@@ -46,12 +62,16 @@ fn a_typed_message_is_answered_in_colour_and_survives_a_kill() {
     let output = |program, arguments: &str| on_display(program, arguments).output().unwrap().stdout;
 
     let flags = "--model tests/fixtures/tiny-llama3 --heads tests/fixtures/tiny-llama3/heads";
-    let mut app = Running(on_display(env!("CARGO_BIN_EXE_dssd"), flags).spawn().unwrap());
-    let window = eventually("the window", || {
-        let found =
-            String::from_utf8(output("xdotool", "search --onlyvisible --name dssd")).unwrap();
-        found.lines().next().map(str::to_owned)
-    });
+    let launch = || {
+        let app = Running(on_display(env!("CARGO_BIN_EXE_dssd"), flags).spawn().unwrap());
+        let search = format!("search --all --onlyvisible --pid {} --name dssd", app.0.id());
+        let window = eventually("the window", || {
+            let found = String::from_utf8(output("xdotool", &search)).unwrap();
+            found.lines().next().map(str::to_owned)
+        });
+        (app, window)
+    };
+    let (app, window) = launch();
     // Above the welcome's picture, only an exit head's tint is this blue.
     let blue_pixels = || {
         let pixels = output("import", "-window root -crop 900x190+280+60 -depth 8 rgb:-");
@@ -77,6 +97,16 @@ fn a_typed_message_is_answered_in_colour_and_survives_a_kill() {
         })
     };
     eventually("a saved chat", saved);
-    app.0.kill().unwrap();
+    eventually("a saved state", || state_keys(home.path()).pop());
+    drop(app);
     assert!(saved().is_some());
+
+    // Only another process can show that a key holds nothing of the one that made it.
+    let (_app, window) = launch();
+    output("xdotool", &format!("windowfocus --sync {window} sleep 2 type Again"));
+    output("xdotool", "key Return");
+    let keys = eventually("a second state", || {
+        Some(state_keys(home.path())).filter(|keys| keys.len() == 2)
+    });
+    assert_eq!(keys[0], keys[1]);
 }

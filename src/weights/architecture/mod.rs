@@ -7,6 +7,7 @@ mod llama;
 pub(super) mod makers;
 mod qwen;
 
+use std::fmt;
 use std::path::Path;
 
 use serde_json::Value;
@@ -18,7 +19,6 @@ use super::gguf_config::Keys;
 use super::settings::Settings;
 use crate::base::error::{Error, Result};
 
-#[derive(Debug)]
 pub struct Architecture {
     /// `model_type` in `config.json`, less any `_text`.
     pub name: &'static str,
@@ -64,6 +64,13 @@ pub static ALL: [&Architecture; 12] = [
     &llama::MISTRAL,
     &llama::MINISTRAL3,
 ];
+
+/// A config's description is part of a saved state's key, and a function's address changes with each launch.
+impl fmt::Debug for Architecture {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.name)
+    }
+}
 
 impl PartialEq for Architecture {
     fn eq(&self, other: &Self) -> bool {
