@@ -64,8 +64,7 @@ class Window:
                 break
         return time.monotonic() - start
 
-    def attach(self, text: str) -> None:
-        """To a new chat."""
+    def attach_in_new_chat(self, text: str) -> None:
         xdotool("key", "ctrl+n")
         self.settle()
         (self.folder / "document.md").write_text(text)
@@ -115,7 +114,7 @@ def one_round(args: argparse.Namespace) -> dict[str, float]:
     with desktop() as folder:
         prepare(folder)
         with opened(folder, args) as window:
-            window.attach(DOCUMENT)
+            window.attach_in_new_chat(DOCUMENT)
             first = waits["the first question"] = window.send(QUESTION)
             waits["a follow-up"] = window.send("Say that more briefly.")
 
@@ -134,10 +133,10 @@ def one_round(args: argparse.Namespace) -> dict[str, float]:
             waits["after a restart"] = window.send("Give it a title.")
 
             # These are as long as the first document, but no cache holds their starts.
-            window.attach("\n".join(reversed(DOCUMENT.splitlines())))
+            window.attach_in_new_chat("\n".join(reversed(DOCUMENT.splitlines())))
             type_slowly(QUESTION, first)
             waits["after typing for as long as the first wait"] = window.send("Be brief.")
-            window.attach("\n".join(sorted(DOCUMENT.splitlines())))
+            window.attach_in_new_chat("\n".join(sorted(DOCUMENT.splitlines())))
             waits["reading the attachment while typing"] = window.type_until_read()
             waits["after typing until it is read"] = window.send("Be brief.")
     return waits
